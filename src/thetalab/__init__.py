@@ -1,0 +1,1 @@
+"""The methods of Andrew Ng's Machine Learning course as PyTorch modules."""
