@@ -1,0 +1,19 @@
+"""One plain nn.Module per method. This package needs torch alone."""
+
+from thetalab.models.affine import AffineModel
+from thetalab.models.base import Model
+from thetalab.models.linear import Linear
+from thetalab.models.logistic import Logistic
+from thetalab.models.mlp import MLP
+from thetalab.models.registry import model_class, model_options, register
+
+__all__ = [
+    "MLP",
+    "AffineModel",
+    "Linear",
+    "Logistic",
+    "Model",
+    "model_class",
+    "model_options",
+    "register",
+]

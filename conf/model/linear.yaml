@@ -1,0 +1,2 @@
+name: linear
+l2: 0.0

@@ -1,0 +1,4 @@
+name: mlp
+hidden_layer_sizes: [256]
+activation: relu  # or tanh; sigmoid is the course's form
+l2: 0.1

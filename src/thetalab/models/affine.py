@@ -1,0 +1,40 @@
+"""What linear regression, logistic regression and their relatives share."""
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.models.base import Model, non_negative
+from thetalab.models.products import affine
+from thetalab.models.sparse import Matrix
+
+
+class AffineModel(Model):
+    """h = xΘᵀ + θ₀, under a loss that is smooth and convex in h.
+
+    A subclass states `output_loss`. Autograd gives its curvature, and with it preconditioning,
+    the optimality test and fast per-row updates.
+    """
+
+    def __init__(
+        self, n_features: int, n_classes: int | None = None, *, n_outputs: int = 1, l2: float = 0.0
+    ) -> None:
+        super().__init__(n_features, n_classes)
+        self.l2 = non_negative("l2", l2)
+        self.weight = nn.Parameter(torch.zeros(n_outputs, n_features))
+        self.bias = nn.Parameter(torch.zeros(n_outputs))
+
+    def forward(self, x: Matrix) -> Tensor:
+        return affine(x, self.weight, self.bias)  # (m, n) → (m, k)
+
+    def output_loss(self, h: Tensor, y: Tensor) -> Tensor:
+        """The loss of each row, (m,), from its outputs, (m, k)."""
+        raise NotImplementedError
+
+    def loss(self, x: Matrix, y: Tensor) -> Tensor:
+        return self.output_loss(self(x), y)
+
+    def penalty(self) -> Tensor:
+        return self.l2 / 2 * self.weight.square().sum()
+
+    def coefficients(self) -> tuple[Tensor, Tensor]:
+        return self.weight, self.bias

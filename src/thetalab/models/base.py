@@ -1,0 +1,91 @@
+"""What every model states, and what the rest of thetalab works from."""
+
+import math
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.errors import UserError
+from thetalab.models.sparse import Matrix
+
+Example = tuple[str, "Model", Matrix, Tensor | None]
+
+
+class Model(nn.Module):
+    """A hypothesis and its objective, J(θ) = (1/m) Σ loss(x, y) + penalty/m.
+
+    The constructor takes the shape of the problem, `(n_features, n_classes)`, and then the model's
+    options by keyword. `n_classes` is None unless the target is a class index.
+    """
+
+    #: The tasks that the model can do. The target decides between regression and classification.
+    tasks: ClassVar[tuple[str, ...]] = ()
+    #: What optimizer=auto tries, best first.
+    optimizers: ClassVar[tuple[str, ...]] = ("lbfgs",)
+    #: Whether to keep the weights with the lowest validation error rather than the last ones.
+    stops_early: ClassVar[bool] = False
+    #: Adam's peak rate, where one suits any data. Otherwise a rate is found by trial.
+    adam_rate: ClassVar[float | None] = None
+
+    def __init__(self, n_features: int, n_classes: int | None = None) -> None:
+        super().__init__()
+        self.n_features = n_features
+        self.n_classes = n_classes
+
+    def loss(self, x: Matrix, y: Any) -> Tensor:
+        """The loss of each row, (m,)."""
+        raise NotImplementedError
+
+    def penalty(self) -> Tensor | float:
+        """(λ/2) ‖θ‖², without the intercepts."""
+        return 0.0
+
+    def objective(self, x: Matrix, y: Tensor | None = None) -> Tensor:
+        """J, with these rows as the whole training set."""
+        return (self.loss(x, y).sum() + self.penalty()) / len(x)
+
+    def predict(self, x: Matrix) -> Tensor:
+        """A number or a class index for each row."""
+        return self(x)
+
+    def probabilities(self, x: Matrix) -> Tensor | None:
+        """Class probabilities, (m, n_classes), if the model has them."""
+        return None
+
+    def coefficients(self) -> tuple[Tensor, Tensor] | None:
+        """Weights (k, n) and intercepts (k,), if the output is linear in the features."""
+        return None
+
+    def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        """Take what is needed from the training rows, before the first step."""
+
+    def finish(self) -> None:
+        """Tidy the parameters after the last step, without raising J."""
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        """Small seeded cases `(label, model, x, y)` that cover the options, for gradient checks."""
+        raise NotImplementedError
+
+    def example(self, label: str) -> Example:
+        """This model in float64 at a seeded random point, with a few random rows."""
+        generator = torch.Generator().manual_seed(0)
+        x = torch.randn(12, self.n_features, dtype=torch.float64, generator=generator)
+        y = torch.randn(12, dtype=torch.float64, generator=generator)
+        if self.n_classes:
+            y = torch.arange(12) % self.n_classes
+        with torch.no_grad():
+            self.double().prepare(x, y, None)
+            for parameter in self.parameters():
+                parameter.normal_(std=0.5, generator=generator)
+        return label, self, x, y
+
+
+def non_negative(name: str, value: object) -> float:
+    """An option's value, refused unless it is a finite number that is at least 0."""
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise UserError(f"{name} must be a number that is at least 0, not {value!r}.")
+    return float(value)

@@ -1,0 +1,129 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, product
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.errors import UserError, unknown
+from thetalab.models.base import Example, Model, non_negative
+from thetalab.models.losses import (
+    class_probabilities,
+    likeliest_class,
+    log_loss,
+    softmax_loss,
+    squared_error,
+)
+from thetalab.models.products import affine
+from thetalab.models.registry import register
+from thetalab.models.sparse import Matrix
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+}
+MAX_WEIGHTS = 10**9
+
+
+@register("mlp")
+class MLP(Model):
+    """A network of any depth, with J = (1/m) Σ loss + (λ/2m) Σ ‖Θ⁽ˡ⁾‖².
+
+    A classifier ends in softmax. `activation="sigmoid"` is the course's form, with one log loss
+    per output unit instead. A regressor has the loss ½(h − y)².
+
+    The layers see the input less its training mean, which only renames the first biases. A
+    regressor's layers work in standard deviations of the target, so that neither λ nor the
+    learning rate depends on the target's unit.
+    """
+
+    tasks = ("classification", "regression")
+    optimizers = ("adam",)
+    stops_early = True
+    adam_rate = 0.005
+
+    input_mean: Tensor
+    target_mean: Tensor
+    target_scale: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int | None = None,
+        *,
+        hidden_layer_sizes: int | Sequence[int] = (256,),
+        activation: str = "relu",
+        l2: float = 0.1,
+    ) -> None:
+        super().__init__(n_features, n_classes)
+        if activation not in ACTIVATIONS:
+            raise unknown("activation", activation, ACTIVATIONS)
+        self.activation = activation
+        self.softmax = activation != "sigmoid"
+        self.l2 = non_negative("l2", l2)
+
+        shapes = _layer_shapes(n_features, hidden_layer_sizes, n_classes or 1)
+        self.weights = nn.ParameterList(_random_weights(*shape) for shape in shapes)
+        self.biases = nn.ParameterList(torch.zeros(units) for _, units in shapes)
+        self.register_buffer("input_mean", torch.zeros(n_features))
+        self.register_buffer("target_mean", torch.zeros(()))
+        self.register_buffer("target_scale", torch.ones(()))
+
+    def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
+        if isinstance(x, Tensor):
+            self.input_mean = x.mean(0)
+        if not self.n_classes:
+            spread, self.target_mean = torch.std_mean(y, correction=0)
+            self.target_scale = spread.where(spread > 0, 1)
+
+    def forward(self, x: Matrix) -> Tensor:
+        (weight, bias), *later_layers = zip(self.weights, self.biases, strict=True)
+        if isinstance(x, Tensor):
+            h = affine(x - self.input_mean, weight, bias)  # (m, n) → (m, units)
+        else:
+            h = affine(x, weight, bias - weight @ self.input_mean)
+        for weight, bias in later_layers:
+            h = affine(ACTIVATIONS[self.activation](h), weight, bias)
+        return h if self.n_classes else self.target_mean + self.target_scale * h  # (m, k)
+
+    def loss(self, x: Matrix, y: Tensor) -> Tensor:
+        if not self.n_classes:
+            return squared_error(self(x), y)
+        return softmax_loss(self(x), y) if self.softmax else log_loss(self(x), y)
+
+    def penalty(self) -> Tensor:
+        squares = sum(weight.square().sum() for weight in self.weights)
+        return self.l2 / 2 * self.target_scale**2 * squares
+
+    def predict(self, x: Matrix) -> Tensor:
+        return likeliest_class(self(x)) if self.n_classes else self(x)[:, 0]
+
+    def probabilities(self, x: Matrix) -> Tensor | None:
+        return class_probabilities(self(x), self.softmax) if self.n_classes else None
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        options = product((None, 2, 3), ((5,), (4, 3)), ACTIVATIONS, (0.0, 1.5))
+        for n_classes, hidden, activation, l2 in options:
+            with torch.random.fork_rng(devices=[]):
+                model = cls(4, n_classes, hidden_layer_sizes=hidden, activation=activation, l2=l2)
+            yield model.example(f"{n_classes or 'no'} classes, {hidden}, {activation}, l2={l2}")
+
+
+def _layer_shapes(inputs: int, hidden: object, outputs: int) -> list[tuple[int, int]]:
+    sizes = list(hidden) if isinstance(hidden, Sequence) else [hidden]
+    if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
+        raise UserError(f"hidden_layer_sizes must be whole numbers above 0, not {hidden!r}.")
+    shapes = list(pairwise([inputs, *map(int, sizes), outputs]))
+    if sum(rows * columns for rows, columns in shapes) > MAX_WEIGHTS:
+        raise UserError(f"The network would have over {MAX_WEIGHTS:,} weights. Use fewer units.")
+    return shapes
+
+
+def _random_weights(inputs: int, units: int) -> Tensor:
+    """Drawn from [−ε, ε], which breaks the symmetry between units."""
+    epsilon = (6 / (inputs + units)) ** 0.5
+    return torch.empty(units, inputs).uniform_(-epsilon, epsilon)

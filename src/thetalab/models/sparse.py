@@ -1,0 +1,91 @@
+"""A sparse matrix that slices by row and multiplies under autograd, on any device."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class SparseRows:
+    """Compressed sparse rows: row i holds `values[starts[i]:starts[i + 1]]`.
+
+    torch's own CSR tensors cannot be indexed by row, and transpose themselves anew in every
+    backward pass.
+    """
+
+    def __init__(self, starts: Tensor, columns: Tensor, values: Tensor, width: int) -> None:
+        self.starts, self.columns, self.values = starts, columns, values
+        self.shape = (len(starts) - 1, width)
+        self.dtype, self.device = values.dtype, values.device
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Tensor) -> "SparseRows":
+        if isinstance(rows, slice):
+            if rows.indices(len(self)) == (0, len(self), 1):
+                return self
+            rows = torch.arange(*rows.indices(len(self)), device=self.device)
+        counts = self.starts[rows + 1] - self.starts[rows]
+        starts = _running_total(counts)
+        shift = torch.repeat_interleave(self.starts[rows] - starts[:-1], counts)
+        kept = shift + torch.arange(len(shift), device=self.device)
+        return SparseRows(starts, self.columns[kept], self.values[kept], self.shape[1])
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        return _Product.apply(dense, self)
+
+    def to(self, device: Any = None, dtype: torch.dtype | None = None) -> "SparseRows":
+        values = self.values.to(device=device, dtype=dtype)
+        return SparseRows(self.starts.to(device), self.columns.to(device), values, self.shape[1])
+
+    def with_values(self, values: Tensor) -> "SparseRows":
+        """The same pattern of entries, with other values."""
+        return SparseRows(self.starts, self.columns, values, self.shape[1])
+
+    def square(self) -> "SparseRows":
+        return self.with_values(self.values.square())
+
+    def to_dense(self) -> Tensor:
+        dense = self.values.new_zeros(self.shape)
+        dense[self.row_of_entry(), self.columns] = self.values
+        return dense
+
+    def row_of_entry(self) -> Tensor:
+        return torch.repeat_interleave(self.starts.diff())
+
+    @cached_property
+    def T(self) -> "SparseRows":
+        order = self.columns.argsort(stable=True)
+        starts = _running_total(torch.bincount(self.columns, minlength=self.shape[1]))
+        return SparseRows(starts, self.row_of_entry()[order], self.values[order], len(self))
+
+    @cached_property
+    def csr(self) -> Tensor:
+        # 32-bit indices spare the BLAS library a conversion in every product.
+        index = torch.int32 if len(self.values) < 2**31 else torch.int64
+        starts, columns = self.starts.to(index), self.columns.to(index)
+        with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta state"
+            return torch.sparse_csr_tensor(
+                starts, columns, self.values, self.shape, check_invariants=False
+            )
+
+
+Matrix = Tensor | SparseRows
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, sparse: SparseRows) -> Tensor:
+        ctx.sparse = sparse
+        return sparse.csr @ dense.contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
+        return ctx.sparse.T @ upstream[0], None
+
+
+def _running_total(counts: Tensor) -> Tensor:
+    return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
