@@ -1,0 +1,29 @@
+# Every data option. Each named set starts from this file.
+name: null
+path: null              # your own file or folder; it takes the place of the named set
+target: null            # the column to predict
+test_path: null         # a ready-made test file
+dir: null               # where named sets and course files lie
+split: [0.6, 0.2, 0.2]  # training, validation, test
+
+features: []            # learn from these columns only
+drop: []                # do not learn from these
+types: {}               # +data.types.zip=category; number, boolean, date, label, text, identifier
+derived: {}             # +data.derived.area=length*width
+ids: []                 # columns that are copied into predictions, and not learned from
+
+weight: null            # a column of row weights
+class_weight: null      # balanced, or [spam:5,ham:1]
+group: null             # rows that share a value of this column stay in one part
+time: null              # train on the earliest rows by this column, and test on the latest
+
+# Needed only where a file is ambiguous.
+encoding: null
+separator: null         # comma, semicolon, tab, space, or the characters themselves
+header: null            # true, false, or the number of the row that holds the names
+ignore_rows: []         # row numbers and ranges, such as [2,10-12]
+decimal: null           # point or comma
+day_first: null         # true if 01/02/2024 is in February
+sheet: null             # a sheet's name or number
+image_size: null        # a side in pixels, or [height,width]
+max_megabytes: 2048     # the most that a file may unpack to

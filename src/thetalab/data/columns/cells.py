@@ -1,0 +1,58 @@
+"""Cells as exact text, and the marks that people write for a gap."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thetalab.data.table import Cells, Table
+
+# These mean "no value" wherever they stand.
+CERTAIN_GAPS = frozenset(
+    {"", "?", "n/a", "nan", "null", "<na>", "\\n", "#n/a", "#div/0!", "#value!", "#ref!"}
+    | {"#name?", "#num!", "#null!"}
+)
+# These could also be labels: NA is Namibia, and "none" may be an answer.
+GAPS = CERTAIN_GAPS | {"na", "n.a.", "none", "nil", "nat", "missing", "-", "--", "–", "—", "."}
+PADDING = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
+
+
+def is_text(cells: Cells) -> bool:
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+def as_text(cells: Cells) -> Cells:
+    """Cells as text without padding; an empty cell is ""."""
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+        # Arrow would write a long whole number as 1.2e+11.
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
+        digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
+        cells = pc.coalesce(digits, cells.cast(pa.string()))
+    return pc.utf8_trim(cells.cast(pa.string()).fill_null(""), PADDING)
+
+
+def without_gaps(cells: Cells) -> Cells:
+    """Cells as text, with null for every mark of a gap."""
+    text = as_text(cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(sorted(GAPS))), None, text)
+
+
+def mask(flags: Cells) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(text: Cells, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def distinct(text: Cells) -> tuple[list[str], np.ndarray]:
+    """The different values, and each cell's index among them."""
+    coded = text.fill_null("").combine_chunks().dictionary_encode()
+    return coded.dictionary.to_pylist(), coded.indices.to_numpy()
+
+
+def read_labels(table: Table, name: str) -> tuple[list[str], np.ndarray]:
+    """A column as exact labels: "007" is not "7", while 42 and "42" are one label."""
+    if ("labels", name) not in table.cache:
+        table.cache["labels", name] = distinct(as_text(table[name]))
+    return table.cache["labels", name]

@@ -1,0 +1,151 @@
+"""Numbers as people write them: either decimal mark, grouped digits, signs and symbols."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from thetalab.data.columns.cells import is_text, mask, matches, without_gaps
+from thetalab.data.table import Cells, Table
+from thetalab.errors import UserError
+
+SYMBOL = "[$€£¥₹%]"
+OTHER_MARK = {".": ",", ",": "."}
+VOTING_ROWS = 1000
+
+
+def pattern(decimal: str) -> str:
+    """Numbers with this decimal mark. Digits may be grouped in threes, or in India's way."""
+    group = f"[{OTHER_MARK[decimal]} '’]"
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    whole += r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})" if decimal == "." else ")"
+    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return rf"[+-]?(?:{digits}|(?i:inf|infinity))"
+
+
+NUMBER = f"{pattern('.')}|{pattern(',')}"
+
+
+def tidy(cells: Cells) -> Cells:
+    """Text with gaps as null, symbols removed, and the minus sign plain and in front."""
+    text = without_gaps(cells)
+    if not pc.any(pc.match_substring_regex(text, r"[^0-9.,eE+-]|[0-9]-$")).as_py():
+        return text
+    # Normalising makes full-width digits plain, but it would also turn 10² into 102.
+    raised = pc.match_substring_regex(text, r"\p{No}")
+    text = pc.if_else(raised, text, pc.utf8_normalize(text, "NFKC"))
+    for old, new in [
+        ("^[−–]", "-"),
+        (rf"^([(+-]?){SYMBOL} ?(.+)$", r"\1\2"),
+        (rf"^(.+?) ?{SYMBOL}(\)?)$", r"\1\2"),
+        (r"^\(([0-9.,' ]+)\)$", r"-\1"),
+        (r"^([0-9.,' ]+)-$", r"-\1"),
+    ]:
+        text = pc.replace_substring_regex(text, old, new)
+    return text
+
+
+def plain_numbers(table: Table, name: str) -> np.ndarray | None:
+    """The quick way: the column as floats if it is written as a program would, else None."""
+    if ("plain", name) not in table.cache:
+        cells = table[name]
+        try:
+            if is_text(cells):
+                cells.slice(0, 100).filter(pc.not_equal(cells.slice(0, 100), "")).cast(pa.float64())
+                if pc.min(pc.binary_length(cells)).as_py() == 0:
+                    cells = pc.if_else(pc.equal(cells, ""), None, cells)
+            values = cells.cast(pa.float64(), safe=False).to_numpy()
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            values = None
+        table.cache["plain", name] = values
+    return table.cache["plain", name]
+
+
+def read_numbers(table: Table, name: str, usual: str | None = None) -> np.ndarray:
+    """A column as floats, NaN for a gap. `usual` is the decimal mark that training settled."""
+    return read_with_mark(table, name, usual)[0]
+
+
+def read_with_mark(table: Table, name: str, usual: str | None = None) -> tuple[np.ndarray, str]:
+    """As `read_numbers`, together with the decimal mark that was used."""
+    if ("numbers", name) not in table.cache:
+        values, mark = _parse(table, name, usual)
+        if (infinite := np.isinf(values)).any():
+            problem = "is not a finite number. Correct the cell, or empty it to have it filled."
+            raise table.fault(name, int(infinite.argmax()), problem)
+        table.cache["numbers", name] = values, mark
+    return table.cache["numbers", name]
+
+
+def _parse(table: Table, name: str, usual: str | None) -> tuple[np.ndarray, str]:
+    plain = plain_numbers(table, name)
+    if plain is not None and not is_text(table[name]):
+        return plain, "."
+    expected = table.decimal or _expected_mark(table, usual)
+    if plain is not None and expected == ".":
+        return plain, "."
+
+    text = tidy(table[name])
+    present = mask(text.is_valid())
+    marks = [table.decimal] if table.decimal else [".", ","]
+    strays = {mark: present & ~matches(text, pattern(mark)) for mark in marks}
+    fitting = [mark for mark in marks if not strays[mark].any()]
+    if not fitting:
+        raise _stray_error(table, name, text, min(strays.values(), key=np.count_nonzero))
+    _check_one_symbol(table, name)
+    mark = expected if expected in fitting else fitting[0]
+    if len(fitting) == 2 and expected is None:
+        doubtful = "[.,]" if usual or _votes(table) or table.layout.separator == ";" else ","
+        if (marked := mask(pc.match_substring_regex(text, doubtful))).any():
+            problem = "could have a decimal mark or a thousands separator. "
+            problem += "Say which mark is decimal with data.decimal=point or data.decimal=comma."
+            raise table.fault(name, int(marked.argmax()), problem)
+    for separator in (OTHER_MARK[mark], " ", "'", "’"):
+        text = pc.replace_substring(text, separator, "")
+    return pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy(), mark
+
+
+def _expected_mark(table: Table, usual: str | None) -> str | None:
+    """How to read a column that fits both marks, as 1.234 does; None if nothing tells."""
+    votes = _votes(table)
+    if usual:
+        return usual if usual in votes or not votes else None
+    if len(votes) == 1:
+        return next(iter(votes))
+    return "." if not votes and table.layout.separator == "," else None
+
+
+def _votes(table: Table) -> set[str]:
+    """The decimal marks that the table's columns of numbers show beyond doubt."""
+    if "votes" not in table.cache:
+        votes = set()
+        for cells in [cells for cells in table.columns.values() if is_text(cells)][:200]:
+            text = tidy(cells.slice(0, VOTING_ROWS)).drop_null()
+            fitting = [mark for mark in ".," if matches(text, pattern(mark)).all()]
+            if len(fitting) == 1:
+                votes.add(fitting[0])
+        table.cache["votes"] = votes
+    return table.cache["votes"]
+
+
+def _stray_error(table: Table, name: str, text: Cells, strays: np.ndarray) -> UserError:
+    row = int(strays.argmax())
+    if matches(text.slice(row, 1), NUMBER)[0]:
+        problem = "does not use the column's decimal mark. Correct the cell, or set data.decimal."
+        return table.fault(name, row, problem)
+    others = f" (nor are {strays.sum() - 1:,} more cells)" if strays.sum() > 1 else ""
+    return table.fault(
+        name,
+        row,
+        f"is not a number{others}. Correct or empty the cell, or leave the row out with "
+        f"data.ignore_rows=[{table.row_numbers[row]}]. If the column holds labels, train with "
+        "its type set to category in data.types.",
+    )
+
+
+def _check_one_symbol(table: Table, name: str) -> None:
+    if not is_text(table[name]):
+        return
+    symbols = pc.struct_field(pc.extract_regex(table[name], f"(?P<symbol>{SYMBOL})"), "symbol")
+    if len(found := symbols.drop_null().unique()) > 1:
+        problem = f"is in another unit than the cells with {found[0]}. Convert them to one unit."
+        raise table.fault(name, int(mask(pc.equal(symbols, found[1])).argmax()), problem)

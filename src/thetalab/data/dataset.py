@@ -1,0 +1,107 @@
+"""From options to encoded training, validation and test rows."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from thetalab.data.encoder import Encoder, Part
+from thetalab.data.fitting import declared_types, fit_encoder
+from thetalab.data.leaks import note_copies
+from thetalab.data.options import DataOptions
+from thetalab.data.readers import read_table
+from thetalab.data.split import PARTS, split_rows
+from thetalab.data.table import Table
+from thetalab.data.target import Target, TargetKind, choose_target, rows_with_target
+from thetalab.data.weights import with_class_weights
+from thetalab.data.wording import listing, quoted
+from thetalab.errors import UserError
+
+ROLES = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclass
+class Dataset:
+    encoder: Encoder
+    parts: dict[str, Part]  # "train", and "val" and "test" where they have rows
+    notes: list[str]
+    digest: str
+
+
+def load_dataset(options: DataOptions, target_kind: TargetKind, seed: int = 0) -> Dataset:
+    """Read, split and encode the data, fitting the encoder on the training rows alone."""
+    table = read_table(options)
+    name = choose_target(table, options.target, target_kind)
+    target, positions = None, np.arange(len(table))
+    if name is not None:
+        target = Target.judge(table, name, target_kind, declared_types(table, options).get(name))
+        positions = rows_with_target(table, target)
+        table = table if len(positions) == len(table) else table.take(positions)
+
+    held_out = dict(table.held_out)
+    classes = target.encode(table) if target and target.classes else None
+    ready = [*held_out, *(["test"] if options.test_path else [])]
+    rows = split_rows(table, classes, ready, options, seed)
+    if target:
+        target = target.fitted(table, rows["train"])
+        if target_kind != "optional":
+            _check_classes(table, target)
+    encoder = fit_encoder(table, rows["train"], target or _held_out_target(table), options)
+
+    blocks = encoder.blocks(table)
+    parts = {part: encoder.part(table, blocks, rows[part], ROLES[part]) for part in rows}
+    note_copies(table, encoder, blocks, parts["train"])
+    parts = {key: replace(part, rows=positions[part.rows]) for key, part in parts.items()}
+    _weigh(parts["train"], target, options)
+
+    if options.test_path:
+        elsewhere = replace(options, path=options.test_path, ignore_rows=[])
+        held_out["test"] = read_table(elsewhere, like=encoder)
+    for part, other in held_out.items():
+        parts[part] = _ready_made(other, encoder, scored=target_kind != "optional")
+        for sentence in other.notes:
+            table.note(sentence)
+    parts = {part: parts[part] for part in PARTS if part in parts and len(parts[part].rows)}
+    return Dataset(encoder, parts, table.notes, _digest(parts))
+
+
+def _check_classes(table: Table, target: Target) -> None:
+    if target.classes is not None and len(target.classes) < 2:
+        raise UserError(
+            f"The target {quoted(target.name)} has only one class, {listing(target.classes)}, in "
+            f"the training rows of {table.source}. A classifier needs examples of at least two."
+        )
+
+
+def _held_out_target(table: Table) -> Target | None:
+    """Anomaly sets label only their validation rows."""
+    for other in table.held_out.values():
+        if other.target:
+            return Target.judge(other, other.target, "optional", None)
+    return None
+
+
+def _ready_made(table: Table, encoder: Encoder, scored: bool) -> Part:
+    if scored or (encoder.target and encoder.aligned(table).find(encoder.target)):
+        return encoder.labelled(table)[0]
+    return Part(encoder.encode(table), None, None, np.arange(len(table)))
+
+
+def _weigh(train: Part, target: Target | None, options: DataOptions) -> None:
+    if options.class_weight:
+        train.weight = with_class_weights(train.y, train.weight, target, options.class_weight)
+    if train.weight is not None and not train.weight.any():
+        raise UserError("Every training row has weight 0. Check data.weight and data.class_weight.")
+
+
+def _digest(parts: dict[str, Part]) -> str:
+    """A hash of what the model is given, so that one table in two formats has one digest."""
+    digest = hashlib.sha256()
+    for name, part in parts.items():
+        x = [part.x.data, part.x.indices, part.x.indptr] if sparse.issparse(part.x) else [part.x]
+        digest.update(f"{name}{part.x.shape}".encode())
+        for array in (*x, part.y, part.weight):
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

@@ -1,0 +1,133 @@
+"""The `data.*` options, put into one form however the shell or YAML spelled them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from thetalab.errors import UserError
+
+
+@dataclass
+class DataOptions:
+    """What to read and how. conf/data/_options.yaml describes each field."""
+
+    name: str | None = "digits"
+    path: str | None = None
+    target: str | None = None
+    test_path: str | None = None
+    dir: str | None = None
+    split: list[float] = field(default_factory=lambda: [0.6, 0.2, 0.2])
+    features: list[str] = field(default_factory=list)
+    drop: list[str] = field(default_factory=list)
+    types: dict[str, str] = field(default_factory=dict)
+    derived: dict[str, str] = field(default_factory=dict)
+    weight: str | None = None
+    class_weight: str | dict[str, float] | None = None
+    group: str | None = None
+    time: str | None = None
+    ids: list[str] = field(default_factory=list)
+    encoding: str | None = None
+    separator: str | None = None
+    header: bool | int | None = None
+    ignore_rows: list[str] = field(default_factory=list)
+    decimal: str | None = None
+    day_first: bool | None = None
+    sheet: str | None = None
+    image_size: list[int] = field(default_factory=list)
+    max_megabytes: float = 2048
+
+    def __post_init__(self) -> None:
+        texts = "name path target test_path dir weight group time encoding separator sheet"
+        for key in texts.split():
+            if getattr(self, key) is not None:
+                setattr(self, key, str(getattr(self, key)))
+        for key in ("features", "drop", "ids", "ignore_rows"):
+            setattr(self, key, [str(item) for item in _listed(getattr(self, key))])
+        self.types = _pairs("types", self.types)
+        self.derived = _pairs("derived", self.derived)
+        self.split = _shares(self.split)
+        self.class_weight = _class_weight(self.class_weight)
+        self.image_size = _listed(self.image_size)
+        self.decimal = {"point": ".", "comma": ","}.get(str(self.decimal), self.decimal)
+        self._check()
+
+    def _check(self) -> None:
+        sizes = self.image_size
+        expected = {
+            "decimal": (self.decimal in (None, ".", ","), "point or comma"),
+            "day_first": (self.day_first in (None, True, False), "true or false"),
+            "header": (
+                self.header is None or (isinstance(self.header, int) and self.header >= 0),
+                "true, false or the number of the row that holds the names",
+            ),
+            "ignore_rows": (
+                all(re.fullmatch(r"\d{1,12}(-\d{1,12})?", rows) for rows in self.ignore_rows),
+                "row numbers or ranges, such as [2,10-12]",
+            ),
+            "image_size": (
+                len(sizes) <= 2 and all(isinstance(size, int) and size > 0 for size in sizes),
+                "a side in pixels, or [height,width]",
+            ),
+            "max_megabytes": (
+                isinstance(self.max_megabytes, int | float) and self.max_megabytes > 0,
+                "a positive number",
+            ),
+            "separator": (self.separator != "", "a character, or comma, semicolon, tab or space"),
+        }
+        for key, (valid, form) in expected.items():
+            if not valid:
+                raise UserError(f"data.{key} must be {form}, not {getattr(self, key)!r}.")
+        if self.group and self.time:
+            raise UserError("Split by data.group or by data.time, not by both.")
+
+    def ignored_ranges(self) -> list[range]:
+        """The row numbers in `ignore_rows`."""
+        bounds = [rows.split("-") for rows in self.ignore_rows]
+        return [range(int(ends[0]), int(ends[-1]) + 1) for ends in bounds]
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _pairs(key: str, value: Any) -> dict[str, str]:
+    """A mapping, or a list of `name:value` for names that Hydra does not accept as keys."""
+    if isinstance(value, Mapping):
+        return {str(name): str(item) for name, item in value.items()}
+    pairs = {}
+    for item in _listed(value):
+        pattern = r"(.+?)[:=](.+)" if key == "derived" else r"(.+)[:=](.+)"
+        if not (match := re.fullmatch(pattern, str(item))):
+            raise UserError(f"data.{key} takes entries of the form name:value, not {item!r}.")
+        pairs[match[1].strip()] = match[2].strip()
+    return pairs
+
+
+def _shares(value: Any) -> list[float]:
+    shares = _listed(value)
+    if len(shares) == 3 and all(isinstance(s, int | float) and s >= 0 for s in shares):
+        total = sum(shares)
+        if shares[0] > 0 and (abs(total - 1) < 0.011 or abs(total - 100) < 1e-6):
+            return [share / total for share in shares]
+    raise UserError(
+        "data.split must be the training, validation and test shares, adding up to 1, "
+        f"such as [0.6,0.2,0.2] or [1,0,0], not {value!r}."
+    )
+
+
+def _class_weight(value: Any) -> str | dict[str, float] | None:
+    if value is None or value == "balanced":
+        return value
+    try:
+        weights = {label: float(weight) for label, weight in _pairs("class_weight", value).items()}
+        if all(0 <= weight < float("inf") for weight in weights.values()):
+            return weights or None
+    except ValueError:
+        pass
+    raise UserError(
+        "data.class_weight must be balanced, or a weight of 0 or more for each class, "
+        f"such as [spam:5,ham:1], not {value!r}."
+    )

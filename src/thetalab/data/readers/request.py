@@ -1,0 +1,50 @@
+"""What a reader is asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from thetalab.data.encoder import Encoder
+from thetalab.data.options import DataOptions
+from thetalab.data.table import Layout, fold
+from thetalab.errors import UserError
+
+
+@dataclass
+class Request:
+    path: Path
+    options: DataOptions
+    names: set[str]  # folded names that the header is expected to hold
+    trained: Layout | None  # the layout of the training file, when this one comes later
+    single_input: bool
+
+    @classmethod
+    def of(cls, path: Path, options: DataOptions, like: Encoder | None) -> "Request":
+        if like is None:
+            given = [options.target, options.weight, options.group, options.time]
+            given += [*options.features, *options.drop, *options.ids, *options.types]
+            # A small number is the position of a column in a file without a header.
+            names = [name for name in given if name and not (name.isdigit() and len(name) < 4)]
+            return cls(path, options, set(map(fold, names)), None, False)
+        names = like.layout.names if like.layout.has_header and like.inputs else []
+        return cls(path, options, set(map(fold, names)), like.layout, len(like.inputs) == 1)
+
+    def count_names(self, cells: list[str]) -> int:
+        """How many of the expected names are among these cells."""
+        return len(self.names.intersection(map(fold, cells))) if self.names else 0
+
+
+@contextmanager
+def reading(path: Path, form: str) -> Iterator[None]:
+    """Libraries raise all manner of errors for a damaged file; the user gets one."""
+    try:
+        yield
+    except (UserError, PermissionError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise UserError(
+            f"{path} cannot be read as {form} ({cause!r}). It may be cut short or in another "
+            "format; export or download it again."
+        ) from error

@@ -1,0 +1,85 @@
+"""Which character separates the cells of a text file."""
+
+import csv
+import re
+from collections import Counter
+from itertools import islice
+
+from thetalab.data.columns.numerals import NUMBER
+from thetalab.data.readers.request import Request
+
+SPACE = " "  # any run of spaces and tabs
+NONE = "\x1f"  # for a file of one column
+NAMED = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": SPACE, "pipe": "|"}
+SAMPLE_BYTES, SAMPLE_LINES = 2**18, 300
+
+
+def sample_lines(text: bytes, request: Request) -> list[str]:
+    """The first lines that hold anything, without those that the options leave out."""
+    size = SAMPLE_BYTES
+    while size < len(text) and text.count(b"\n", 0, size) + text.count(b"\r", 0, size) < 40:
+        size *= 4
+    lines = text[:size].splitlines()[: None if size >= len(text) else -1]
+    header, ignored = request.options.header, request.options.ignored_ranges()
+    kept = (
+        line.decode(errors="replace")
+        for number, line in enumerate(lines, start=1)
+        if line.strip() and number >= (header or 0) and not any(number in r for r in ignored)
+    )
+    return list(islice(kept, SAMPLE_LINES))
+
+
+def split_lines(lines: list[str], separator: str, quoted: bool = True) -> list[list[str]]:
+    if separator == SPACE:
+        lines = [" ".join(line.split()) for line in lines]
+    csv.field_size_limit(2**31 - 1)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return list(csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True))
+
+
+def usual_width(rows: list[list[str]]) -> tuple[int, int]:
+    """The number of cells in the table's rows, and how many rows have that many."""
+    counts = Counter(map(len, rows))
+    width = max(counts, key=lambda width: (width > 1, counts[width] * width, width))
+    return width, counts[width]
+
+
+def choose_separator(lines: list[str], request: Request) -> str:
+    if given := request.options.separator:
+        return NAMED.get(given, given)
+    trained = request.trained
+    candidates = ["\t", ";", "|", ","]
+    if trained and request.single_input:
+        if request.count_names([lines[0].strip('" ')]):
+            return NONE
+        if not trained.has_header and trained.separator and len(trained.separator) == 1:
+            candidates = [trained.separator]
+    if all(re.match(r"[^\s:,;]+::", line) for line in lines):
+        return "::"
+    if len(candidates) > 1 and _spaced_numbers(lines[len(lines) // 2 :]):
+        candidates.insert(-1, SPACE)  # ahead of the comma, which is then a decimal mark
+
+    def merit(separator: str) -> tuple[bool, int, int]:
+        rows = split_lines(lines, separator, quoted=separator != "\t")
+        width, agreeing = usual_width(rows)
+        names = max((request.count_names(row) for row in rows[:50] if len(row) > 1), default=0)
+        return (
+            width > 1 and (agreeing > len(rows) / 2 or len(rows[0]) > 1 or names > 0),
+            names,
+            agreeing,
+        )
+
+    best = max(candidates, key=merit)
+    if merit(best)[0] and merit(best)[2] >= len(lines) / 2:
+        return best
+    if len(candidates) > 1 and merit(SPACE)[0] and merit(SPACE)[2] > 0.7 * len(lines):
+        return SPACE
+    return best if merit(best)[0] else NONE
+
+
+def _spaced_numbers(lines: list[str]) -> bool:
+    cells = [line.split()[:50] for line in lines]
+    return all(
+        len(row) > 1 and all(re.fullmatch(NUMBER, cell) and cell[-1] != "," for cell in row)
+        for row in cells
+    )

@@ -1,0 +1,89 @@
+"""Excel workbooks. Cells become text, so that a sheet is judged exactly as a CSV file is."""
+
+import re
+import zipfile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from thetalab.data.limits import check_unpacked
+from thetalab.data.readers.grid import Grid, to_table
+from thetalab.data.readers.header import SEARCHED_ROWS
+from thetalab.data.readers.request import Request, reading
+from thetalab.data.table import Table, fold
+from thetalab.data.wording import listing, quoted
+from thetalab.errors import UserError
+
+FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
+BYTES_PER_CELL = 40
+
+
+def read(request: Request) -> Table:
+    from python_calamine import CalamineWorkbook
+
+    with reading(request.path, "an Excel workbook"):
+        _check_size(request)
+        with request.path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        name = _choose_sheet(book, request)
+        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    columns = [
+        pa.chunked_array([list(map(_as_text, cells))], pa.string())
+        for cells in zip(*rows, strict=True)
+    ]
+    while columns and not any(columns[0].to_pylist()):
+        columns.pop(0)  # a margin to the left of the table
+    if not columns:
+        raise UserError(f"Sheet {quoted(name)} of {request.path} is empty.")
+    table = to_table(Grid(columns, np.arange(1, len(rows) + 1)), request)
+    if len(book.sheet_names) > 1 and request.options.sheet is None:
+        table.note(f"Read sheet {quoted(name)} of {request.path}; data.sheet chooses another.")
+    return table
+
+
+def _check_size(request: Request) -> None:
+    """A sheet is held as a full rectangle, so one far-off cell can make it enormous."""
+    with zipfile.ZipFile(request.path) as archive:
+        members = archive.infolist()
+        check_unpacked(request.path, sum(member.file_size for member in members), request.options)
+        for member in members:
+            letters, height, tail = {b"A"}, 0, b""
+            with archive.open(member) as file:
+                while "sheet" in member.filename and (block := file.read(2**20)):
+                    if cells := FILLED_CELL.findall(tail + block):
+                        letters.update(column for column, _ in cells)
+                        height = max(height, *(int(row) for _, row in cells))
+                    tail = block[-200:]
+            last = max(letters, key=lambda column: (len(column), column))
+            width = sum(26**place * (letter - 64) for place, letter in enumerate(last[::-1]))
+            source = f"{request.path}, whose cells reach {last.decode()}{height},"
+            check_unpacked(source, width * height * BYTES_PER_CELL, request.options)
+
+
+def _choose_sheet(book: Any, request: Request) -> str:
+    """The sheet asked for, or the first with the expected columns, or the first with rows."""
+    names, wanted = book.sheet_names, request.options.sheet
+    if wanted is not None:
+        by_name = {str(number): name for number, name in enumerate(names, start=1)}
+        by_name |= {fold(name): name for name in names}
+        if fold(wanted) not in by_name:
+            raise UserError(f"{request.path} has no sheet {quoted(wanted)}, only {listing(names)}.")
+        return by_name[fold(wanted)]
+
+    def merit(name: str) -> tuple[int, bool]:
+        rows = book.get_sheet_by_name(name).to_python(nrows=SEARCHED_ROWS)
+        found = (request.count_names(list(map(_as_text, row))) for row in rows)
+        return max(found, default=0), len(rows) > 1
+
+    return names[0] if len(names) == 1 else max(names, key=merit)
+
+
+def _as_text(cell: object) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    if cell.is_integer() and abs(cell) < 2**63:
+        return str(int(cell))
+    text = repr(cell)
+    # A fourth decimal shows that the point in 1.234 does not group thousands.
+    return text + "0" if text[-4:-3] == "." and "e" not in text else text

@@ -1,0 +1,129 @@
+"""What every reader returns: named columns whose cells have not been interpreted yet."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from thetalab.data.wording import listing, quoted
+from thetalab.errors import UserError
+
+Cells = pa.ChunkedArray
+Matrix = Any  # a NumPy array or a SciPy CSR matrix
+
+
+def fold(text: str) -> str:
+    """The form in which spellings that differ only in case or padding are equal."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def numbered(count: int) -> list[str]:
+    """The names of columns that have no header."""
+    return [str(position + 1) for position in range(count)]
+
+
+@dataclass
+class Layout:
+    """How a file was laid out. Training's layout guides the reading of later files."""
+
+    names: list[str] = field(default_factory=list)
+    has_header: bool = True
+    separator: str | None = None
+    encoding: str | None = None
+    image_shape: list[int] | None = None
+
+
+@dataclass
+class Table:
+    """Columns of raw cells. Pixels and sparse features come as one `matrix` beside them."""
+
+    source: str
+    columns: dict[str, Cells]
+    row_numbers: np.ndarray  # as a spreadsheet would show them, for messages
+    layout: Layout = field(default_factory=Layout)
+    notes: list[str] = field(default_factory=list)
+    matrix: Matrix | None = None
+    first_index: int = 1  # the name of a sparse matrix's first column
+    white: float = 255  # the value of a full pixel
+    target: str | None = None  # the column that the format itself marks as the target
+    held_out: dict[str, "Table"] = field(default_factory=dict)  # ready-made "val" and "test"
+    by_position: bool = False  # an array: its columns stand in training's order
+    decimal: str | None = None
+    day_first: bool | None = None
+    # What has been worked out from the cells, so that nothing is parsed twice.
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings = defaultdict(list)
+        for name in self.columns:
+            spellings[fold(name)].append(name)
+        return dict(spellings)
+
+    def find(self, name: str) -> str | None:
+        """This table's spelling of a column name, or None."""
+        if name in self.columns:
+            return name
+        matches = self._spellings.get(fold(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def resolve(self, name: str, option: str = "") -> str:
+        """As `find`, but a missing column is an error, which names the option that asked."""
+        if (found := self.find(name)) is not None:
+            return found
+        nearest = get_close_matches(name, list(self.columns), n=1)
+        hint = f" Did you mean {quoted(nearest[0])}?" if nearest else ""
+        if not self.layout.has_header:
+            hint = " No header was found; if there is one, give its row as data.header."
+        asked = f" (data.{option})" if option else ""
+        raise UserError(
+            f"{self.source} has no column {quoted(name)}{asked}.{hint} "
+            f"Its columns are {listing(self.columns, 30) or 'not named'}."
+        )
+
+    def __getitem__(self, name: str) -> Cells:
+        return self.columns[self.resolve(name)]
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return replace(
+            self,
+            columns={name: cells.take(rows) for name, cells in self.columns.items()},
+            row_numbers=self.row_numbers[rows],
+            matrix=None if self.matrix is None else self.matrix[rows],
+        )
+
+    def renamed(self, names: Iterable[str]) -> "Table":
+        return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def fault(self, name: str, row: int, problem: str) -> UserError:
+        """The error for one cell. `problem` follows its value: "is not a number. ..."."""
+        value = self[name][int(row)].as_py()
+        shown = "an empty cell" if value in (None, "") else quoted(value)
+        place = f"{self.source}, row {self.row_numbers[row]}, column {quoted(name)}"
+        return UserError(f"{place}: {shown} {problem}")
+
+
+def unique_names(header: Iterable[object], notes: list[str]) -> list[str]:
+    """Column names without padding, with blank and repeated ones told apart."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, start=1):
+        name = unicodedata.normalize("NFC", str(cell)).strip() or f"unnamed {position}"
+        if name in names:
+            notes.append(f"Two columns are named {quoted(name)}; the later is column {position}.")
+        while name in names:
+            name = f"{name} ({position})"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,193 @@
+"""The column to predict: a number, or one of several classes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from thetalab.data.columns import spellings
+from thetalab.data.columns.cells import CERTAIN_GAPS, GAPS, is_text, read_labels
+from thetalab.data.columns.infer import infer
+from thetalab.data.columns.numbers import TRUTH, Mark, read_booleans
+from thetalab.data.columns.numerals import read_numbers, read_with_mark
+from thetalab.data.table import Table, fold
+from thetalab.data.wording import counted, listing, quoted
+from thetalab.errors import UserError
+
+TargetKind = Literal["number", "class", "auto", "optional"]
+Label = str | int | float | bool
+USUAL_NAMES = {"target", "label", "class", "y", "outcome"}
+FEW_CLASSES, MAX_CLASSES = 20, 1000
+
+
+def choose_target(table: Table, named: str | None, kind: TargetKind) -> str | None:
+    """The name of the target column. Any choice made for the user goes into the notes."""
+    if named is not None:
+        return table.resolve(named, "target")
+    if table.target or kind == "optional":
+        return table.target
+    if table.by_position or table.matrix is not None:
+        raise UserError(
+            f"{table.source} has no labels to learn. Arrays need a y beside X, and images need "
+            "one folder for each class."
+        )
+    usual = [name for name in table.columns if fold(name) in USUAL_NAMES]
+    if not table.layout.has_header:
+        name = list(table.columns)[-1]
+    elif len(usual) == 1:
+        name = usual[0]
+    else:
+        raise UserError(
+            f"Say which column of {table.source} to predict with data.target=NAME. "
+            f"Its columns are {listing(table.columns, 30)}."
+        )
+    table.note(f"Column {quoted(name)} is taken as the target; data.target chooses another.")
+    return name
+
+
+@dataclass
+class Target:
+    name: str
+    cells: Literal["number", "boolean", "label"]  # how the column is written
+    decimal: Mark
+    exact: bool
+    classes: list[Label] | None
+
+    @classmethod
+    def judge(cls, table: Table, name: str, kind: TargetKind, declared: str | None) -> "Target":
+        """How to read the column, with the classes of all its rows. See `fitted`."""
+        written = declared or infer(table, name, np.arange(len(table)), keep=True)
+        if written == "empty":
+            raise UserError(f"{table.source} has no value in the target column {quoted(name)}.")
+        if written == "boolean":
+            target = cls(name, "boolean", ".", False, None)
+        elif written == "number" or kind == "number":
+            if written != "number" and not any(map(str.isdigit, read_labels(table, name)[0])):
+                raise UserError(
+                    f"The target {quoted(name)} of {table.source} holds labels, such as "
+                    f"{listing(read_labels(table, name)[0][:3])}, and this model predicts a "
+                    "number. Use model=logistic, or choose another data.target."
+                )
+            mark: Mark = "," if read_with_mark(table, name)[1] == "," else "."
+            target = cls(name, "number", mark, False, None)
+        else:
+            target = cls(name, "label", ".", written == "label", None)
+        if kind == "number" or (kind == "auto" and declared == "number"):
+            return target
+        if target.cells == "number" and not target._has_classes(table, kind):
+            return target
+        target = target.fitted(table, np.flatnonzero(target.present(table)), classify=True)
+        count = len(target.classes or [])
+        if target.cells == "label" and not declared and count > max(FEW_CLASSES, len(table) / 2):
+            raise UserError(
+                f"The target {quoted(name)} has {count:,} different values in {len(table):,} rows "
+                f"of {table.source}, so they are hardly classes. Choose another data.target, or "
+                "set its type to category in data.types."
+            )
+        return target
+
+    def _has_classes(self, table: Table, kind: TargetKind) -> bool:
+        """Whether a column of numbers stands for classes."""
+        values = self._numbers(table)[self.present(table)]
+        levels = np.unique(values)
+        most = min(MAX_CLASSES, max(len(values) / 10, min(FEW_CLASSES, len(values) / 2), 5))
+        discrete = len(levels) <= 2 or (len(levels) <= most and not (levels % 1).any())
+        if kind == "auto":
+            discrete &= len(levels) <= FEW_CLASSES or table.matrix is not None
+            if discrete and len(levels) > 2 and table.target is None:
+                table.note(
+                    f"The {len(levels)} values of {quoted(self.name)} are taken as classes. "
+                    "Set its type to number in data.types to predict a quantity."
+                )
+        elif not discrete:
+            raise UserError(
+                f"The target {quoted(self.name)} is continuous ({len(levels):,} different numbers "
+                f"in {len(values):,} rows), and this model needs classes. Use model=linear to "
+                "predict a number, or set the target's type to category in data.types."
+            )
+        return discrete
+
+    def _numbers(self, table: Table) -> np.ndarray:
+        if self.cells == "boolean":
+            return read_booleans(table, self.name)
+        return read_numbers(table, self.name, self.decimal)
+
+    def _labels(self, table: Table) -> tuple[list[str], np.ndarray]:
+        labels, codes = read_labels(table, self.name)
+        digits = all(label.isdigit() or label.casefold() in GAPS for label in labels)
+        gaps = GAPS if digits and any(map(str.isdigit, labels)) else CERTAIN_GAPS
+        if all(len(label) <= 1 for label in labels) and len(labels) > FEW_CLASSES:
+            gaps = frozenset()  # an alphabet, in which ? is a character
+        return ["" if label.casefold() in gaps else label for label in labels], codes
+
+    def present(self, table: Table) -> np.ndarray:
+        """Which rows have a target."""
+        if self.cells != "label":
+            return ~np.isnan(self._numbers(table))
+        labels, codes = self._labels(table)
+        return np.array([label != "" for label in labels])[codes]
+
+    def fitted(self, table: Table, rows: np.ndarray, classify: bool = False) -> "Target":
+        """The same target, knowing only the classes of these rows."""
+        if self.classes is None and not classify:
+            return self
+        classes: list[Label]
+        exact = self.exact
+        if self.cells == "number":
+            levels = np.unique(self._numbers(table)[rows]).tolist()
+            classes = [int(level) if level.is_integer() else level for level in levels]
+        elif self.cells == "boolean":
+            classes = self._boolean_classes(table, rows)
+        else:
+            labels, codes = self._labels(table)
+            counts = np.bincount(codes[rows], minlength=len(labels))
+            exact = exact or spellings.case_matters(labels, counts, slips=0)
+            classes = list(spellings.merge(table, self.name, labels, counts, exact))
+            if "NA" in classes:
+                table.note("'NA' is taken as a class; empty those cells if they are gaps.")
+        return Target(self.name, self.cells, self.decimal, exact, classes)
+
+    def _boolean_classes(self, table: Table, rows: np.ndarray) -> list[Label]:
+        """No, then yes, in the file's own words."""
+        labels, codes = read_labels(table, self.name)
+        truth = self._numbers(table)[rows]
+        classes: list[Label] = []
+        for value in np.unique(truth):
+            counts = np.bincount(codes[rows][truth == value], minlength=len(labels))
+            seen = spellings.merge(table, self.name, labels, counts, exact=False)
+            word = max(seen, key=seen.__getitem__)
+            classes.append(word if is_text(table[self.name]) else bool(value))
+        return classes
+
+    def encode(self, table: Table) -> np.ndarray:
+        """Numbers, or indices into `classes` with -1 for any other label."""
+        if self.classes is None:
+            return self._numbers(table)
+        if self.cells == "number":
+            levels, codes = np.unique(self._numbers(table), return_inverse=True)
+            index = {label: position for position, label in enumerate(self.classes)}
+            return np.array([index.get(level, -1) for level in levels.tolist()])[codes]
+        return self.positions(*self._labels(table), typed=not is_text(table[self.name]))
+
+    def positions(self, labels: list[str], codes: np.ndarray, typed: bool = False) -> np.ndarray:
+        known = [str(label) for label in self.classes or []]
+        if self.cells == "boolean":
+            known, labels = ([str(TRUTH.get(fold(x), x)) for x in xs] for xs in (known, labels))
+        return spellings.positions(labels, known, self.exact, typed)[codes]
+
+    def detail(self) -> str:
+        if self.classes is None:
+            return "a number"
+        return f"{len(self.classes):,} classes: {listing(self.classes, 4)}"
+
+
+def rows_with_target(table: Table, target: Target) -> np.ndarray:
+    """The positions of the rows that have a target. The others are counted in the notes."""
+    rows = np.flatnonzero(target.present(table))
+    if not len(rows):
+        raise UserError(f"{table.source} has no value in the target column {quoted(target.name)}.")
+    if missing := len(table) - len(rows):
+        table.note(
+            f"Left out {counted(missing, 'row')} of {table.source} with no {quoted(target.name)}."
+        )
+    return rows
