@@ -1,1 +1,26 @@
 """The methods of Andrew Ng's Machine Learning course as PyTorch modules."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `thetalab --help` and `predict` do not wait for Lightning.
+_HOMES = {
+    "LinearRegression": "estimators.linear",
+    "LogisticRegression": "estimators.linear",
+    "MLPClassifier": "estimators.mlp",
+    "MLPRegressor": "estimators.mlp",
+    "load": "runs",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("gradcheck", "models"):
+        return import_module(f"thetalab.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'thetalab' has no attribute {name!r}")
+    return getattr(import_module(f"thetalab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""scikit-learn faces over fit(). Import them from `thetalab`."""

@@ -2,6 +2,7 @@
 
 from thetalab.models.affine import AffineModel
 from thetalab.models.base import Model
+from thetalab.models.custom import Custom
 from thetalab.models.linear import Linear
 from thetalab.models.logistic import Logistic
 from thetalab.models.mlp import MLP
@@ -10,6 +11,7 @@ from thetalab.models.registry import model_class, model_options, register
 __all__ = [
     "MLP",
     "AffineModel",
+    "Custom",
     "Linear",
     "Logistic",
     "Model",

@@ -38,3 +38,6 @@ class AffineModel(Model):
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         return self.weight, self.bias
+
+    def working_width(self, x: Matrix) -> int:
+        return len(self.bias)

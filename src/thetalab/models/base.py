@@ -62,8 +62,16 @@ class Model(nn.Module):
     def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
         """Take what is needed from the training rows, before the first step."""
 
-    def finish(self) -> None:
-        """Tidy the parameters after the last step, without raising J."""
+    def drop_redundancy(self) -> None:
+        """Of the parameter values that give the same outputs, move to the smallest."""
+
+    def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
+        """By name, the typical size of any parameter whose size depends on the data."""
+        return {}
+
+    def working_width(self, x: Matrix) -> int:
+        """About how many numbers the forward pass holds per row. It sets the size of a block."""
+        return self.n_features
 
     @classmethod
     def examples(cls) -> Iterator[Example]:

@@ -56,8 +56,8 @@ class Logistic(AffineModel):
             return likeliest_class(self(x))
         return (self.probabilities(x)[:, 1] > self.threshold).long()
 
-    def finish(self) -> None:
-        # Softmax ignores what all classes share, so keep the smallest equivalent parameters.
+    def drop_redundancy(self) -> None:
+        # Softmax ignores whatever all classes share.
         if self.softmax:
             self.weight.sub_(self.weight.mean(0))
             self.bias.sub_(self.bias.mean())

@@ -16,6 +16,7 @@ from thetalab.models.losses import (
     softmax_loss,
     squared_error,
 )
+from thetalab.models.moments import column_moments
 from thetalab.models.products import affine
 from thetalab.models.registry import register
 from thetalab.models.sparse import Matrix
@@ -103,6 +104,15 @@ class MLP(Model):
 
     def probabilities(self, x: Matrix) -> Tensor | None:
         return class_probabilities(self(x), self.softmax) if self.n_classes else None
+
+    def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
+        _, variance = column_moments(x)
+        spread = (variance + self.l2 / len(x)).sqrt()
+        return {"weights.0": 1 / spread.where(spread > 0, 1)}
+
+    def working_width(self, x: Matrix) -> int:
+        centred_copy = self.n_features if isinstance(x, Tensor) else 0
+        return centred_copy + 2 * sum(len(bias) for bias in self.biases)
 
     @classmethod
     def examples(cls) -> Iterator[Example]:

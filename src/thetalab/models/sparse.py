@@ -34,8 +34,8 @@ class SparseRows:
         kept = shift + torch.arange(len(shift), device=self.device)
         return SparseRows(starts, self.columns[kept], self.values[kept], self.shape[1])
 
-    def __matmul__(self, dense: Tensor) -> Tensor:
-        return _Product.apply(dense, self)
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return _Product.apply(other, self)
 
     def to(self, device: Any = None, dtype: torch.dtype | None = None) -> "SparseRows":
         values = self.values.to(device=device, dtype=dtype)
@@ -49,9 +49,9 @@ class SparseRows:
         return self.with_values(self.values.square())
 
     def to_dense(self) -> Tensor:
-        dense = self.values.new_zeros(self.shape)
-        dense[self.row_of_entry(), self.columns] = self.values
-        return dense
+        full = self.values.new_zeros(self.shape)
+        full[self.row_of_entry(), self.columns] = self.values
+        return full
 
     def row_of_entry(self) -> Tensor:
         return torch.repeat_interleave(self.starts.diff())
@@ -78,9 +78,9 @@ Matrix = Tensor | SparseRows
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, dense: Tensor, sparse: SparseRows) -> Tensor:
+    def forward(ctx: Any, other: Tensor, sparse: SparseRows) -> Tensor:
         ctx.sparse = sparse
-        return sparse.csr @ dense.contiguous()
+        return sparse.csr @ other.contiguous()
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
@@ -89,3 +89,7 @@ class _Product(torch.autograd.Function):
 
 def _running_total(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+
+
+def dense(x: Matrix) -> Tensor:
+    return x.to_dense() if isinstance(x, SparseRows) else x

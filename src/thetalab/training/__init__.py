@@ -1,0 +1,1 @@
+"""The one training loop. `fit` lives in thetalab.training.fit, which alone imports Lightning."""

@@ -1,0 +1,154 @@
+"""What the estimators share: checking input, calling fit(), and running the trained module."""
+
+import warnings
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array, check_consistent_length
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from thetalab.errors import UserError
+from thetalab.models import Model, model_class, model_options
+from thetalab.optim import OptimizerOptions, Rows
+from thetalab.training.devices import apply, seeded
+from thetalab.training.fit import fit
+
+PRECISIONS = (np.float64, np.float32)  # anything else becomes the first
+
+T = TypeVar("T")
+
+
+@dataclass_transform(eq_default=False)
+def parameters(cls: type[T]) -> type[T]:
+    """Write the constructor that scikit-learn expects from the annotated class attributes."""
+    return dataclass(eq=False, repr=False)(cls)
+
+
+@parameters
+class Estimator(BaseEstimator):
+    """Parameters named like the model's options go to the model, and the rest to the optimizer.
+
+    After `fit`, `module_` is the trained nn.Module and `result_` says why training stopped.
+    """
+
+    model_name: ClassVar[str]
+    accept_sparse: ClassVar[str | bool] = "csr"
+
+    _: KW_ONLY
+    optimizer: str = "auto"
+    lr: float | None = None
+    batch_size: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    decay: float | None = None
+    device: str = "auto"
+    random_state: Any = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = bool(self.accept_sparse)
+        return tags
+
+    def _validate(self, X: Any, y: Any = "no_validation", **checks: Any) -> Any:
+        return validate_data(
+            self,
+            to_numpy(X),
+            to_numpy(y),
+            accept_sparse=self.accept_sparse,
+            dtype=PRECISIONS,
+            **checks,
+        )
+
+    def _seed(self) -> int:
+        """None stands for seed 0: drawing a seed would change NumPy's global state."""
+        if isinstance(self.random_state, np.random.RandomState):
+            return int(self.random_state.randint(2**31))
+        return 0 if self.random_state is None else self.random_state
+
+    def _fit(self, train: Rows, n_classes: int | None = None, held: Rows | None = None) -> None:
+        given, seed = self.get_params(deep=False), self._seed()
+        own = {name: given[name] for name in model_options(self.model_name, {}) if name in given}
+        with seeded(seed), torch.inference_mode(False):
+            model = model_class(self.model_name)(train.x.shape[1], n_classes, **own)
+        names = ("lr", "batch_size", "max_iter", "tol", "decay")
+        options = OptimizerOptions(self.optimizer, **{name: given[name] for name in names})
+        result = fit(model, train, options, validation=held, device=self.device, seed=seed)
+        self.module_: Model = model
+        self.result_, self.n_iter_ = result, result.iterations
+        if result.fell_short:
+            warnings.warn(result.message, ConvergenceWarning, stacklevel=3)
+        for name in result.unused:
+            warnings.warn(f"{name} has no effect on {result.optimizer}.", stacklevel=3)
+
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self, "module_")
+        return apply(self.module_, getattr(self.module_, method), self._validate(X, reset=False))
+
+    def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self, "module_")
+        coefficients = self.module_.coefficients()
+        if coefficients is None:
+            raise AttributeError("Only a linear model has coefficients.")
+        weight, bias = (part.detach().cpu().numpy() for part in coefficients)
+        return weight, bias
+
+    def _hold_out(self, rows: Rows) -> tuple[Rows, Rows | None]:
+        """The rows to train on, and any to stop early by."""
+        return rows, None
+
+
+class Regressor(RegressorMixin, Estimator):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        X, y = self._validate(X, y, y_numeric=True)
+        train, held = self._hold_out(Rows.of(X, y.astype(X.dtype), row_weights(sample_weight, y)))
+        self._fit(train, held=held)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._apply("predict", X)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        X, y = self._validate(X, y)
+        check_classification_targets(y)
+        classes, indices = np.unique(y, return_inverse=True)
+        weight = row_weights(sample_weight, y)
+        if len(np.unique(indices if weight is None else indices[weight > 0])) < 2:
+            raise UserError("A classifier needs two classes or more, and y has only one class.")
+        if (class_weight := getattr(self, "class_weight", None)) is not None:
+            by_class = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weight)
+            weight = by_class[indices] * (1 if weight is None else weight)
+        train, held = self._hold_out(Rows.of(X, indices, weight))
+        self._fit(train, len(classes), held)
+        self.classes_ = classes
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        indices = self._apply("predict", X)
+        return self.classes_[indices]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return super().score(X, to_numpy(y), to_numpy(sample_weight))
+
+
+def to_numpy(values: Any) -> Any:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
+
+
+def row_weights(sample_weight: Any, rows: Any) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weight = check_array(
+        to_numpy(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    check_consistent_length(weight, rows)
+    if weight.ndim != 1 or (weight < 0).any() or not weight.any():
+        raise UserError("sample_weight needs one weight per row: none negative, and not all zero.")
+    return weight

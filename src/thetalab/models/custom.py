@@ -1,0 +1,34 @@
+"""Any nn.Module and loss function, as a model that `fit` can train."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+from thetalab.models.base import Model
+
+
+class Custom(Model):
+    """`loss(module, x, y)` returns the mean over the rows, as it does for `gradcheck.check`."""
+
+    optimizers = ("adam",)
+    stops_early = True
+
+    def __init__(self, module: nn.Module, loss: Callable[..., Tensor]) -> None:
+        super().__init__(n_features=0)
+        self.module = module
+        self.mean_loss = loss
+
+    def forward(self, x: Any) -> Tensor:
+        return self.module(x)
+
+    def loss(self, x: Any, y: Tensor | None) -> Tensor:
+        batch = (x,) if y is None else (x, y)
+        return self.mean_loss(self.module, *batch).expand(len(x))
+
+    def prepare(self, x: Any, y: Tensor | None, weight: Tensor | None) -> None:
+        if weight is not None:
+            raise ValueError("Row weights need a loss per row: subclass Model instead.")
+
+    def working_width(self, x: Any) -> int:
+        return 1024

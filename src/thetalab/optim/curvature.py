@@ -1,0 +1,171 @@
+"""Changes of variables that make J look round, so that no step depends on a column's scale.
+
+With H ≈ RᵀR, `whiten` maps a gradient g to R⁻ᵀg, and `unwhiten` maps a step z to R⁻¹z.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thetalab.models import AffineModel
+from thetalab.models.moments import row_blocks
+from thetalab.models.products import column_sums, gram
+from thetalab.models.sparse import Matrix, SparseRows, dense
+from thetalab.optim.objective import Objective
+
+_EXACT_WORK = 4e9  # multiplications for the whole Hessian
+_EXACT_SIZE = 2048  # its side
+_BLOCK_NUMBERS = 2**25  # in all the outputs' blocks together
+
+
+class Scaling:
+    """For any model: each parameter in units of its typical size."""
+
+    exact = False
+
+    def __init__(self, objective: Objective) -> None:
+        sizes = objective.model.parameter_scales(objective.rows.x)
+        self.scale = torch.cat(
+            [
+                (torch.ones_like(p) * sizes.get(name, 1)).flatten().double()
+                for name, p in objective.model.named_parameters()
+                if p.requires_grad
+            ]
+        )
+
+    def whiten(self, gradient: Tensor) -> Tensor:
+        return gradient * self.scale
+
+    unwhiten = whiten
+
+
+class Curvature:
+    """The Hessian of an affine model's J at the current θ, factored on centred columns.
+
+    It is exact where that is cheap. Larger problems get one block per output, from the rows that
+    curve it most, and the widest get the diagonal.
+    """
+
+    def __init__(self, objective: Objective, model: AffineModel) -> None:
+        x = objective.rows.x
+        (m, n), k = x.shape, len(model.bias)
+        size = k * (n + 1)
+        self.exact = size <= _EXACT_SIZE and m * size**2 <= _EXACT_WORK
+        bend = _output_curvature(objective, model, whole=self.exact)  # (m, k, k) or (m, k)
+        own_bend = bend.diagonal(dim1=1, dim2=2) if self.exact else bend
+
+        self.centre, diagonal = _centre_and_diagonal(x, own_bend)  # (n,), (k, n + 1)
+        ridge = torch.zeros_like(diagonal)
+        ridge[:, :n] = model.l2 / objective.m
+        self.scale = (diagonal + ridge).sqrt()
+        self.scale[self.scale == 0] = torch.inf  # J ignores this parameter, so it stays put
+
+        self.factor = None
+        if self.exact:
+            hessian = _hessian(x, self.centre, bend) + ridge.flatten().diag()
+            self.factor = _cholesky(hessian, self.scale.flatten(), x.dtype)[None]
+        elif k * n**2 <= _BLOCK_NUMBERS and (isinstance(x, Tensor) or n <= 1024):
+            self.factor = torch.empty(k, n + 1, n + 1, dtype=x.dtype, device=x.device)
+            for c in range(k):
+                block = _sampled_block(x, self.centre, bend[:, c])
+                # A rare column may be missing from the sample; its diagonal entry is known.
+                block.diagonal().clamp_(min=diagonal[c]).add_(ridge[c])
+                self.factor[c] = _cholesky(block, self.scale[c], x.dtype)
+
+    def whiten(self, gradient: Tensor) -> Tensor:
+        k = len(self.scale)
+        weight, bias = gradient[:-k].view(k, -1), gradient[-k:, None]
+        centred = torch.cat([weight - bias * self.centre, bias], dim=1)
+        return self._solve(centred / self.scale, transposed=False).flatten()
+
+    def unwhiten(self, step: Tensor) -> Tensor:
+        centred = self._solve(step, transposed=True) / self.scale
+        weight, bias = centred[:, :-1], centred[:, -1]
+        return torch.cat([weight.flatten(), bias - weight @ self.centre.double()])
+
+    def _solve(self, vector: Tensor, transposed: bool) -> Tensor:
+        if self.factor is not None:
+            factor = self.factor.mT if transposed else self.factor
+            columns = vector.view(len(factor), -1, 1).to(factor.dtype)
+            vector = torch.linalg.solve_triangular(factor, columns, upper=transposed).double()
+        return vector.view(self.scale.shape)
+
+
+def preconditioner(objective: Objective) -> Curvature | Scaling:
+    model = objective.model
+    return Curvature(objective, model) if isinstance(model, AffineModel) else Scaling(objective)
+
+
+@torch.enable_grad()
+def _output_curvature(objective: Objective, model: AffineModel, whole: bool) -> Tensor:
+    """∂²J/∂h² for each row: the whole k × k matrix, or its diagonal."""
+    rows: Any = objective.rows
+    with torch.no_grad():
+        h = model(rows.x)
+    total = rows.weighted(model.output_loss(h.requires_grad_(), rows.y)).sum() / objective.m
+    (slope,) = torch.autograd.grad(total, h, create_graph=True)
+    bends = []
+    for c in range(h.shape[1]):
+        (bend,) = torch.autograd.grad(slope[:, c].sum(), h, retain_graph=True)
+        bend[:, c].clamp_(min=0)
+        bends.append(bend if whole else bend[:, c].clone())
+    return torch.stack(bends, dim=1)
+
+
+def _centre_and_diagonal(x: Matrix, bend: Tensor) -> tuple[Tensor, Tensor]:
+    """The curvature-weighted mean row, and the Hessian's diagonal about it."""
+    total = bend.sum(0, dtype=torch.float64)[:, None]
+    share = (bend.sum(1) / total.sum().clamp(min=torch.finfo(bend.dtype).tiny))[:, None]
+    centre = column_sums(share, x)[0]
+    if isinstance(x, SparseRows):
+        squares = column_sums(bend, x.square()).double()
+        spread = squares - centre * (2 * column_sums(bend, x) - total * centre)
+    else:
+        blocks = row_blocks(x, x.shape[1])
+        spread = sum(column_sums(bend[r], (x[r] - centre).square_()).double() for r in blocks)
+        squares = torch.finfo(x.dtype).eps * total * centre.double().square()
+    # What is left of a constant column is rounding error, which must not be magnified.
+    varies = spread > 100 * torch.finfo(x.dtype).eps * squares
+    return centre, torch.cat([spread * varies, total], dim=1)
+
+
+def _design(x: Matrix, centre: Tensor) -> Tensor:
+    """Centred rows, with a last column of ones."""
+    design = centre.new_ones(len(x), len(centre) + 1)
+    torch.sub(dense(x), centre, out=design[:, :-1])
+    return design
+
+
+def _hessian(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
+    k, d = bend.shape[1], len(centre) + 1
+    lower = centre.new_zeros(k * d, k * d, dtype=torch.float64)
+    for rows in row_blocks(x, k * d):
+        design = _design(x[rows], centre).double()
+        for c in range(k):
+            weighted = (bend[rows, c, : c + 1, None] * design[:, None]).flatten(1)
+            lower[c * d : (c + 1) * d, : (c + 1) * d] += design.T @ weighted
+    return lower.tril() + lower.tril(-1).T
+
+
+def _sampled_block(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
+    """One output's block, from rows taken at even steps along their summed curvature."""
+    count = max(4 * len(centre), 2048)
+    running = bend.cumsum(0, dtype=torch.float64)
+    stride = running[-1] / count
+    marks = (torch.arange(count, device=bend.device) + 0.5) * stride
+    rows = torch.searchsorted(running, marks).clamp(max=len(bend) - 1).unique_consecutive()
+    design = _design(x[rows], centre).mul_(bend[rows].clamp(min=stride).sqrt()[:, None])
+    return gram(design).double()
+
+
+def _cholesky(hessian: Tensor, scale: Tensor, precision: torch.dtype) -> Tensor:
+    """The factor at unit diagonal, damped by as little as redundant columns allow."""
+    unit = hessian.div_(scale).div_(scale[:, None]).nan_to_num_()
+    damping = 100 * torch.finfo(precision).eps
+    while True:
+        unit.diagonal().clamp_(min=1).add_(damping)
+        factor, failed = torch.linalg.cholesky_ex(unit)
+        if not failed:
+            return factor
+        damping *= 10

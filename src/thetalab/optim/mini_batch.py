@@ -1,0 +1,161 @@
+"""Updates from a few shuffled rows at a time: plain descent, Adam, or any torch optimizer."""
+
+import inspect
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thetalab.errors import UserError, unknown
+from thetalab.models import AffineModel
+from thetalab.optim.gradient import GradientSolver
+from thetalab.optim.objective import Objective
+from thetalab.optim.options import OptimizerOptions
+from thetalab.optim.rates import best_rate, natural_rate
+from thetalab.optim.solver import register
+
+_WORK = 6e10  # multiply-adds that a fit is planned to take: a few seconds on two cores
+_UPDATE_WORK = 1e7  # what the overhead of one update is worth
+_WARM_UP = 0.15  # of all updates
+
+
+@register("mini_batch")
+class MiniBatch(GradientSolver):
+    """θ ← θ − α∇J, with J estimated from `batch_size` rows.
+
+    A given rate stays constant unless `decay` is set. Without one, the rate rises briefly to a
+    peak found by trial and then falls to 0 at the last pass, which takes out the batches' noise.
+    """
+
+    uses: tuple[str, ...] = ("lr", "batch_size", "decay")  # type: ignore[misc]
+    trial_updates = 40
+
+    def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
+        rows = objective.rows
+        # With an optimality test, J and ∇J are worth a second look at the rows after each pass.
+        self._tested = isinstance(objective.model, AffineModel)
+        self._sample = rows[torch.randperm(len(rows))[:2048].to(rows.x.device)]
+        super().__init__(objective, options)
+        self.batch_size = min(self.choose_batch_size(), len(rows))
+        self.updates_per_pass = math.ceil(len(rows) / self.batch_size)
+        self._first_theta = objective.theta
+        work = self.updates_per_pass * self.update_work() + len(rows) * self._row_work()
+        self.max_iter = int(options.max_iter or min(max(_WORK // work, 5), 200))
+        self._scheduled = not (options.lr or options.decay)
+        self.rate = options.lr or self.choose_rate()
+        self._reset(self._first_theta)
+
+    def choose_batch_size(self) -> int:
+        return int(self.options.batch_size or min(max(len(self.objective.rows) // 16, 16), 256))
+
+    def choose_rate(self) -> float:
+        return self._rate_by_trial()
+
+    def update_work(self) -> float:
+        return _UPDATE_WORK
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.objective.parameters, lr=1.0)
+
+    def first_cost(self) -> float:
+        return self.evaluate() if self._tested else self._sample_cost()
+
+    def advance(self) -> float:
+        order = torch.randperm(len(self.objective.rows)).to(self.objective.rows.x.device)
+        start = self.objective.theta
+        for _ in range(30):
+            batch_costs = self.run(order, self._rates())
+            cost = self.evaluate() if self._tested else float(batch_costs.mean())
+            if self.options.lr or cost - self.costs[0] <= abs(self.costs[0]):
+                break
+            self.rate /= 2  # a rate of our own choosing must not diverge
+            self._reset(start)
+        self.record(batch_costs)
+        return cost
+
+    def run(self, order: Tensor, rates: Tensor) -> Tensor:
+        """Update from the rows in this order. Returns each batch's J from before its update."""
+        costs = torch.empty(len(rates), dtype=torch.float64, device=order.device)
+        batches = zip(order.split(self.batch_size), rates.tolist(), strict=True)
+        for index, (batch, rate) in enumerate(batches):
+            self._optimizer.param_groups[0]["lr"] = rate
+            for parameter in self.objective.parameters:
+                parameter.grad = None
+            cost = self.objective.estimate(self.objective.rows[batch])
+            cost.backward()
+            self._optimizer.step()
+            costs[index] = cost.detach()
+        return costs
+
+    def record(self, batch_costs: Tensor) -> None:
+        """Note what a pass cost along the way."""
+
+    def gap(self) -> float | None:
+        return super().gap() if self._tested else None
+
+    def stalled(self) -> bool:
+        return not self._scheduled and super().stalled()
+
+    def working_rate(self) -> float:
+        return self._rate_by_trial() / 4
+
+    def details(self) -> dict[str, Any]:
+        return {"lr": self.rate, "batch_size": self.batch_size}
+
+    def _rates(self) -> Tensor:
+        """The rate of each update in the coming pass."""
+        done = (len(self.costs) - 1) * self.updates_per_pass
+        t = torch.arange(done, done + self.updates_per_pass, dtype=torch.float64)
+        if self._scheduled:
+            share = (t + 0.5) / (self.max_iter * self.updates_per_pass)
+            return self.rate * torch.minimum(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
+        return self.rate / (1 + t / (self.options.decay or math.inf))
+
+    def _rate_by_trial(self) -> float:
+        rows = self.objective.rows
+        order = torch.randint(len(rows), (self.trial_updates * self.batch_size,)).to(rows.x.device)
+
+        def cost_after(rate: float) -> float:
+            self._reset(self._first_theta)
+            self.run(order, torch.full((self.trial_updates,), rate, dtype=torch.float64))
+            return self._sample_cost()
+
+        self._reset(self._first_theta)
+        guess = natural_rate(*Objective(self.objective.model, self._sample).cost_and_gradient())
+        return best_rate(cost_after, self._sample_cost(), guess)
+
+    def _reset(self, theta: Tensor) -> None:
+        self.objective.theta = theta
+        self._optimizer = self.make_optimizer()
+
+    @torch.no_grad()
+    def _sample_cost(self) -> float:
+        return float(self.objective.estimate(self._sample))
+
+    def _row_work(self) -> float:
+        x = self.objective.rows.x
+        filled = 1 if isinstance(x, Tensor) else len(x.values) / math.prod(x.shape)
+        return filled * len(self._first_theta)
+
+
+@register("adam")
+class Adaptive(MiniBatch):
+    """The same loop round Adam, or round the class in torch.optim that `algorithm` names."""
+
+    def choose_rate(self) -> float:
+        suggested = None if self.options.algorithm else self.objective.model.adam_rate
+        return suggested or super().choose_rate()
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        name = self.options.algorithm or "Adam"
+        classes = dict(inspect.getmembers(torch.optim, inspect.isclass))
+        for unfit in ("Optimizer", "LBFGS", "SparseAdam"):  # none takes a plain batch gradient
+            del classes[unfit]
+        if name not in classes:
+            raise unknown("algorithm", name, classes)
+        fused = {"fused": True} if name in ("Adam", "AdamW") else {}
+        try:
+            return classes[name](self.objective.parameters, **fused | self.options.arguments)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"torch.optim.{name} refused its arguments: {error}") from error

@@ -1,0 +1,44 @@
+"""The settings under `optimizer` in a config, which the estimators share."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from thetalab.errors import UserError
+from thetalab.models.base import non_negative
+
+
+@dataclass(frozen=True)
+class OptimizerOptions:
+    """None leaves a value for the optimizer to choose from the model and the data."""
+
+    name: str = "auto"
+    lr: float | None = None
+    batch_size: int | None = None
+    #: Passes over the data.
+    max_iter: int | None = None
+    #: The bound in the optimality test. 0 runs every pass.
+    tol: float | None = None
+    #: c₂ in α = c₁/(t + c₂), where t counts updates and c₁ = lr · c₂.
+    decay: float | None = None
+    early_stopping: bool | None = None
+    #: Passes without a lower validation error before training stops.
+    patience: int | None = None
+    #: A class in torch.optim, and its keyword arguments.
+    algorithm: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for names, kind, wanted in (
+            (("lr", "decay"), Real, "a number"),
+            (("batch_size", "max_iter", "patience"), Integral, "a whole number"),
+        ):
+            for name in names:
+                value = getattr(self, name)
+                if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):
+                    raise UserError(f"{name} must be {wanted} above 0, not {value!r}.")
+        if self.tol is not None:
+            non_negative("tol", self.tol)
+        if self.early_stopping not in (None, True, False):
+            raise UserError(f"early_stopping must be true or false, not {self.early_stopping!r}.")

@@ -1,0 +1,75 @@
+"""Stochastic gradient descent: shuffle, then one update per row."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thetalab.models import AffineModel
+from thetalab.models.sparse import dense
+from thetalab.optim.mini_batch import MiniBatch
+from thetalab.optim.rows import Rows
+from thetalab.optim.solver import register
+
+_RUN = 128  # rows whose updates are worked out together
+TRACE_ROWS = 1000
+
+
+@register("sgd")
+class SGD(MiniBatch):
+    uses = ("lr", "decay")
+    trial_updates = 512
+    _untraced = torch.empty(0)
+
+    def choose_batch_size(self) -> int:
+        return 1
+
+    def update_work(self) -> float:
+        return super().update_work() / (20 if isinstance(self.objective.model, AffineModel) else 1)
+
+    def run(self, order: Tensor, rates: Tensor) -> Tensor:
+        model, rows = self.objective.model, self.objective.rows
+        if not isinstance(model, AffineModel):
+            return super().run(order, rates)
+        runs = zip(order.split(_RUN), rates.to(order.device).split(_RUN), strict=True)
+        m = self.objective.m
+        return torch.cat([_update_in_turn(model, rows[r], a, len(rows) / m, m) for r, a in runs])
+
+    def record(self, batch_costs: Tensor) -> None:
+        costs = torch.cat([self._untraced, batch_costs.cpu()])
+        whole = len(costs) - len(costs) % TRACE_ROWS
+        self.trace += costs[:whole].view(-1, TRACE_ROWS).mean(1).tolist()
+        self._untraced = costs[whole:]
+
+
+@torch.no_grad()
+def _update_in_turn(
+    model: AffineModel, rows: Rows, rates: Tensor, row_share: float, m: float
+) -> Tensor:
+    """Exactly the updates of one row after another, without a Python step for each.
+
+    Row i's output depends on each earlier row j only through j's slope ∂loss/∂h and the product
+    xᵢ·xⱼ. Iterating on that triangular system settles at least one more row each time, and
+    usually all of them within a few rounds. Returns each row's loss before its update.
+    """
+    x, weight = dense(rows.x).double(), model.weight.double()
+    y: Any = rows.y
+    kept_after = (1 - rates * model.l2 / m).cumprod(0)  # what the penalty leaves of Θ
+    kept_before = torch.cat([kept_after.new_ones(1), kept_after[:-1]])
+    start = kept_before[:, None] * (x @ weight.T) + model.bias
+    influence = ((x @ x.T * kept_before[:, None] / kept_after + 1) * rates).tril(-1)
+
+    h = start
+    for _ in range(len(x)):
+        with torch.enable_grad():
+            losses = rows.weighted(model.output_loss(h.requires_grad_(), y))
+            slopes = torch.autograd.grad(losses.sum(), h)[0] * row_share
+        # A row that has not settled may overflow, which must not reach the rows before it.
+        h, previous = torch.addmm(start, influence, slopes.nan_to_num(0, 0, 0), alpha=-1), h
+        if (h - previous).abs().max() <= 1e-13 * h.abs().max().nan_to_num(0, 0):
+            break
+
+    steps = slopes * rates[:, None]
+    model.weight.copy_(kept_after[-1] * (weight - (steps / kept_after[:, None]).T @ x))
+    model.bias.sub_(steps.sum(0))
+    return losses.detach() * row_share

@@ -1,0 +1,118 @@
+"""What the training loop needs from an optimizer, and how one is chosen by name."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import torch
+
+from thetalab.errors import UserError, unknown
+from thetalab.models import Model
+from thetalab.optim.objective import Objective
+from thetalab.optim.options import OptimizerOptions
+from thetalab.optim.rows import Rows
+
+_STALL_PASSES = 50
+
+
+class Solver(torch.optim.Optimizer):
+    """An optimizer whose `step` is one pass over the training rows.
+
+    A subclass implements `advance` and `gap`, and starts `costs` with J at the first θ.
+    """
+
+    name: str
+    #: Which of the options lr, batch_size and decay it reads.
+    uses: ClassVar[tuple[str, ...]] = ()
+    default_max_iter = 1000
+
+    def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
+        super().__init__(objective.parameters, {})
+        self.objective, self.options = objective, options
+        self.max_iter = int(options.max_iter or self.default_max_iter)
+        double = objective.parameters[0].dtype == torch.float64
+        self.tol = (1e-8 if double else 1e-4) if options.tol is None else float(options.tol)
+        #: J before the first pass and after each one.
+        self.costs: list[float] = []
+        #: For per-row updates, the mean cost of each 1,000 rows before their updates.
+        self.trace: list[float] = []
+        #: Set when another pass cannot lower J.
+        self.stuck = False
+
+    @classmethod
+    def refusal(cls, model: Model, rows: Rows) -> str | None:
+        """Why it cannot train this model on these rows, if it cannot."""
+        return None
+
+    @classmethod
+    def suits(cls, model: Model, rows: Rows) -> bool:
+        """Whether optimizer=auto may choose it."""
+        return cls.refusal(model, rows) is None
+
+    def step(self, closure: Any = None) -> Any:
+        self.costs.append(self.advance())
+        return self.costs[-1]
+
+    def advance(self) -> float:
+        """Make one pass and return J."""
+        raise NotImplementedError
+
+    def gap(self) -> float | None:
+        """The optimality test's value, free of the columns' scale, or None without a test."""
+        raise NotImplementedError
+
+    def stalled(self) -> bool:
+        """Whether recent passes closed under a thousandth of what remains."""
+        if self.stuck:
+            return True
+        if len(self.costs) <= _STALL_PASSES or (gap := self.gap()) is None:
+            return False
+        earlier, recent = self.costs[:-_STALL_PASSES], self.costs[-_STALL_PASSES:]
+        return min(earlier) - min(recent) <= 1e-3 * min(gap, 1) * abs(self.costs[-1])
+
+    def finish(self) -> float:
+        """Leave the model ready to save, and return its J."""
+        with torch.no_grad():
+            self.objective.model.drop_redundancy()
+        return self.objective.cost()
+
+    def working_rate(self) -> float | None:
+        """A learning rate to suggest after divergence."""
+        return None
+
+    def details(self) -> dict[str, Any]:
+        """Facts about the fit for result.json."""
+        return {}
+
+    def relative(self, excess: float) -> float:
+        """An amount of J as a share of J. A perfect fit is measured against rounding error."""
+        floor = torch.finfo(self.objective.parameters[0].dtype).eps ** 0.75 * abs(self.costs[0])
+        return excess / max(abs(self.costs[-1]), floor, math.ulp(0)) if excess else 0.0
+
+
+SolverClass = TypeVar("SolverClass", bound=type[Solver])
+_solvers: dict[str, type[Solver]] = {}
+
+
+def register(name: str) -> Callable[[SolverClass], SolverClass]:
+    """A class decorator that makes a solver known under `name`."""
+
+    def add(cls: SolverClass) -> SolverClass:
+        cls.name = name
+        _solvers[name] = cls
+        return cls
+
+    return add
+
+
+def choose_solver(options: OptimizerOptions, model: Model, rows: Rows) -> type[Solver]:
+    """The solver that the options name, refused if it cannot train this model."""
+    name = "adam" if options.algorithm else options.name
+    if name == "auto":
+        suitable = (n for n in model.optimizers if _solvers[n].suits(model, rows))
+        name = next(suitable, model.optimizers[-1])
+    if not isinstance(name, str) or name not in _solvers:
+        raise unknown("optimizer", name, ["auto", *_solvers])
+    if reason := _solvers[name].refusal(model, rows):
+        raise UserError(f"optimizer={name} cannot train this model: {reason}. Use optimizer=auto.")
+    return _solvers[name]
