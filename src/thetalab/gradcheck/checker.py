@@ -1,0 +1,129 @@
+"""The check itself, from a module and a loss to a report."""
+
+import math
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import nn
+
+from thetalab.errors import UserError
+from thetalab.gradcheck.objective import Loss, Objective
+from thetalab.gradcheck.probes import Probes, every_coordinate, sample
+from thetalab.gradcheck.randomness import RandomState
+from thetalab.gradcheck.report import ParameterResult, Report
+from thetalab.gradcheck.summary import curve, not_finite, summarise
+from thetalab.gradcheck.survey import Survey
+
+MAX_CURVES = 8
+
+
+def check(
+    module: nn.Module,
+    loss: Loss,
+    *batch: Any,
+    gradient: Loss | None = None,
+    tolerance: float = 1e-5,
+    max_coordinates: int = 5000,
+    seed: int = 0,
+) -> Report:
+    """Compares the gradient of `loss(module, *batch)` with finite differences.
+
+    The work is done on a float64 copy: the module, its gradients, the batch and the random state
+    are left as they were.
+
+    Args:
+        gradient: checked in place of autograd. `gradient(module, *batch)` returns the gradient of
+            the trainable parameters, unrolled in the order of `module.parameters()`.
+        tolerance: the largest relative error that passes.
+        max_coordinates: a model with more is checked by random directions and sampled coordinates.
+        seed: chooses those samples.
+    """
+    _validate(module, loss, tolerance)
+    named = dict(module.named_parameters())
+    rows = {n: ParameterResult(n, tuple(p.shape), "frozen") for n, p in named.items()}
+    heading = ("Gradient check", "by hand" if gradient else "autograd")
+    if not any(parameter.requires_grad for parameter in named.values()):
+        return Report(*heading, "No parameter requires a gradient.", tolerance, list(rows.values()))
+
+    devices = {parameter.device for parameter in named.values()}
+    randomness = RandomState(devices)
+    with ExitStack() as stack:
+        stack.callback(randomness.rewind)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        objective = Objective(module, loss, batch, gradient, randomness)
+        generator = torch.Generator().manual_seed(seed)
+        survey = Survey(objective, tolerance, generator)
+        survey.require_repeatable()
+
+        size = sum(part.numel() for part in objective.point)
+        if size <= max_coordinates:
+            plan = every_coordinate(objective, survey.can_vectorise())
+        else:
+            plan = sample(objective, generator)
+        claims, value = objective.first_gradient, survey.level.value
+        broken = [not_finite(probes, claims[probes.index], value) for probes in plan]
+        method = _describe(plan, size)
+        for probes, row in zip(plan, broken, strict=True):
+            if row:
+                probes.coordinates, probes.directions = probes.coordinates[:0], []
+        results = survey.run(plan)
+
+        findings = list(zip(plan, results, claims, strict=True))
+        for name, row, finding in zip(objective.names, broken, findings, strict=True):
+            rows[name] = row or summarise(*finding)
+        drawn = [finding for finding in findings if finding[1].compared.any()]
+        drawn.sort(key=lambda finding: -float(finding[1].error.max()))
+        curves = [curve(*f) for f in drawn[: MAX_CURVES if size <= max_coordinates else 1]]
+    found = list(rows.values())
+    return Report(*heading, method, tolerance, found, _notes(survey, found), curves)
+
+
+def _validate(module: nn.Module, loss: Loss, tolerance: float) -> None:
+    if not isinstance(module, nn.Module):
+        raise UserError(
+            f"The check needs an nn.Module, not {type(module).__name__}. "
+            "For a function of one vector, use check_gradient(cost, gradient, theta)."
+        )
+    if not callable(loss) or isinstance(loss, nn.modules.loss._Loss):
+        raise UserError(
+            "The loss must be a function of the module and the batch, such as "
+            "lambda module, x, y: criterion(module(x), y)."
+        )
+    if not 0 < tolerance < 1:
+        raise UserError(f"tolerance is {tolerance}. Give a relative error between 0 and 1.")
+    for name, parameter in module.named_parameters():
+        if isinstance(parameter, nn.UninitializedParameter) or parameter.is_meta:
+            raise UserError(f"{name!r} has no values yet. Initialise the module, then check it.")
+        if parameter.is_complex():
+            raise UserError(f"{name!r} is complex. Store it as real pairs with view_as_real.")
+        if parameter.device.type == "mps":
+            raise UserError("MPS has no float64. Move the module and the batch to the CPU.")
+
+
+def _describe(plan: list[Probes], size: int) -> str:
+    coordinates = sum(len(probes.coordinates) for probes in plan)
+    directions = sum(len(probes.directions) for probes in plan)
+    if directions:
+        return f"Sampled {coordinates} of {size:,} coordinates, and {directions} random directions."
+    how = "in vectorised batches" if plan[0].vectorised else "one at a time"
+    return f"Every coordinate ({size:,}), {how}."
+
+
+def _notes(survey: Survey, rows: list[ParameterResult]) -> list[str]:
+    if not math.isfinite(survey.level.value):
+        return [
+            f"The loss is {survey.level.value}. Check the batch and the parameters for the same."
+        ]
+    notes = []
+    if survey.shrunk:
+        notes.append("The loss is flat at this point, so it was checked with smaller weights.")
+    elif survey.moved:
+        names = ", ".join(survey.objective.names[index] for index in sorted(survey.moved))
+        notes.append(f"Compared at a nearby point, because of kinks or zero slopes: {names}.")
+    if any(row.status == "unresolved" for row in rows):
+        notes.append("Unresolved: every slope is zero, or lost in the rounding of the loss.")
+    if all(row.status in ("unused", "frozen") for row in rows):
+        notes.append("The loss does not depend on the module that it is given.")
+    return notes

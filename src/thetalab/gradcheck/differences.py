@@ -1,0 +1,138 @@
+"""Slopes by central differences, each with a bound on its own error."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from thetalab.gradcheck.probes import Probes
+
+EPSILON = torch.finfo(torch.float64).eps
+TINY = torch.finfo(torch.float64).tiny
+RATIO, RUNGS = 4, 20  # the ladder of steps runs from the parameter's scale to 4e-12 of it
+SAFETY = 4  # from an estimate of an error to a bound on it
+PRECISE = 1e-4  # a slope known less well than this is measured again, on the whole ladder
+RESOLVED = 1e-2  # a slope known less well than this confirms nothing
+
+
+class Level(NamedTuple):
+    """J at the point being checked, and a bound on the rounding error of J near it."""
+
+    value: float
+    noise: float
+
+
+@dataclass
+class Comparison:
+    """One entry per probe."""
+
+    claimed: Tensor
+    measured: Tensor
+    uncertainty: Tensor
+    kink: Tensor
+    floor: float  # entries below this are lost in the rounding of the parameter's larger ones
+    tolerance: float
+
+    @property
+    def size(self) -> Tensor:
+        return torch.maximum(self.claimed.abs(), self.measured.abs()).clamp(min=self.floor)
+
+    @property
+    def error(self) -> Tensor:
+        """The relative error, discounted so that it passes the tolerance only beyond doubt."""
+        allowed = self.size + self.uncertainty / self.tolerance
+        return ((self.claimed - self.measured).abs() / allowed.clamp(min=TINY)).nan_to_num(0.0)
+
+    @property
+    def wrong(self) -> Tensor:
+        return self.error > self.tolerance
+
+    @property
+    def compared(self) -> Tensor:
+        sharp = self.uncertainty < RESOLVED * self.measured.abs()
+        return self.wrong | (sharp & (self.measured.abs() > self.floor))
+
+    def adopt(self, where: Tensor, other: "Comparison", which: Tensor | slice) -> None:
+        self.claimed[where] = other.claimed[which]
+        self.measured[where] = other.measured[which]
+        self.uncertainty[where] = other.uncertainty[which]
+
+
+def compare(
+    probes: Probes, which: Tensor, gradient: Tensor | None, level: Level, tolerance: float
+) -> Comparison:
+    """One difference settles most probes. The rest get a second, and then the whole ladder."""
+    claimed = probes.project(gradient)[which]
+    steepest = float(claimed.abs().max()) if len(claimed) else 0.0
+    floor = 1e-6 * steepest
+
+    def once(rows: Tensor, steps: Tensor) -> tuple[Comparison, Tensor]:
+        slope, bend, noise = (t[:, 0] for t in _central(probes, which[rows], steps[:, None], level))
+        found = Comparison(
+            claimed[rows], slope, noise, torch.zeros_like(rows).bool(), floor, tolerance
+        )
+        straight = bend.abs() <= RESOLVED * steepest + SAFETY * noise
+        return found, straight & slope.isfinite() & ~found.wrong
+
+    # The shortest step whose rounding error is well inside the tolerance: it meets the fewest
+    # kinks and the least curvature. A large model has many kinks, and gets a shorter one.
+    share = 0.02 if len(probes) == probes.origin.numel() else 0.5
+    steps = level.noise / (share * min(tolerance, PRECISE / 10) * claimed.abs())
+    steps = steps.nan_to_num(torch.inf).clamp(1e-12 * probes.scale, 1e-3 * probes.scale)
+    result, settled = once(torch.arange(len(which), device="cpu"), steps)
+
+    retry = (~settled & (10 * result.uncertainty < PRECISE * claimed.abs())).nonzero()[:, 0]
+    if len(retry):
+        second, settled[retry] = once(retry, steps[retry] / 10)
+        result.adopt(retry, second, slice(None))
+
+    within_reach = RESOLVED * claimed.abs() > max(level.noise / probes.scale, floor * RESOLVED)
+    vague = within_reach & (result.uncertainty > PRECISE * result.size)
+    rest = (~settled | vague).nonzero()[:, 0]
+    if len(rest):
+        found = _climb(probes, which[rest], claimed[rest], level)
+        result.measured[rest], result.uncertainty[rest], result.kink[rest] = found
+    return result
+
+
+def _central(
+    probes: Probes, which: Tensor, steps: Tensor, level: Level
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The central slope, the right slope less the left, and the rounding error of either."""
+    ahead, behind = probes.either_side(which, steps)
+    rise, fall = ahead - level.value, behind - level.value
+    noise = level.noise + EPSILON * (rise.abs() + fall.abs())
+    return (ahead - behind) / (2 * steps), (rise + fall) / steps, noise / steps
+
+
+def _climb(
+    probes: Probes, which: Tensor, claimed: Tensor, level: Level
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The best slope over a ladder of steps, its uncertainty, and whether a kink limits it."""
+    steps = probes.scale / RATIO ** torch.arange(RUNGS, dtype=torch.float64, device="cpu")
+    central, bend, noise = _central(probes, which, steps.expand(len(which), -1), level)
+
+    # Richardson's extrapolation to ε = 0. A smooth bend vanishes with ε; a kink's stays.
+    slopes = central[:, 1:] + central.diff() / (RATIO**2 - 1)
+    jumps = bend[:, 1:] + bend.diff() / (RATIO - 1)
+    scatter = slopes.diff().abs() + torch.maximum(jumps[:, :-1].abs(), jumps[:, 1:].abs())
+    slopes, steps = slopes[:, 1:], steps[2:]
+    # Scatter in J that shows at a short step is there at the longer ones too, if hidden by chance.
+    in_loss = (scatter * steps).nan_to_num(torch.inf, torch.inf)
+    worst = in_loss.flip(1).cummax(1).values.flip(1)
+    bounds = (SAFETY * worst / steps + 2 * noise[:, 2:]).nan_to_num(torch.inf, torch.inf)
+    best = bounds.argmin(1, keepdim=True)
+
+    # Rounding inside the loss, as in log(1 − sigmoid), makes J a staircase: short steps miss the
+    # slope and still agree with each other. A longer step that confirms the claim is believed.
+    miss = (slopes - claimed[:, None]).abs()
+    sharp_enough = torch.minimum(miss.gather(1, best), claimed.abs()[:, None]) / SAFETY
+    confirms = (miss <= bounds) & (bounds < sharp_enough) & (steps < 0.02 * probes.scale)
+    second = bounds.masked_fill(~confirms, torch.inf).argmin(1, keepdim=True)
+    best = torch.where(confirms.any(1, keepdim=True), second, best)
+    slope, bound = slopes.gather(1, best), bounds.gather(1, best)
+
+    steady = (bend.diff().abs() < 0.1 * bend[:, 1:].abs()) & (bend.abs() > 10 * noise)[:, 1:]
+    kink = (steady[:, 1:] & steady[:, :-1] & (bend[:, 2:].abs() < bound)).any(1)
+    return slope[:, 0], bound[:, 0], kink

@@ -1,0 +1,50 @@
+"""The gradient-check suite: every example of every model under conf/model, on each device."""
+
+import copy
+from pathlib import Path
+
+import pytest
+import yaml
+
+from thetalab.gradcheck import check_model
+from thetalab.models import model_class
+
+pytestmark = pytest.mark.gradcheck
+
+FILES = sorted((Path(__file__).parents[2] / "conf" / "model").rglob("*.yaml"))
+CONFIGS = [yaml.safe_load(file.read_text(encoding="utf-8")) for file in FILES]
+
+
+def examples(name):
+    try:
+        return list(model_class(name).examples())
+    except NotImplementedError:
+        return []
+
+
+CASES = [
+    pytest.param(example, id=f"{name}: {label}")
+    for name in sorted({config["name"] for config in CONFIGS})
+    for label, *example in examples(name)
+]
+
+
+def test_models_are_found():
+    assert {"linear", "logistic", "mlp"} <= {config["name"] for config in CONFIGS}
+
+
+@pytest.mark.parametrize("config", CONFIGS, ids=[file.stem for file in FILES])
+def test_model_has_examples_of_its_own(config):
+    models = [model for _, model, _, _ in examples(config["name"])]
+    assert models, f"{config['name']} needs a classmethod examples()"
+    assert all(type(model) is model_class(config["name"]) for model in models)
+    if "l2" in config:
+        assert {bool(model.penalty() > 0) for model in models} == {False, True}
+
+
+@pytest.mark.parametrize("example", CASES)
+def test_gradient(example, device):
+    model, x, y = copy.deepcopy(example)
+    where = "cuda" if device == "gpu" else "cpu"
+    report = check_model(model.to(where), x.to(device=where), None if y is None else y.to(where))
+    assert report.passed and not report.unresolved, report
