@@ -5,10 +5,15 @@ from typing import Any
 
 # Imported on first use, so that `thetalab --help` and `predict` do not wait for Lightning.
 _HOMES = {
+    "CollaborativeFilter": "estimators.collaborative",
+    "GaussianAnomalyDetector": "estimators.anomaly",
+    "KMeans": "estimators.kmeans",
     "LinearRegression": "estimators.linear",
     "LogisticRegression": "estimators.linear",
     "MLPClassifier": "estimators.mlp",
     "MLPRegressor": "estimators.mlp",
+    "PCA": "estimators.pca",
+    "SVM": "estimators.svm",
     "load": "runs",
 }
 __all__ = list(_HOMES)

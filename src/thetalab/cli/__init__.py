@@ -1,0 +1,40 @@
+"""The `thetalab` command. Only this package sees Hydra's configs."""
+
+import sys
+
+COMMANDS = {
+    "train": "Fit a model, write a run folder and print its metrics",
+    "predict": "Write one prediction for each row of a file",
+    "evaluate": "Score a run on labelled data",
+    "gradcheck": "Check a model's gradient against finite differences",
+    "recommend": "List a user's best unseen items, or an item's nearest ones",
+}
+
+_HELP = """\
+The methods of Andrew Ng's Machine Learning course, as PyTorch modules.
+
+Usage: thetalab COMMAND [key=value ...]
+
+{commands}
+
+Examples:
+  thetalab train
+  thetalab train model=linear data.path=houses.csv data.target=price
+  thetalab predict run=runs/NAME data.path=new.csv out=predictions.csv
+
+`thetalab COMMAND --help` lists a command's options."""
+
+
+def main() -> None:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command in ("-h", "--help", "help"):
+        lines = "\n".join(f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items())
+        print(_HELP.format(commands=lines))
+    elif command == "--version":
+        from importlib.metadata import version
+
+        print("thetalab", version("thetalab"))
+    else:
+        from thetalab.cli.launch import launch
+
+        sys.exit(launch(command, arguments))

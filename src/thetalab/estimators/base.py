@@ -123,7 +123,9 @@ class Classifier(ClassifierMixin, Estimator):
         if len(np.unique(indices if weight is None else indices[weight > 0])) < 2:
             raise UserError("A classifier needs two classes or more, and y has only one class.")
         if (class_weight := getattr(self, "class_weight", None)) is not None:
-            by_class = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weight)
+            by_class = compute_class_weight(
+                class_weight, classes=classes, y=y, sample_weight=weight
+            )
             weight = by_class[indices] * (1 if weight is None else weight)
         train, held = self._hold_out(Rows.of(X, indices, weight))
         self._fit(train, len(classes), held)

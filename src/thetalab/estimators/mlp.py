@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import is_classifier
-from sklearn.model_selection import train_test_split
 
+from thetalab.errors import UserError
 from thetalab.estimators.base import Classifier, Estimator, Regressor, parameters
 from thetalab.optim import Rows
 
 
 @parameters
 class Network(Estimator):
-    """`early_stopping` holds out `validation_fraction` of the rows and keeps the best weights."""
+    """`early_stopping` holds out `validation_fraction` of the rows and keeps the best weights.
+
+    Left at None, it is on under optimizer="auto" for 200 to 20,000 rows. Fewer rows cannot spare
+    any, and more get too few passes to overfit.
+    """
 
     model_name = "mlp"
 
@@ -23,19 +26,22 @@ class Network(Estimator):
     activation: str = "relu"
     _: KW_ONLY
     l2: float = 0.1
-    early_stopping: bool = False
+    early_stopping: bool | None = None
     validation_fraction: float = 0.1
 
     def _hold_out(self, rows: Rows) -> tuple[Rows, Rows | None]:
-        if not self.early_stopping:
+        suits = self.optimizer == "auto" and 200 <= len(rows) <= 20_000
+        if not (suits if self.early_stopping is None else self.early_stopping):
             return rows, None
-        train, held = train_test_split(
-            np.arange(len(rows)),
-            test_size=self.validation_fraction,
-            stratify=np.asarray(rows.y) if is_classifier(self) else None,
-            random_state=self._seed(),
-        )
-        return rows[torch.from_numpy(train)], rows[torch.from_numpy(held)]
+        if not 0 < self.validation_fraction <= 0.5:
+            raise UserError("validation_fraction must be above 0 and at most 0.5.")
+        # Even steps through the rows in order of target keep its distribution on both sides.
+        ties = np.random.default_rng(self._seed()).random(len(rows))
+        order = torch.from_numpy(np.lexsort((ties, np.asarray(rows.y))))
+        count = max(1, round(self.validation_fraction * len(rows)))
+        held = torch.zeros(len(rows), dtype=torch.bool)
+        held[((torch.arange(count) + 0.5) * len(rows) / count).long()] = True
+        return rows[order[~held]], rows[order[held]]
 
 
 class MLPClassifier(Classifier, Network):

@@ -1,0 +1,5 @@
+"""Fitted transforms, as nn.Modules."""
+
+from thetalab.features.features import FeatureOptions, Features
+
+__all__ = ["FeatureOptions", "Features"]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -58,6 +58,14 @@ class Model(nn.Module):
     def coefficients(self) -> tuple[Tensor, Tensor] | None:
         """Weights (k, n) and intercepts (k,), if the output is linear in the features."""
         return None
+
+    def output_names(self, classes: list[str]) -> list[str]:
+        """What each row of `coefficients` stands for. A single row favours the second class."""
+        return classes[1:] if len(classes) == 2 else classes or ["coefficient"]
+
+    def place(self, x: Matrix) -> Self:
+        """Move to the device of x and, unless x holds indices, to its precision."""
+        return self.to(x.device, x.dtype if x.dtype.is_floating_point else None)
 
     def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
         """Take what is needed from the training rows, before the first step."""

@@ -1,6 +1,5 @@
 """Optimizers. Each is a torch.optim.Optimizer whose step is one pass over the training rows."""
 
-from thetalab.optim import full_batch, mini_batch, normal_equation, quasi_newton, sgd  # noqa: F401
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows

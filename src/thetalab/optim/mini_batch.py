@@ -28,7 +28,7 @@ class MiniBatch(GradientSolver):
     peak found by trial and then falls to 0 at the last pass, which takes out the batches' noise.
     """
 
-    uses: tuple[str, ...] = ("lr", "batch_size", "decay")  # type: ignore[misc]
+    uses: tuple[str, ...] = ("lr", "batch_size", "decay")
     trial_updates = 40
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:

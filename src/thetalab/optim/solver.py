@@ -1,16 +1,16 @@
 """What the training loop needs from an optimizer, and how one is chosen by name."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any
 
 import torch
 
-from thetalab.errors import UserError, unknown
+from thetalab.errors import UserError
 from thetalab.models import Model
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
+from thetalab.registry import Registry
 
 _STALL_PASSES = 50
 
@@ -21,9 +21,8 @@ class Solver(torch.optim.Optimizer):
     A subclass implements `advance` and `gap`, and starts `costs` with J at the first θ.
     """
 
-    name: str
     #: Which of the options lr, batch_size and decay it reads.
-    uses: ClassVar[tuple[str, ...]] = ()
+    uses: tuple[str, ...] = ()
     default_max_iter = 1000
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -90,29 +89,16 @@ class Solver(torch.optim.Optimizer):
         return excess / max(abs(self.costs[-1]), floor, math.ulp(0)) if excess else 0.0
 
 
-SolverClass = TypeVar("SolverClass", bound=type[Solver])
-_solvers: dict[str, type[Solver]] = {}
+_solvers = Registry[type[Solver]]("optimizer", "thetalab.optim")
+register = _solvers.register
 
 
-def register(name: str) -> Callable[[SolverClass], SolverClass]:
-    """A class decorator that makes a solver known under `name`."""
-
-    def add(cls: SolverClass) -> SolverClass:
-        cls.name = name
-        _solvers[name] = cls
-        return cls
-
-    return add
-
-
-def choose_solver(options: OptimizerOptions, model: Model, rows: Rows) -> type[Solver]:
-    """The solver that the options name, refused if it cannot train this model."""
+def choose_solver(options: OptimizerOptions, model: Model, rows: Rows) -> tuple[str, type[Solver]]:
+    """The name and class of the solver that the options ask for, if it can train this model."""
     name = "adam" if options.algorithm else options.name
     if name == "auto":
         suitable = (n for n in model.optimizers if _solvers[n].suits(model, rows))
         name = next(suitable, model.optimizers[-1])
-    if not isinstance(name, str) or name not in _solvers:
-        raise unknown("optimizer", name, ["auto", *_solvers])
     if reason := _solvers[name].refusal(model, rows):
         raise UserError(f"optimizer={name} cannot train this model: {reason}. Use optimizer=auto.")
-    return _solvers[name]
+    return options.algorithm or name, _solvers[name]

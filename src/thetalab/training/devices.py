@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from thetalab.errors import UserError, unknown
 from thetalab.models import Model
 from thetalab.models.moments import row_blocks
+from thetalab.models.sparse import Matrix
 from thetalab.optim.rows import as_matrix
 
 DEVICES = ("auto", "cpu", "gpu")
@@ -28,16 +28,21 @@ def resolve_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise UserError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+    return int(seed)
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed torch inside the block, and give the caller's random state back after it."""
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-        raise UserError(f"seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+    seed = checked_seed(seed)
     gpus = [device.index] if device and device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(int(seed))
+        torch.default_generator.manual_seed(seed)
         for index in gpus:
-            torch.cuda.default_generators[index].manual_seed(int(seed))
+            torch.cuda.default_generators[index].manual_seed(seed)
         yield
 
 
@@ -45,10 +50,11 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 def apply(model: Model, method: Callable[[Any], Any], x: Any) -> np.ndarray:
     """One of the model's methods on every row of x, on its device and in its precision."""
     matrix = as_matrix(x)
+    blocks = row_blocks(matrix, model.working_width(matrix))
+    return torch.cat([method(beside(model, matrix[rows])).cpu() for rows in blocks]).numpy()
+
+
+def beside(model: Model, x: Matrix) -> Matrix:
+    """x on the model's device and, unless it holds indices, in the model's precision."""
     like = next(model.parameters())
-    dtype = like.dtype if matrix.dtype.is_floating_point else None
-    results: list[Tensor] = [
-        method(matrix[block].to(device=like.device, dtype=dtype)).cpu()
-        for block in row_blocks(matrix, model.working_width(matrix))
-    ]
-    return torch.cat(results).numpy()
+    return x.to(device=like.device, dtype=like.dtype if x.dtype.is_floating_point else None)

@@ -42,10 +42,10 @@ def fit(
     started = time.perf_counter()
     options = options or OptimizerOptions()
     place = resolve_device(device)
-    solver_class = choose_solver(options, model, train)
+    name, solver_class = choose_solver(options, model, train)
     with seeded(seed, place), torch.inference_mode(False), torch.enable_grad():
         train = train.to(place)
-        model.to(place, train.x.dtype if train.x.dtype.is_floating_point else None).train()
+        model.place(train.x).train()
         with torch.no_grad():
             model.prepare(train.x, train.y, train.weight)
         solver = solver_class(Objective(model, train), options)
@@ -64,7 +64,7 @@ def fit(
                 enable_model_summary=False,
             ).fit(Learner(solver, best))
     model.to(place).zero_grad()  # Lightning hands every module back on the CPU
-    given = [name for name in ("lr", "batch_size", "decay") if getattr(options, name) is not None]
+    given = [key for key in ("lr", "batch_size", "decay") if getattr(options, key) is not None]
     return FitResult(
         status=stopping.status,
         message=stopping.message(),
@@ -74,12 +74,12 @@ def fit(
         iterations=len(solver.costs) - 1,
         seconds=time.perf_counter() - started,
         device="gpu" if place.type == "cuda" else "cpu",
-        optimizer=options.algorithm or solver.name,
+        optimizer=name,
         costs=solver.costs,
         validation_errors=best.errors if best else [],
         trace=solver.trace,
         details=solver.details(),
-        unused=[name for name in given if name not in solver.uses],
+        unused=[key for key in given if key not in solver.uses],
     )
 
 

@@ -1,0 +1,1 @@
+name: normal_equation

@@ -1,0 +1,5 @@
+# Any class in torch.optim can be added like this.
+name: rmsprop
+algorithm: RMSprop
+arguments:
+  alpha: 0.99

@@ -1,0 +1,32 @@
+defaults:
+  - _self_
+  - model: logistic
+  - optimizer: auto
+  - data: digits
+  - experiment: null
+
+# null leaves a value for the optimizer to choose from the model and the data.
+optimizer:
+  name: auto
+  lr: null
+  batch_size: null
+  max_iter: null        # passes over the data
+  tol: null             # 0 runs every pass
+  decay: null           # the rate after t updates is lr / (1 + t/decay)
+  early_stopping: null
+  patience: null
+
+features:
+  scale: null           # standard, range or none; null is standard for tables, none for images
+  degree: 1
+  pca: null             # a number of components, or a share of the variance
+
+trainer:
+  devices: 1
+  num_nodes: 1
+
+device: auto            # auto, cpu or gpu
+seed: 0
+out: null               # the run folder; null makes a new one under runs/
+gradcheck: false        # check the gradient once before training
+tensorboard: false

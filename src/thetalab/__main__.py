@@ -1,0 +1,3 @@
+from thetalab.cli import main
+
+main()

@@ -1,0 +1,48 @@
+"""thetalab gradcheck"""
+
+from pathlib import Path
+
+import torch
+
+from thetalab import tasks
+from thetalab.cli.settings import Settings, job_from
+from thetalab.data import Dataset
+from thetalab.errors import UserError
+from thetalab.gradcheck import check_model
+from thetalab.runs.folder import new_folder
+from thetalab.training.devices import resolve_device, seeded
+
+ROWS = 64
+
+
+def main(settings: Settings) -> None:
+    job = job_from(settings)
+    task_name, dataset = tasks.load(job)
+    folder = None if settings["out"] is None else new_folder(settings["out"], "gradcheck")
+    check_job(job, tasks.task_named(task_name), dataset, folder)
+
+
+def check_job(
+    job: tasks.Job, task: tasks.Task, dataset: Dataset, folder: Path | None = None
+) -> None:
+    """Check the job's model on a sample of its training rows, and raise if the check fails."""
+    pipeline, train = task.start(job, dataset)
+    device = resolve_device(job.device)
+    with seeded(job.seed, device), torch.no_grad():
+        rows = train[torch.randperm(len(train))[:ROWS]].to(device)
+        model = pipeline.model.place(rows.x)
+        model.prepare(rows.x, rows.y, None)
+        # At θ = 0 the penalty has no gradient to check. A small θ saturates nothing.
+        values = rows.x if isinstance(rows.x, torch.Tensor) else rows.x.values
+        size = 1 / max(1.0, float(values.double().norm()) / len(rows) ** 0.5)
+        for parameter in model.parameters():
+            if not parameter.any():
+                parameter.normal_(std=size)
+    report = check_model(model, rows.x, rows.y, seed=job.seed)
+    print(report, end="\n\n")
+    if folder is not None:
+        (folder / "gradcheck.txt").write_text(f"{report}\n", encoding="utf-8")
+        report.save_plot(folder / "gradcheck.png")
+        print(f"The report and its plot are in {folder}")
+    if not report.passed:
+        raise UserError("The gradient check failed. The table above shows where.")

@@ -1,0 +1,74 @@
+"""From a command's settings to typed options, and back to the config that a run keeps."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from omegaconf import OmegaConf
+
+from thetalab.cli.arguments import literal
+from thetalab.data import DataOptions
+from thetalab.errors import UserError, unknown
+from thetalab.features import FeatureOptions
+from thetalab.models import model_options
+from thetalab.optim import OptimizerOptions
+from thetalab.tasks import Job
+from thetalab.training.devices import checked_seed, resolve_device
+
+Settings = dict[str, Any]
+Options = TypeVar("Options")
+
+_TRAINING_KEYS = "model optimizer data features trainer device seed out gradcheck tensorboard"
+
+
+def refuse_unknown(settings: Settings, known: Iterable[str], prefix: str = "") -> None:
+    """Hydra lets `+key=value` add anything. Nothing may be ignored in silence."""
+    known = list(known)
+    for key in settings:
+        if key not in known:
+            raise unknown("option", f"{prefix}{key}", (prefix + name for name in known))
+
+
+def options_from(settings: Settings, group: str, cls: type[Options]) -> Options:
+    if not isinstance(settings[group], dict):
+        raise UserError(f"{group} is a group of options. Give {group}.KEY=VALUE.")
+    dataclass: Any = cls
+    refuse_unknown(settings[group], (field.name for field in fields(dataclass)), f"{group}.")
+    return cls(**settings[group])
+
+
+def job_from(settings: Settings) -> Job:
+    """The job, with every option checked that can be checked without the data."""
+    refuse_unknown(settings, _TRAINING_KEYS.split())
+    if settings["trainer"] != {"devices": 1, "num_nodes": 1}:
+        raise UserError("Training runs in one process: trainer.devices and num_nodes must be 1.")
+    resolve_device(settings["device"])
+    given = dict(settings["model"])
+    name = given.pop("name", None)
+    return Job(
+        model=name,
+        options=model_options(name, given),
+        optimizer=options_from(settings, "optimizer", OptimizerOptions),
+        data=options_from(settings, "data", DataOptions),
+        features=options_from(settings, "features", FeatureOptions),
+        device=settings["device"],
+        seed=checked_seed(settings["seed"]),
+    )
+
+
+def repeatable_config(settings: Settings) -> str:
+    """YAML that repeats the run from any folder, into a new run folder."""
+    data = dict(settings["data"])
+    for key in ("path", "test_path", "dir", "titles"):
+        if data.get(key) and (path := Path(str(data[key])).expanduser()).exists():
+            data[key] = str(path.absolute())
+    return OmegaConf.to_yaml(_literal(settings | {"data": data, "out": None}))
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return literal(value) if isinstance(value, str) else value

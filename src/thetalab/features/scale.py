@@ -1,0 +1,54 @@
+"""Feature scaling: (x − mean) / s."""
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.models.moments import column_moments
+from thetalab.models.sparse import Matrix, SparseRows
+
+
+class Scale(nn.Module):
+    """s is the standard deviation, dividing by m, or the range. A constant column keeps s = 1."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, n_columns: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(n_columns, dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(n_columns, dtype=torch.float64))
+
+    def fit(self, x: Matrix, by_range: bool, chosen: Tensor, centre: bool) -> None:
+        """Measure the `chosen` columns, and leave the others as they are."""
+        mean, variance = column_moments(x)
+        extent = _range(x).double()
+        spread = extent if by_range else variance.sqrt()
+        varies = extent > 4 * torch.finfo(x.dtype).eps * mean.abs()
+        self.spread = spread.where(chosen & varies & (spread > 0), 1)
+        self.mean = mean.where(chosen & centre, 0)
+
+    def forward(self, x: Matrix) -> Matrix:
+        mean, spread = self.mean.to(x.dtype), self.spread.to(x.dtype)
+        if not isinstance(x, SparseRows):
+            return (x - mean).div_(spread)
+        if mean.any():  # fitted on dense rows
+            return self(x.to_dense())
+        return x.with_values(x.values / spread[x.columns])
+
+    def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The same linear function, of unscaled columns."""
+        weight = weight / self.spread
+        return weight, bias - weight @ self.mean
+
+
+def _range(x: Matrix) -> Tensor:
+    if not isinstance(x, SparseRows):
+        return x.amax(0) - x.amin(0)
+    zeros = x.values.new_zeros(x.shape[1])
+    full = torch.bincount(x.columns, minlength=x.shape[1]) == len(x)
+
+    def extreme(kind: str) -> Tensor:
+        stored = zeros.scatter_reduce(0, x.columns, x.values, kind, include_self=False)
+        return stored.where(full, zeros.scatter_reduce(0, x.columns, x.values, kind))
+
+    return extreme("amax") - extreme("amin")

@@ -1,0 +1,100 @@
+"""Drawing: the house style, and plots that several tasks share."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy import sparse
+
+from thetalab.data import Part
+from thetalab.optim.sgd import TRACE_ROWS
+from thetalab.report.tables import printable
+from thetalab.training.result import FitResult
+
+MOST_POINTS = 3000
+STYLE: Any = {
+    "text.parse_math": False,  # a $ in a column's name is a $
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "svg.fonttype": "none",  # the browser's fonts cover every script
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.framealpha": 0.85,
+    "font.size": 9,
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        yield
+
+
+def canvas(width: float = 4.8, height: float = 3.4, **labels: Any) -> Any:
+    """The axes of a new figure. `labels` are set on them: title, xlabel, ylabel and the like."""
+    axes = Figure(figsize=(width, height), layout="constrained").add_subplot()
+    axes.set(**labels)
+    return axes
+
+
+def label(text: object, most: int = 32) -> str:
+    """Users' text, fit for an axis or a legend."""
+    shown = printable(str(text))
+    return shown if len(shown) <= most else shown[: most - 1] + "…"
+
+
+def data_url(figure: Figure) -> str:
+    """The figure as the source of an <img>, where no script runs."""
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg", dpi=144, metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+
+
+def sample(part: Part, most: int = MOST_POINTS) -> Part:
+    """At most `most` rows, evenly spread."""
+    kept = np.linspace(0, len(part.rows) - 1, min(most, len(part.rows))).astype(int)
+    y = None if part.y is None else part.y[kept]
+    return Part(part.x[kept], y, None, part.rows[kept])
+
+
+def dense(x: Any) -> np.ndarray:
+    return x.toarray() if sparse.issparse(x) else x
+
+
+def span(values: np.ndarray, points: int, margin: float = 0.05) -> np.ndarray:
+    """Even steps over the values' range and a little beyond."""
+    pad = margin * (np.ptp(values) or 1)
+    return np.linspace(values.min() - pad, values.max() + pad, points)
+
+
+def over_plane(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> tuple[Any, ...]:
+    """A function on a grid round two-column points, as the arguments of `contour`."""
+    across, up = np.meshgrid(span(x[:, 0], 200), span(x[:, 1], 200))
+    return across, up, function(np.column_stack([across.ravel(), up.ravel()])).reshape(up.shape)
+
+
+def cost_plots(result: FitResult) -> list[Figure]:
+    axes = canvas(xlabel="pass over the data", ylabel="cost")
+    costs, errors = np.array(result.costs), result.validation_errors
+    axes.plot(costs, marker="." if len(costs) < 60 else None, label="J on training rows")
+    if errors:
+        axes.plot(range(1, len(errors) + 1), errors, label="validation error")
+    if costs.min() > 0 and costs.max() > 30 * costs.min():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend()
+    if len(result.trace) < 2:
+        return [axes.figure]
+    trace = canvas(xlabel="rows seen", ylabel=f"mean cost of {TRACE_ROWS:,} rows, before updates")
+    trace.plot(TRACE_ROWS * np.arange(1, len(result.trace) + 1), result.trace, linewidth=1)
+    return [axes.figure, trace.figure]

@@ -1,0 +1,95 @@
+"""Claiming a run folder, so that no run is ever written over."""
+
+import itertools
+import json
+import math
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from thetalab.errors import UserError
+
+CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
+METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"
+RESULT, TENSORBOARD = "result.json", "tensorboard"
+_FILES = (RESULT, MODEL, WEIGHTS, METRICS, COEFFICIENTS, REPORT, CONFIG)
+
+
+def new_folder(out: str | None, label: str) -> Path:
+    """`out`, if it is new or empty, or else a new folder under runs/."""
+    if out is not None:
+        folder = check_free(out)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}"
+    for attempt in itertools.count(1):
+        folder = Path("runs", stem if attempt == 1 else f"{stem}_{attempt}")
+        folder.parent.mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            folder.mkdir()  # atomic: of several processes, one succeeds
+            break
+    return folder
+
+
+def check_free(out: str) -> Path:
+    folder = Path(out).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise _taken(folder)
+    return folder
+
+
+def check_outside_run(out: str) -> None:
+    """Refuse an output file that is part of a run."""
+    path = Path(out).expanduser().resolve()
+    if path.name in _FILES and (path.parent / MODEL).exists():
+        raise UserError(f"{out} belongs to a run, and is never overwritten. Choose another out.")
+
+
+@contextmanager
+def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
+    """A folder that holds the config and is this run's alone. A failed run leaves nothing."""
+    existed = out is not None and Path(out).expanduser().exists()
+    folder = new_folder(out, label)
+    try:
+        with (folder / CONFIG).open("x", encoding="utf-8") as file:
+            file.write(config)
+    except FileExistsError:
+        raise _taken(folder) from None
+    try:
+        yield folder
+    except BaseException:
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)
+        shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def write_json(path: Path, content: Any) -> None:
+    """The file appears whole or not at all."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        text = json.dumps(_finite(content), indent=1, ensure_ascii=False)
+        partial.write_text(text + "\n", encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _finite(content: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(content, dict):
+        return {key: _finite(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_finite(value) for value in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content
+
+
+def _taken(folder: Path) -> UserError:
+    return UserError(f"{folder} already exists, and is never overwritten. Choose another out.")

@@ -1,0 +1,75 @@
+"""An opened run."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thetalab.data import Table, as_table
+from thetalab.errors import UserError
+from thetalab.models import Model
+from thetalab.runs.storage import open_run
+from thetalab.tasks import Pipeline, Task, task_named
+from thetalab.training.devices import resolve_device
+
+
+@dataclass(repr=False)
+class Run:
+    """A trained model with its preprocessing. `data` is a file's path, a data frame or an array."""
+
+    folder: Path
+    task: Task
+    pipeline: Pipeline
+    #: The contents of result.json.
+    result: dict[str, Any]
+
+    @property
+    def module_(self) -> Model:
+        return self.pipeline.model
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.array(self.pipeline.encoder.classes or [])
+
+    def outputs(self, data: Any) -> dict[str, np.ndarray]:
+        """Every column that `thetalab predict` writes."""
+        table = as_table(data, like=self.pipeline.encoder)
+        columns = self.task.outputs(self.pipeline, self.pipeline.encoder.encode(table))
+        _pass_on_notes(table, data)
+        return columns
+
+    def predict(self, data: Any) -> np.ndarray:
+        return self.outputs(data)["prediction"]
+
+    def predict_proba(self, data: Any) -> np.ndarray:
+        """One column for each of `classes_`."""
+        columns = [values for name, values in self.outputs(data).items() if name.startswith("p_")]
+        if not columns:
+            raise UserError(f"This {self.pipeline.name} model gives no probabilities.")
+        return np.column_stack(columns)
+
+    def evaluate(self, data: Any) -> dict[str, float]:
+        table = as_table(data, like=self.pipeline.encoder)
+        metrics = self.task.metrics(self.pipeline, self.task.scored_rows(self.pipeline, table))
+        _pass_on_notes(table, data)
+        return metrics
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, model={self.pipeline.name!r})"
+
+
+def load(folder: str | os.PathLike[str], device: str = "auto") -> Run:
+    """Open a run folder. Nothing in its files is executed."""
+    path = Path(folder).expanduser()
+    task, pipeline, result = open_run(path)
+    pipeline.model.to(resolve_device(device))
+    return Run(path, task_named(task), pipeline, result)
+
+
+def _pass_on_notes(table: Table, data: Any) -> None:
+    if table is not data:  # a caller who holds the table reads its notes there
+        for note in table.notes:
+            warnings.warn(note, stacklevel=3)

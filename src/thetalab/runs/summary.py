@@ -1,0 +1,55 @@
+"""What a run found: result.json and coefficients.csv."""
+
+import csv
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from thetalab.data import Dataset, inert
+from thetalab.data.split import PARTS
+from thetalab.runs.storage import FORMAT
+from thetalab.tasks import Pipeline, Task, Trained
+
+LIBRARIES = ("thetalab", "torch", "lightning", "numpy", "scikit-learn")
+
+
+def summarise(task: Task, trained: Trained, dataset: Dataset) -> dict[str, Any]:
+    """The contents of result.json. This is the one place where the test rows are scored."""
+    pipeline, result, parts = trained.pipeline, trained.result, dataset.parts
+    last = list(parts)[-1]
+    baselines = task.baselines(pipeline, parts["train"], parts[last])
+    unused = [f"optimizer.{key} has no effect on {result.optimizer}." for key in result.unused]
+    return {
+        "format": FORMAT,
+        "status": result.status,
+        "message": result.message,
+        "objective": result.objective,
+        "optimality": result.gap,
+        "iterations": result.iterations,
+        "fit_seconds": result.seconds,
+        "model": pipeline.name,
+        "optimizer": result.optimizer,
+        **result.details,
+        **trained.findings,
+        "device": result.device,
+        **({"gpu": torch.cuda.get_device_name()} if result.device == "gpu" else {}),
+        "rows": {name: len(parts[name].rows) if name in parts else 0 for name in PARTS},
+        "metrics": {name: task.metrics(pipeline, part) for name, part in parts.items()},
+        "baselines": {name: {last: metrics} for name, metrics in baselines.items()},
+        "notes": [*dataset.notes, *unused],
+        "data_sha256": dataset.digest,
+        "versions": {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+    }
+
+
+def write_coefficients(path: Path, pipeline: Pipeline) -> None:
+    if (coefficients := pipeline.coefficients()) is None:
+        return
+    outputs, terms, values = coefficients
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["term", *map(inert, outputs)])
+        writer.writerows([inert(t), *row] for t, row in zip(terms, values.tolist(), strict=True))

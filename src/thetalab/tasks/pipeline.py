@@ -1,0 +1,53 @@
+"""A model with everything that comes before it: raw table → encoder → features → model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from thetalab.data import Encoder, Part
+from thetalab.features import FeatureOptions, Features
+from thetalab.models import Model
+from thetalab.models.moments import row_blocks
+from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
+from thetalab.training.devices import apply
+
+
+@dataclass
+class Pipeline:
+    #: The model's registered name, and the options that it was built with.
+    name: str
+    options: dict[str, Any]
+    encoder: Encoder
+    features: Features
+    model: Model
+
+    def rows(self, part: Part) -> Rows:
+        """Encoded rows as the model takes them."""
+        return Rows.of(self.features(as_matrix(part.x)), part.y, part.weight)
+
+    def apply(self, method: str, x: Any) -> np.ndarray:
+        """The model's method on encoded rows."""
+        matrix, function = as_matrix(x), getattr(self.model, method)
+        width = 1 if self.features.polynomial is None else self.features.width
+        blocks = (self.features(matrix[rows]) for rows in row_blocks(matrix, width))
+        return np.concatenate([apply(self.model, function, block) for block in blocks])
+
+    def coefficients(self) -> tuple[list[str], list[str], np.ndarray] | None:
+        """Outputs, terms and their (terms, outputs) values in original units, intercept first."""
+        coefficients = self.model.coefficients()
+        if coefficients is None:
+            return None
+        weight, bias = self.features.undo(*coefficients)
+        classes = [f"{self.encoder.target}={label}" for label in self.encoder.classes or []]
+        outputs = self.model.output_names(classes)
+        terms = ["(intercept)", *self.features.names(self.encoder.feature_names)]
+        return outputs, terms, np.vstack([bias.numpy(), weight.numpy().T])
+
+
+def features_for(encoder: Encoder, options: FeatureOptions) -> Features:
+    """Unfitted transforms for the encoder's columns. Pixels are scaled only on request."""
+    images = encoder.image_shape is not None
+    options = replace(options, scale=options.scale or ("none" if images else "standard"))
+    return Features(options, (encoder.scalable | images).tolist())

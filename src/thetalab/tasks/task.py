@@ -1,0 +1,96 @@
+"""The steps from a job to a trained pipeline. A task overrides those that it does differently."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thetalab.data import (
+    DataOptions,
+    Dataset,
+    Encoder,
+    Part,
+    Table,
+    TargetKind,
+    load_dataset,
+    read_table,
+)
+from thetalab.models import model_class, model_options
+from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
+from thetalab.registry import Registry
+from thetalab.tasks.job import Job
+from thetalab.tasks.pipeline import Pipeline, features_for
+from thetalab.training.result import FitResult
+
+Metrics = dict[str, float]
+
+
+@dataclass
+class Trained:
+    pipeline: Pipeline
+    result: FitResult
+    #: Plain data for result.json, such as a value that was chosen on validation rows.
+    findings: dict[str, Any] = field(default_factory=dict)
+
+
+class Task:
+    target_kind: TargetKind
+
+    def load(self, job: Job) -> Dataset:
+        return load_dataset(job.data, self.target_kind, job.seed)
+
+    def read(self, options: DataOptions, encoder: Encoder) -> Table:
+        """New rows for a trained pipeline."""
+        return read_table(options, like=encoder)
+
+    def restore_encoder(self, stored: Any) -> Encoder:
+        return Encoder.from_json(stored)
+
+    def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
+        """A pipeline with fitted features and an untrained model, and its training rows."""
+        encoder, part = dataset.encoder, dataset.parts["train"]
+        features = features_for(encoder, job.features)
+        x = features.fit_transform(as_matrix(part.x), centre)
+        model = job.new_model(x.shape[1], len(encoder.classes) if encoder.classes else None)
+        pipeline = Pipeline(
+            job.model, model_options(job.model, job.options), encoder, features, model
+        )
+        return pipeline, Rows.of(x, part.y, part.weight)
+
+    def train(self, job: Job, dataset: Dataset) -> Trained:
+        pipeline, train = self.start(job, dataset)
+        validation = pipeline.rows(dataset.parts["val"]) if "val" in dataset.parts else None
+        return Trained(pipeline, job.fit(pipeline.model, train, validation))
+
+    def outputs(self, pipeline: Pipeline, x: Any) -> dict[str, np.ndarray]:
+        """The columns that `predict` writes for encoded rows, `prediction` first."""
+        return {"prediction": pipeline.apply("predict", x)}
+
+    def scored_rows(self, pipeline: Pipeline, table: Table) -> Part:
+        """The rows of a table that `metrics` can score. Remarks go into `table.notes`."""
+        return pipeline.encoder.labelled(table)[0]
+
+    def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
+        raise NotImplementedError
+
+    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+        """By name, the metrics on `part` of predictors that need no model."""
+        return {}
+
+
+_tasks = Registry[type[Task]]("task", "thetalab.tasks")
+register = _tasks.register
+
+
+def task_named(name: str) -> Task:
+    return _tasks[name]()
+
+
+def load(job: Job) -> tuple[str, Dataset]:
+    """The name of the job's task, and its data. Between two tasks, the target decides."""
+    first, *others = model_class(job.model).tasks
+    if not others:
+        return first, task_named(first).load(job)
+    dataset = load_dataset(job.data, "auto", job.seed)
+    return "classification" if dataset.encoder.classes else "regression", dataset
