@@ -1,11 +1,13 @@
 """The fitted preprocessing: from a raw table to the features that a model was trained on."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from thetalab.data.columns.base import Column
@@ -19,7 +21,7 @@ from thetalab.data.wording import counted, listing, quoted
 from thetalab.errors import UserError
 
 # Rows are gathered in blocks of about this many values, which stay in the processor's cache.
-BLOCK_VALUES = 2**18
+BLOCK_VALUES = 2**19
 
 
 @dataclass
@@ -181,10 +183,14 @@ class Encoder:
             return np.ascontiguousarray(blocks[0][rows])
         x = np.empty((len(rows), sum(block.shape[1] for block in blocks)))
         step = max(1024, BLOCK_VALUES // max(1, x.shape[1]))
-        for start in range(0, len(rows), step):
+
+        def fill(start: int) -> None:
             some = rows[start : start + step]
             pieces = [b[some].toarray() if sparse.issparse(b) else b.take(some, 0) for b in blocks]
             x[start : start + step] = np.concatenate([piece.T for piece in pieces]).T
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            list(pool.map(fill, range(0, len(rows), step)))
         return x
 
     def part(self, table: Table, blocks: Sequence[Matrix], rows: np.ndarray, role: str) -> Part:

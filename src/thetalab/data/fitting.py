@@ -80,11 +80,10 @@ def _set_aside(table: Table, target: str | None, options: DataOptions) -> dict[s
     unused = {}
     if options.features:
         unused = {name: "not in data.features" for name in table.columns if name not in listed}
-    roles = {"ids": options.ids, "weight": [options.weight], "group": [options.group]}
-    for option, names in roles.items():
-        for name in filter(None, names):
-            if (found := table.resolve(name, option)) not in listed:
-                unused[found] = f"named in data.{option}"
+    roles = [("weight", options.weight), ("group", options.group)]
+    for option, name in roles + [("ids", name) for name in options.ids]:
+        if name and (found := table.resolve(name, option)) not in listed:
+            unused[found] = f"named in data.{option}"
     unused |= {table.resolve(name, "drop"): "named in data.drop" for name in options.drop}
     return {name: reason for name, reason in unused.items() if name != target}
 

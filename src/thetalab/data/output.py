@@ -42,7 +42,7 @@ def check_not_input(path: str | Path, table: Table, options: DataOptions) -> Non
 def write_predictions(
     path: str | Path, columns: Mapping[str, Any], table: Table, options: DataOptions
 ) -> None:
-    """Write `columns` after the table's `data.ids` columns. The file appears whole or not at all."""
+    """Write the `data.ids` columns, then `columns`. The file appears whole or not at all."""
     path = Path(path).expanduser()
     check_not_input(path, table, options)
     if path.suffix.lower() in NOT_WRITTEN or path.is_dir():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,16 @@ import pyarrow as pa
 from thetalab.data.wording import listing, quoted
 from thetalab.errors import UserError
 
-Cells = pa.ChunkedArray
-Matrix = Any  # a NumPy array or a SciPy CSR matrix
+Cells: TypeAlias = pa.ChunkedArray
+Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR matrix
+FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 def fold(text: str) -> str:
     """The form in which spellings that differ only in case or padding are equal."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(FULL_WIDTH)
+    return " ".join(text.casefold().split())
 
 
 def numbered(count: int) -> list[str]:
@@ -84,6 +87,10 @@ class Table:
         hint = f" Did you mean {quoted(nearest[0])}?" if nearest else ""
         if not self.layout.has_header:
             hint = " No header was found; if there is one, give its row as data.header."
+        elif name.isdigit():
+            hint += " If its first row is data, give data.header=false."
+        if self.layout.encoding:
+            hint += f" It was read as {self.layout.encoding}; data.encoding overrides that."
         asked = f" (data.{option})" if option else ""
         raise UserError(
             f"{self.source} has no column {quoted(name)}{asked}.{hint} "

@@ -116,6 +116,8 @@ class Target:
         labels, codes = read_labels(table, self.name)
         digits = all(label.isdigit() or label.casefold() in GAPS for label in labels)
         gaps = GAPS if digits and any(map(str.isdigit, labels)) else CERTAIN_GAPS
+        if any(label.isdigit() and label[0] == "0" != label for label in labels):
+            gaps = CERTAIN_GAPS  # 007 is a code, and NA may be another
         if all(len(label) <= 1 for label in labels) and len(labels) > FEW_CLASSES:
             gaps = frozenset()  # an alphabet, in which ? is a character
         return ["" if label.casefold() in gaps else label for label in labels], codes

@@ -24,6 +24,7 @@ ID_NAME = re.compile(
 PERSON_NAME = re.compile(r"(.*[\W_])?(name|surname|e-?mail|phone)|姓名")
 # Digits that a float would spoil: a leading zero, or more than it can hold.
 DIGIT_CODE = r"0[0-9]+|[0-9]{16,}"
+MEASURE = r"-?[0-9][0-9.,]* ?[°\p{Ll}][\pL/²³]{0,5}"  # 12 kg
 SAMPLE = 2000
 
 
@@ -60,22 +61,20 @@ def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
         if kind == "number" and not all(re.fullmatch(r"\d+(\.0)?", labels[i]) for i in seen):
             return kind  # a measurement, such as a refractive index
         return "identifier" if all_differ else "label"
-    if all_differ and kind != "number":
-        if PERSON_NAME.fullmatch(fold(name)) or (kind != "text" and len(seen) > FEW_VALUES):
-            return "identifier"
-    return kind
+    names_rows = PERSON_NAME.fullmatch(fold(name)) or (kind != "text" and len(seen) > FEW_VALUES)
+    return "identifier" if all_differ and names_rows and kind != "number" else kind
 
 
 def _has_digit_codes(table: Table, name: str, rows: np.ndarray, values: np.ndarray) -> bool:
     cells = table[name]
-    if pa.types.is_floating(cells.type) or (values[:SAMPLE] % 1 > 0).any():
+    if pa.types.is_floating(cells.type) or (values > np.floor(values)).any():
         return False
     if np.nanmax(values) < 1e15:
         if not is_text(cells):
             return False
         padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
         rows = rows[mask(padded)[rows]]
-    return bool(matches(as_text(cells.take(rows)), DIGIT_CODE).any() and not (values % 1 > 0).any())
+    return bool(matches(as_text(cells.take(rows)), DIGIT_CODE).any())
 
 
 def _judge(table: Table, name: str, labels: list[str], counts: np.ndarray) -> str:
@@ -85,7 +84,13 @@ def _judge(table: Table, name: str, labels: list[str], counts: np.ndarray) -> st
         return "boolean"
     text = pa.chunked_array([labels], pa.string())
     numeric = matches(tidy(text), NUMBER)
-    if matches(text, DIGIT_CODE).any() and not matches(text, r"-?[0-9]*[.,][0-9]*[1-9]0*").any():
+    coded = matches(text, DIGIT_CODE)
+    if coded.any() and not matches(text, r"-?[0-9]*[.,][0-9]*[1-9]0*").any():
+        if not named_as_id(name):
+            table.note(
+                f"{quoted(name)} holds codes such as {quoted(labels[coded.argmax()])}, so it is "
+                "not read as numbers. data.types overrides that."
+            )
         return "label"
     if numeric.all():
         return "number"
@@ -102,6 +107,8 @@ def _judge(table: Table, name: str, labels: list[str], counts: np.ndarray) -> st
         return "category"
 
     sample = labels[:SAMPLE]
+    if len(labels) > FEW_VALUES and matches(text[:SAMPLE], MEASURE).mean() > 0.9:
+        return "number"
     if _mostly(np.array([looks_like_date(label) for label in sample]), counts[:SAMPLE]):
         return "date"
     lengths = [len(label.split()) + len(re.findall(f"[{UNSPACED}]", label)) / 3 for label in sample]

@@ -22,7 +22,11 @@ TRUTH = {
 def median(values: np.ndarray) -> float:
     """The middle of the values that are present, or 0 if there is none."""
     present = values[~np.isnan(values)]
-    return float(np.median(present, overwrite_input=True)) if len(present) else 0.0
+    if not len(present):
+        return 0.0
+    present.partition(middle := len(present) // 2)
+    below = present[middle] if len(present) % 2 else present[:middle].max()
+    return float(below / 2 + present[middle] / 2)  # halved first, so that it cannot overflow
 
 
 def filled(values: np.ndarray, fill: float) -> np.ndarray:

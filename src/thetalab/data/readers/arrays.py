@@ -51,7 +51,7 @@ def _from_variables(request: Request, variables: Mapping[str, Any]) -> Table:
         forms = [form for end in ENDINGS[part] for form in (letter + end, end + letter)]
         return next((spelled[form] for form in forms if form in spelled), None)
 
-    tables = {}
+    tables: dict[str, Table] = {}
     for part in ENDINGS:
         if x := find("x", part):
             y = find("y", part)

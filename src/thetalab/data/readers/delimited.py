@@ -1,6 +1,7 @@
 """CSV, TSV and whitespace-separated text. Arrow splits it; every cell stays text."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -63,22 +64,39 @@ def _split(request: Request, text: bytes, separator: str) -> Grid:
         odd[row.number] = separators.split_lines([row.text], separator, quoted)[0]
         return "skip"
 
-    names = numbered(width)
     with reading(request.path, "a table"):
-        regular = csv.read_csv(
-            pa.BufferReader(text),
-            # Only a single thread knows the row numbers.
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-            csv.ParseOptions(
-                delimiter=separator,
-                quote_char='"' if quoted else False,
-                newlines_in_values=quoted,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    return _with_odd_rows(regular, odd)
+        try:
+            regular = _parse(text, separator, quoted, width, None)
+        except pa.ArrowInvalid:
+            regular = _parse(text, separator, quoted, width, set_aside)
+    grid = _with_odd_rows(regular, odd)
+    # In a file of one column, programs write a gap as "" to tell it from a blank line.
+    lines = set(text.splitlines()) if width == 1 and quoted else set()
+    grid.blanks_are_gaps = b'""' in lines and b"" not in lines and not text.startswith(b'""')
+    return grid
+
+
+def _parse(
+    text: bytes,
+    separator: str,
+    quoted: bool,
+    width: int,
+    on_odd_row: Callable[[csv.InvalidRow], str] | None,
+) -> pa.Table:
+    """Arrow knows the number of an odd row only when it reads on a single thread."""
+    names = numbered(width)
+    return csv.read_csv(
+        pa.BufferReader(text),
+        csv.ReadOptions(column_names=names, use_threads=not on_odd_row, block_size=2**23),
+        csv.ParseOptions(
+            delimiter=separator,
+            quote_char='"' if quoted else False,
+            newlines_in_values=quoted,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_odd_row,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
 
 
 def _with_odd_rows(regular: pa.Table, odd: dict[int, list[str]]) -> Grid:

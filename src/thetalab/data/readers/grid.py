@@ -24,6 +24,7 @@ class Grid:
     columns: list[Cells]
     numbers: np.ndarray  # each row's number in the file
     widths: dict[int, int] = field(default_factory=dict)  # of rows with too few or many cells
+    blanks_are_gaps: bool = False
 
     def keep(self, rows: np.ndarray) -> "Grid":
         """The rows at these ascending positions."""
@@ -41,7 +42,7 @@ class Grid:
 def to_table(grid: Grid, request: Request) -> Table:
     path, options = request.path, request.options
     grid = _without_blanks(grid, request)
-    top = Top(grid.rows(0, TOP_ROWS), grid.numbers[:TOP_ROWS].tolist())
+    top = Top(grid.rows(0, TOP_ROWS), grid.numbers[:TOP_ROWS].tolist(), grid.widths)
     header, start = find_header(top, request)
     notes = []
     if above := start if header is None else header:
@@ -55,6 +56,9 @@ def to_table(grid: Grid, request: Request) -> Table:
         notes.append(f"Skipped the notes from row {grid.numbers[stop]} on in {path}.")
 
     body = grid.keep(np.arange(start, stop))
+    skipped = body.numbers[-1] - body.numbers[0] + 1 - len(body.numbers)
+    if skipped and request.trained:
+        notes.append(f"Skipped {counted(skipped, 'blank or ignored row')} within {path}.")
     titles = [""] * len(body.columns) if header is None else top.rows[header]
     used = [i for i, cells in enumerate(body.columns) if titles[i] or _holds_anything(cells)]
     _check_widths(body, None if header is None else top.numbers[header], used[-1] + 1, request)
@@ -85,7 +89,7 @@ def _without_blanks(grid: Grid, request: Request) -> Grid:
             candidates = cells if len(blank) == len(cells) else cells.take(blank)
             blank = blank[mask(pc.equal(pc.utf8_trim(candidates, PADDING + "\x1a`"), ""))]
     kept = np.ones(len(grid.numbers), dtype=bool)
-    kept[blank] = False
+    kept[blank] = grid.blanks_are_gaps
     kept[[number - 1 for number, width in grid.widths.items() if width > len(grid.columns)]] = True
     header = request.options.header
     for rows in [*request.options.ignored_ranges(), range(1, header or 1)]:

@@ -27,6 +27,7 @@ class Top:
 
     rows: list[list[str]]
     numbers: list[int]
+    widths: dict[int, int]  # by row number, where it is not the usual one
 
     @cached_property
     def figure_columns(self) -> list[int]:
@@ -95,10 +96,9 @@ def _by_contents(top: Top, request: Request) -> int | None:
     for index in searched:
         words, figures = top.tally(index)
         if words and words >= figures and top.filled(index) > fullest / 2:
-            after_blank = index > 0 and top.numbers[index] > top.numbers[index - 1] + 1
-            if not values_seen or top.filled(index) == fullest:
-                if header is None or _better(top, index, header, after_blank):
-                    header = index
+            eligible = not values_seen or top.filled(index) == fullest
+            if eligible and (header is None or _better(top, index, header)):
+                header = index
         elif figures and top.filled(index) > fullest / 2:
             values_seen += 1
             if values_seen > 2 or (top.filled(index) == fullest and not words):
@@ -107,20 +107,23 @@ def _by_contents(top: Top, request: Request) -> int | None:
         return header
     if request.options.header or _counts_columns(top, first):
         return first
-    words = [c for c in top.figure_columns if not is_figure(top.rows[first][c])]
     if top.tally(first)[0]:
+        row = top.rows[first]
+        odd = next(c for c in top.figure_columns if not is_figure(row[c]) and row[c])
         raise UserError(
-            f"{request.path}, row {top.numbers[first]}: {quoted(top.rows[first][words[0]])} in "
-            f"column {words[0] + 1} stands among numbers, so the row could be a header or data. "
+            f"{request.path}, row {top.numbers[first]}: {quoted(row[odd])} in "
+            f"column {odd + 1} stands among numbers, so the row could be a header or data. "
             "Set data.header=true, or correct the cell."
         )
     return None
 
 
-def _better(top: Top, index: int, header: int, after_blank: bool) -> bool:
+def _better(top: Top, index: int, header: int) -> bool:
     """Whether a later row of words is the header: titles and group names have fewer names."""
     names, earlier = (len(set(top.rows[i]) - {""}) + (not top.rows[i][0]) for i in (index, header))
-    return names > earlier or (names == earlier and after_blank)
+    after_blank = top.numbers[index] > top.numbers[index - 1] + 1
+    overlong = top.widths.get(top.numbers[header], 0) > len(top.rows[0])
+    return names > earlier or (names == earlier and (after_blank or overlong))
 
 
 def _names_above_text(top: Top, first: int, request: Request) -> bool:

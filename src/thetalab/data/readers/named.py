@@ -89,14 +89,14 @@ def _download(title: str, root: Path) -> list[Path]:
 
 def _read_idx(path: Path, options: DataOptions) -> np.ndarray:
     """torchvision reads these only after unpacking them in place, which needs a writable folder."""
-    with reading(path, "an IDX file"):
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            magic = file.read(4)
-            if magic[:3] != b"\0\0\x08":
-                raise ValueError("it does not start as one")
-            shape = np.frombuffer(file.read(4 * magic[3]), ">u4").tolist()
-            check_unpacked(path, size := np.prod(shape, dtype=float), options)
-            return np.frombuffer(file.read(int(size)), np.uint8).reshape(shape)
+    opener = gzip.open if path.suffix == ".gz" else open
+    with reading(path, "an IDX file"), opener(path, "rb") as file:
+        magic = file.read(4)
+        if magic[:3] != b"\0\0\x08":
+            raise ValueError("it does not start as one")
+        shape = np.frombuffer(file.read(4 * magic[3]), ">u4").tolist()
+        check_unpacked(path, size := np.prod(shape, dtype=float), options)
+        return np.frombuffer(file.read(int(size)), np.uint8).reshape(shape)
 
 
 SETS: dict[str, Callable[[DataOptions], Table]] = {

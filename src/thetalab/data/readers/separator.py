@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from functools import cache
 from itertools import islice
 
 from thetalab.data.columns.numerals import NUMBER
@@ -33,8 +34,8 @@ def split_lines(lines: list[str], separator: str, quoted: bool = True) -> list[l
     if separator == SPACE:
         lines = [" ".join(line.split()) for line in lines]
     csv.field_size_limit(2**31 - 1)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return list(csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True))
+    quote = '"' if quoted else None
+    return list(csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True))
 
 
 def usual_width(rows: list[list[str]]) -> tuple[int, int]:
@@ -59,15 +60,13 @@ def choose_separator(lines: list[str], request: Request) -> str:
     if len(candidates) > 1 and _spaced_numbers(lines[len(lines) // 2 :]):
         candidates.insert(-1, SPACE)  # ahead of the comma, which is then a decimal mark
 
+    @cache
     def merit(separator: str) -> tuple[bool, int, int]:
         rows = split_lines(lines, separator, quoted=separator != "\t")
         width, agreeing = usual_width(rows)
         names = max((request.count_names(row) for row in rows[:50] if len(row) > 1), default=0)
-        return (
-            width > 1 and (agreeing > len(rows) / 2 or len(rows[0]) > 1 or names > 0),
-            names,
-            agreeing,
-        )
+        splits = width > 1 and (agreeing > len(rows) / 2 or len(rows[0]) > 1 or names > 0)
+        return splits, names, agreeing
 
     best = max(candidates, key=merit)
     if merit(best)[0] and merit(best)[2] >= len(lines) / 2:

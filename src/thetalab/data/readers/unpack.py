@@ -27,7 +27,11 @@ def read_text(request: Request) -> tuple[bytes, str | None]:
         # A few rows to predict say little about their encoding, so training's guess stands.
         trained = request.trained.encoding if request.trained else None
         allowed = UNICODE + ([trained] if trained in LEGACY else LEGACY)
-        match = from_bytes(data, cp_isolation=allowed, threshold=1.0).best()
+        # Tables are not prose, so no reading is too "messy", and valid Unicode ranks first.
+        matches = from_bytes(
+            data, chunk_size=4096, threshold=100, cp_isolation=allowed, preemptive_behaviour=False
+        )
+        match = min(matches, key=lambda match: match.encoding in LEGACY, default=None)
         if match is None:
             raise UserError(
                 f"{path} is not text in UTF-8, UTF-16, Windows-1252 or GBK. If it is text, name "
