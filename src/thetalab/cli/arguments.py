@@ -11,7 +11,8 @@ from thetalab.errors import UserError
 #: Options whose value is text, whatever it looks like: `007`, `a,b.csv`, `price [€]`.
 _TEXT = re.compile(
     r"run|out|user|item|titles|ratings|data\.derived\..+"
-    r"|data\.(path|test_path|dir|target|weight|group|time|sheet|separator|decimal|user|item|titles)"
+    r"|data\.(path|test_path|dir|target|weight|group|time|sheet|separator|decimal)"
+    r"|data\.(user|item|titles|item_features)"
 )
 _TEXT_LISTS = re.compile(r"data\.(features|drop|ids|types|derived|class_weight)")
 _FLAGS_WITH_VALUE = {

@@ -49,7 +49,7 @@ def launch(command: str, arguments: list[str]) -> int:
             failures += 1
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the reporting to us
-    OmegaConf.register_new_resolver("sweep_folder", _sweep_folder, replace=True)
+    OmegaConf.register_new_resolver("sweep_folder", cache(_sweep_folder), replace=True)
     try:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
@@ -70,7 +70,6 @@ def _escaped(command: str) -> str:
     return COMMANDS[command].replace("'", r"\'")
 
 
-@cache
 def _sweep_folder(out: str | None) -> str:
     from thetalab.runs.folder import new_folder
 

@@ -60,7 +60,7 @@ def job_from(settings: Settings) -> Job:
 def repeatable_config(settings: Settings) -> str:
     """YAML that repeats the run from any folder, into a new run folder."""
     data = dict(settings["data"])
-    for key in ("path", "test_path", "dir", "titles"):
+    for key in ("path", "test_path", "dir", "titles", "item_features"):
         if data.get(key) and (path := Path(str(data[key])).expanduser()).exists():
             data[key] = str(path.absolute())
     return OmegaConf.to_yaml(_literal(settings | {"data": data, "out": None}))

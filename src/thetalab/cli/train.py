@@ -38,6 +38,7 @@ def main(settings: Settings) -> None:
         write_coefficients(folder / files.COEFFICIENTS, trained.pipeline)
         subject = Subject(job, dataset, trained)
         write_report(folder / files.REPORT, task_name, subject, summary, config)
+        task.write_files(folder, trained, dataset)
         files.write_json(folder / files.RESULT, summary)  # last: it marks the run as finished
 
     result = trained.result

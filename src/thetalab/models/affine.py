@@ -1,5 +1,7 @@
 """What linear regression, logistic regression and their relatives share."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,8 @@ class AffineModel(Model):
     A subclass states `output_loss`. Autograd gives its curvature, and with it preconditioning,
     the optimality test and fast per-row updates.
     """
+
+    optimizers: ClassVar[tuple[str, ...]] = ("newton", "lbfgs")
 
     def __init__(
         self, n_features: int, n_classes: int | None = None, *, n_outputs: int = 1, l2: float = 0.0

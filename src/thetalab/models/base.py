@@ -70,6 +70,9 @@ class Model(nn.Module):
     def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
         """Take what is needed from the training rows, before the first step."""
 
+    def conclude(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        """Take what is needed from the training rows, after the last step."""
+
     def drop_redundancy(self) -> None:
         """Of the parameter values that give the same outputs, move to the smallest."""
 

@@ -18,7 +18,8 @@ def softmax_loss(h: Tensor, y: Tensor) -> Tensor:
 def log_loss(h: Tensor, y: Tensor) -> Tensor:
     """One log loss per output unit, summed. A single unit stands for class 1 of two."""
     classes = torch.arange(h.shape[1], device=h.device) + (h.shape[1] == 1)
-    return -F.logsigmoid(torch.where(y.reshape(-1, 1) == classes, h, -h)).sum(1)
+    against = torch.where(y.reshape(-1, 1) == classes, -h, h)
+    return F.softplus(against, threshold=40).sum(1)  # the default threshold costs float64 digits
 
 
 def class_probabilities(h: Tensor, softmax: bool) -> Tensor:

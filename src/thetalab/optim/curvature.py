@@ -16,6 +16,7 @@ from thetalab.optim.objective import Objective
 
 _EXACT_WORK = 4e9  # multiplications for the whole Hessian
 _EXACT_SIZE = 2048  # its side
+_SMALL_SIZE = 64  # a side at which it costs a few passes, however many rows there are
 _BLOCK_NUMBERS = 2**25  # in all the outputs' blocks together
 
 
@@ -49,9 +50,8 @@ class Curvature:
 
     def __init__(self, objective: Objective, model: AffineModel) -> None:
         x = objective.rows.x
-        (m, n), k = x.shape, len(model.bias)
-        size = k * (n + 1)
-        self.exact = size <= _EXACT_SIZE and m * size**2 <= _EXACT_WORK
+        k, n = model.weight.shape
+        self.exact = hessian_is_affordable(model, len(x))
         bend = _output_curvature(objective, model, whole=self.exact)  # (m, k, k) or (m, k)
         own_bend = bend.diagonal(dim1=1, dim2=2) if self.exact else bend
 
@@ -90,6 +90,11 @@ class Curvature:
             columns = vector.view(len(factor), -1, 1).to(factor.dtype)
             vector = torch.linalg.solve_triangular(factor, columns, upper=transposed).double()
         return vector.view(self.scale.shape)
+
+
+def hessian_is_affordable(model: AffineModel, m: int) -> bool:
+    size = model.weight.numel() + model.bias.numel()
+    return size <= _SMALL_SIZE or (size <= _EXACT_SIZE and m * size**2 <= _EXACT_WORK)
 
 
 def preconditioner(objective: Objective) -> Curvature | Scaling:

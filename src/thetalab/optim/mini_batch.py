@@ -47,7 +47,8 @@ class MiniBatch(GradientSolver):
         self._reset(self._first_theta)
 
     def choose_batch_size(self) -> int:
-        return int(self.options.batch_size or min(max(len(self.objective.rows) // 16, 16), 256))
+        m = len(self.objective.rows)
+        return int(self.options.batch_size or min(max(m // 16, 16), 256 if m < 50_000 else 512))
 
     def choose_rate(self) -> float:
         return self._rate_by_trial()
@@ -145,7 +146,9 @@ class Adaptive(MiniBatch):
 
     def choose_rate(self) -> float:
         suggested = None if self.options.algorithm else self.objective.model.adam_rate
-        return suggested or super().choose_rate()
+        if suggested is None:
+            return super().choose_rate()
+        return suggested * min(max(self.batch_size / 256, 1), 2)  # larger batches are less noisy
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         name = self.options.algorithm or "Adam"

@@ -13,7 +13,6 @@ from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.solver import register
 
-_NEWTON_SIZE = 128  # up to this many parameters, a new Hessian costs about as much as a pass
 _FIRST_SLOPE = 1e4  # torch's L-BFGS has absolute thresholds; this keeps clear of them
 
 
@@ -43,8 +42,7 @@ class Whitened(GradientSolver):
 
     def _step(self, afresh: bool) -> bool:
         """One line search, and whether it lowered J."""
-        newton = len(self.gradient) <= _NEWTON_SIZE
-        if afresh or self.preconditioner(fresh=newton) is not self._variables:
+        if afresh or self.preconditioner() is not self._variables:
             self._restart()
         if not self._unit:
             return False

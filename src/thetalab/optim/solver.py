@@ -71,8 +71,10 @@ class Solver(torch.optim.Optimizer):
 
     def finish(self) -> float:
         """Leave the model ready to save, and return its J."""
+        model, rows = self.objective.model, self.objective.rows
         with torch.no_grad():
-            self.objective.model.drop_redundancy()
+            model.drop_redundancy()
+            model.conclude(rows.x, rows.y, rows.weight)
         return self.objective.cost()
 
     def working_rate(self) -> float | None:

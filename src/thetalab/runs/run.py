@@ -42,7 +42,7 @@ class Run:
         return columns
 
     def predict(self, data: Any) -> np.ndarray:
-        return self.outputs(data)["prediction"]
+        return self.task.prediction(self.outputs(data))
 
     def predict_proba(self, data: Any) -> np.ndarray:
         """One column for each of `classes_`."""
@@ -56,6 +56,12 @@ class Run:
         metrics = self.task.metrics(self.pipeline, self.task.scored_rows(self.pipeline, table))
         _pass_on_notes(table, data)
         return metrics
+
+    def __getattr__(self, name: str) -> Any:
+        methods = self.task.methods(self.pipeline) if "pipeline" in vars(self) else {}
+        if name not in methods:
+            raise AttributeError(f"This run has no attribute {name!r}.")
+        return methods[name]
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, model={self.pipeline.name!r})"

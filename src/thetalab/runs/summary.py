@@ -37,7 +37,9 @@ def summarise(task: Task, trained: Trained, dataset: Dataset) -> dict[str, Any]:
         "device": result.device,
         **({"gpu": torch.cuda.get_device_name()} if result.device == "gpu" else {}),
         "rows": {name: len(parts[name].rows) if name in parts else 0 for name in PARTS},
-        "metrics": {name: task.metrics(pipeline, part) for name, part in parts.items()},
+        "metrics": {
+            n: trained.metrics.get(n) or task.metrics(pipeline, p) for n, p in parts.items()
+        },
         "baselines": {name: {last: metrics} for name, metrics in baselines.items()},
         "notes": [*dataset.notes, *unused],
         "data_sha256": dataset.digest,

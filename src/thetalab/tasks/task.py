@@ -1,6 +1,8 @@
 """The steps from a job to a trained pipeline. A task overrides those that it does differently."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,8 @@ class Trained:
     result: FitResult
     #: Plain data for result.json, such as a value that was chosen on validation rows.
     findings: dict[str, Any] = field(default_factory=dict)
+    #: By part, metrics that were taken before a refit learned from that part.
+    metrics: dict[str, Metrics] = field(default_factory=dict)
 
 
 class Task:
@@ -67,6 +71,10 @@ class Task:
         """The columns that `predict` writes for encoded rows, `prediction` first."""
         return {"prediction": pipeline.apply("predict", x)}
 
+    def prediction(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        """What an opened run's `predict` returns."""
+        return outputs["prediction"]
+
     def scored_rows(self, pipeline: Pipeline, table: Table) -> Part:
         """The rows of a table that `metrics` can score. Remarks go into `table.notes`."""
         return pipeline.encoder.labelled(table)[0]
@@ -76,6 +84,13 @@ class Task:
 
     def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
         """By name, the metrics on `part` of predictors that need no model."""
+        return {}
+
+    def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
+        """Add any files of the task's own to the run folder."""
+
+    def methods(self, pipeline: Pipeline) -> dict[str, Callable[..., Any]]:
+        """By name, what else an opened run can do."""
         return {}
 
 
