@@ -1,8 +1,18 @@
+import json
 import os
+import shlex
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import settings
+
+from thetalab.cli.launch import launch
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
@@ -22,3 +32,25 @@ def reference_data():
 def device(request):
     """Each value of the `device` option that this machine has."""
     return request.param
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in this process and an empty folder, and checks its exit status.
+
+    Returns `out` and `err`, and `result`: the result.json in the command's `out` folder, if any.
+    """
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", sys.argv)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
+
+    def run(line, status=0):
+        command, *arguments = shlex.split(line)
+        actual = launch(command, arguments)
+        out, err = capsys.readouterr()
+        assert actual == status, out + err
+        saved = [Path(a[4:], "result.json") for a in arguments if a.startswith("out=")]
+        result = json.loads(saved[0].read_text()) if saved and saved[0].is_file() else None
+        return SimpleNamespace(out=out, err=err, result=result)
+
+    return run

@@ -1,0 +1,93 @@
+"""Run folders are never overwritten, keep opening, and are only ever read as data."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import thetalab
+from thetalab.errors import UserError
+from thetalab.runs.folder import claim
+
+FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(FORMAT_1 / "logistic", tmp_path / "run")
+
+
+def edit(run, **changes):
+    path = run / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("name", sorted(p.parent.name for p in FORMAT_1.glob("*/model.json")))
+def test_format_1_runs_predict_what_they_did(cli, name, device):
+    folder = FORMAT_1 / name
+    cli(f"predict 'run={folder}' 'data.path={FORMAT_1}/new.csv' out=now.csv device={device}")
+    then = pd.read_csv(folder / "predictions.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), then, rtol=1e-5)
+
+
+def test_simultaneous_starts_get_a_folder_each(tmp_path, monkeypatch):
+    def start(out):
+        try:
+            with claim(out, "model", "config") as folder:
+                return folder
+        except UserError:
+            return None
+
+    monkeypatch.chdir(tmp_path)
+    with ThreadPoolExecutor(20) as pool:
+        assert len({*pool.map(start, [None] * 20)} - {None}) == 20
+        assert len([*filter(None, pool.map(start, ["named"] * 20))]) == 1
+
+
+def test_no_command_writes_over_a_run_or_its_input(cli, run):
+    shutil.copy(FORMAT_1 / "train.csv", "train.csv")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    for line in (
+        "train out=run",
+        "gradcheck out=run",
+        "predict run=run data.path=train.csv out=run/metrics.csv",
+        "predict run=run data.path=train.csv out=./train.csv",
+        "evaluate run=run data.path=train.csv out=run/result.json",
+    ):
+        assert "never overwritten" in cli(line, status=1).err
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+@pytest.mark.parametrize("key", ["model", "task"])
+def test_an_import_path_is_not_a_name(run, key):
+    edit(run, **{key: "pathlib.Path.touch"})
+    with pytest.raises(UserError, match=rf"Unknown {key} 'pathlib\.Path\.touch'"):
+        thetalab.load(run)
+
+
+def test_the_config_is_not_read(run):
+    (run / "config.yaml").write_text("!!python/object/apply:sys.exit [1]")
+    assert len(thetalab.load(run).predict(FORMAT_1 / "train.csv"))
+
+
+@pytest.mark.parametrize("name", ["model.json", "model.safetensors", "result.json"])
+def test_a_damaged_file_is_named(run, name):
+    (run / name).write_bytes((run / name).read_bytes()[:-9])
+    with pytest.raises(UserError, match=f"{name} is damaged"):
+        thetalab.load(run)
+    (run / name).unlink()
+    with pytest.raises(UserError, match=f"lacks {name}"):
+        thetalab.load(run)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [({"format": 2}, "later release"), ({"n_features": 3}, "damaged"), ({"encoder": 1}, "damaged")],
+)
+def test_a_changed_description_is_refused(run, changes, cause):
+    edit(run, **changes)
+    with pytest.raises(UserError, match=cause):
+        thetalab.load(run)
