@@ -8,8 +8,8 @@ split: [0.6, 0.2, 0.2]  # training, validation, test
 
 features: []            # learn from these columns only
 drop: []                # do not learn from these
-types: {}               # +data.types.zip=category; number, boolean, date, label, text, identifier
-derived: {}             # +data.derived.area=length*width
+types: null             # +data.types.zip=category; number, boolean, date, label, text, identifier
+derived: null           # +data.derived.area=length*width
 ids: []                 # columns that are copied into predictions, and not learned from
 
 weight: null            # a column of row weights

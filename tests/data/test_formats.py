@@ -216,6 +216,8 @@ def test_each_config_gives_every_option(name):
         assert set(config) == {field.name for field in fields(DataOptions)}
         assert DataOptions(**config) == DataOptions(name=name)
         options = DataOptions(**compose(name, ["drop=[3]", "+derived.r=a/b", "+types.z=label"]))
+        listed = DataOptions(**compose(name, ['types=["post code:label"]']))
+    assert listed.types == {"post code": "label"}
     assert (options.drop, options.derived, options.types) == (["3"], {"r": "a/b"}, {"z": "label"})
 
 

@@ -28,7 +28,7 @@ resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 before = peak()
 for path in sys.argv[1:]:
     try:
-        load_dataset(DataOptions(path=path, split=[1, 0, 0]), "number", 0)
+        load_dataset(DataOptions(path=path, split=[1, 0, 0], max_megabytes=600), "number", 0)
     except UserError as error:
         print(error)
 print(peak() - before)

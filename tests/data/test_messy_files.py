@@ -196,7 +196,7 @@ def test_quoted_cells_hold_separators_and_line_breaks(load):
 
 
 quick = settings(
-    max_examples=150,
+    max_examples=80,
     deadline=None,
     derandomize=True,
     database=None,

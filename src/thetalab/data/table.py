@@ -118,6 +118,7 @@ class Table:
     def fault(self, name: str, row: int, problem: str) -> UserError:
         """The error for one cell. `problem` follows its value: "is not a number. ..."."""
         value = self[name][int(row)].as_py()
+        value = value.strip() if isinstance(value, str) else value
         shown = "an empty cell" if value in (None, "") else quoted(value)
         place = f"{self.source}, row {self.row_numbers[row]}, column {quoted(name)}"
         return UserError(f"{place}: {shown} {problem}")

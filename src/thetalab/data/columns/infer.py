@@ -40,9 +40,9 @@ def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
     cells = table[name]
     if pa.types.is_temporal(cells.type):
         return "date"
-    values = None if pa.types.is_boolean(cells.type) else plain_numbers(table, name)
-    if values is not None and not (named_as_id(name) and not keep):
-        values = values[rows]
+    plain = None if pa.types.is_boolean(cells.type) else plain_numbers(table, name)
+    if plain is not None and (keep or not named_as_id(name)):
+        values = plain[0][rows]
         if np.isnan(values).all():
             return "empty"
         if not _has_digit_codes(table, name, rows, values):
@@ -72,8 +72,10 @@ def _has_digit_codes(table: Table, name: str, rows: np.ndarray, values: np.ndarr
     if np.nanmax(values) < 1e15:
         if not is_text(cells):
             return False
+        cells = as_text(cells)
         padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
-        rows = rows[mask(padded)[rows]]
+        if not len(rows := rows[mask(padded)[rows]]):
+            return False
     return bool(matches(as_text(cells.take(rows)), DIGIT_CODE).any())
 
 

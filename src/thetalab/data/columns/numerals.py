@@ -1,5 +1,7 @@
 """Numbers as people write them: either decimal mark, grouped digits, signs and symbols."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,20 +46,32 @@ def tidy(cells: Cells) -> Cells:
     return text
 
 
-def plain_numbers(table: Table, name: str) -> np.ndarray | None:
-    """The quick way: the column as floats if it is written as a program would, else None."""
+def plain_numbers(table: Table, name: str) -> tuple[np.ndarray, str] | None:
+    """The quick way: floats and their decimal mark, if the column has no grouping or symbols."""
     if ("plain", name) not in table.cache:
         cells = table[name]
-        try:
-            if is_text(cells):
-                cells.slice(0, 100).filter(pc.not_equal(cells.slice(0, 100), "")).cast(pa.float64())
-                if pc.min(pc.binary_length(cells)).as_py() == 0:
-                    cells = pc.if_else(pc.equal(cells, ""), None, cells)
-            values = cells.cast(pa.float64(), safe=False).to_numpy()
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            values = None
-        table.cache["plain", name] = values
+        # Arrow is slow to fail on a long column, so the first cells are tried first.
+        worth_trying = len(cells) < VOTING_ROWS or _cast(cells.slice(0, 100))
+        table.cache["plain", name] = _cast(cells) if worth_trying else None
     return table.cache["plain", name]
+
+
+def _cast(cells: Cells) -> tuple[np.ndarray, str] | None:
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if not is_text(cells):
+            return cells.cast(pa.float64(), safe=False).to_numpy(), "."
+        if pc.min(pc.binary_length(cells)).as_py() == 0:
+            cells = pc.if_else(pc.equal(cells, ""), None, cells)
+        for part in (cells.slice(0, 100), cells):
+            values = part.cast(pa.float64())
+        return values.to_numpy(), "."
+    with suppress(pa.ArrowInvalid):
+        text = without_gaps(cells)
+        if pc.any(pc.match_substring(text, ".")).as_py():
+            return text.cast(pa.float64()).to_numpy(), "."
+        mark = "," if pc.any(pc.match_substring(text, ",")).as_py() else "."
+        return pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy(), mark
+    return None
 
 
 def read_numbers(table: Table, name: str, usual: str | None = None) -> np.ndarray:
@@ -79,10 +93,10 @@ def read_with_mark(table: Table, name: str, usual: str | None = None) -> tuple[n
 def _parse(table: Table, name: str, usual: str | None) -> tuple[np.ndarray, str]:
     plain = plain_numbers(table, name)
     if plain is not None and not is_text(table[name]):
-        return plain, "."
+        return plain
     expected = table.decimal or _expected_mark(table, usual)
-    if plain is not None and expected == ".":
-        return plain, "."
+    if plain is not None and expected == plain[1]:
+        return plain
 
     text = tidy(table[name])
     present = mask(text.is_valid())

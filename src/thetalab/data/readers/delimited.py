@@ -71,8 +71,8 @@ def _split(request: Request, text: bytes, separator: str) -> Grid:
             regular = _parse(text, separator, quoted, width, set_aside)
     grid = _with_odd_rows(regular, odd)
     # In a file of one column, programs write a gap as "" to tell it from a blank line.
-    lines = set(text.splitlines()) if width == 1 and quoted else set()
-    grid.blanks_are_gaps = b'""' in lines and b"" not in lines and not text.startswith(b'""')
+    seen = set(text.splitlines()) if width == 1 and quoted else set()
+    grid.blanks_are_gaps = b'""' in seen and b"" not in seen and not text.startswith(b'""')
     return grid
 
 

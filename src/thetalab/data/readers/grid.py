@@ -15,7 +15,7 @@ from thetalab.data.table import Cells, Layout, Table, fold, numbered, unique_nam
 from thetalab.data.wording import counted, quoted
 from thetalab.errors import UserError
 
-TOP_ROWS = 200
+TOP_ROWS, TOP_CELLS = 200, 100_000
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|合计|总计|總計):?")
 
 
@@ -42,7 +42,8 @@ class Grid:
 def to_table(grid: Grid, request: Request) -> Table:
     path, options = request.path, request.options
     grid = _without_blanks(grid, request)
-    top = Top(grid.rows(0, TOP_ROWS), grid.numbers[:TOP_ROWS].tolist(), grid.widths)
+    count = min(TOP_ROWS, max(20, TOP_CELLS // len(grid.columns)))
+    top = Top(grid.rows(0, count), grid.numbers[:count].tolist(), grid.widths)
     header, start = find_header(top, request)
     notes = []
     if above := start if header is None else header:
@@ -165,4 +166,6 @@ def _adds_up(table: Table, name: str) -> bool:
         values = numbers(cells)
     except UserError:
         return False
-    return bool(np.count_nonzero(values) > 4 and np.isclose(values[:-1].sum(), values[-1], 1e-6, 0))
+    with np.errstate(all="ignore"):
+        adds_up = np.isclose(values[:-1].sum(), values[-1], rtol=1e-6, atol=0)
+    return bool(adds_up and np.count_nonzero(values) > 4)

@@ -64,7 +64,7 @@ def choose_separator(lines: list[str], request: Request) -> str:
     def merit(separator: str) -> tuple[bool, int, int]:
         rows = split_lines(lines, separator, quoted=separator != "\t")
         width, agreeing = usual_width(rows)
-        names = max((request.count_names(row) for row in rows[:50] if len(row) > 1), default=0)
+        names = max((request.count_names(row) for row in rows[:20] if len(row) > 1), default=0)
         splits = width > 1 and (agreeing > len(rows) / 2 or len(rows[0]) > 1 or names > 0)
         return splits, names, agreeing
 
