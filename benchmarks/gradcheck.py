@@ -5,10 +5,10 @@ from functools import partial
 from itertools import pairwise
 
 import torch
-from benchmarks.harness import Row, race, workload
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.harness import Row, race, workload
 from thetalab.gradcheck import Report, check
 
 PASSES = 300
@@ -78,5 +78,5 @@ def gradcheck_million_parameters() -> Iterator[Row]:
             ours,
             peer,
             peer_name=f"{PASSES} float32 forward and backward passes",
-            quality=f"{verdict(ours.value)}; costs {PASSES * ours.seconds / peer.seconds:.0f} passes",
+            quality=f"{verdict(ours.value)}; {PASSES * ours.seconds / peer.seconds:.0f} passes",
         )

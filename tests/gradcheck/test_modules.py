@@ -60,9 +60,10 @@ def test_everything_of_the_user_is_left_alone(device):
 
 
 def test_random_state_survives_an_error():
+    model = nn.Linear(2, 2)
     before = torch.get_rng_state()
     with pytest.raises(ZeroDivisionError):
-        check(nn.Linear(2, 2), lambda model: len(torch.rand(3)) / 0)
+        check(model, lambda model: len(torch.rand(3)) / 0)
     assert torch.get_rng_state().equal(before)
 
 

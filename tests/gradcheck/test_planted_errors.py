@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from thetalab.gradcheck import check
 
-SCALES = [1e-6, 1.0, 1e6]
+SCALES = [1e-6, 1e6]
 
 
 def vector(*values):

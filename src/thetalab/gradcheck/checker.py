@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from thetalab.errors import UserError
+from thetalab.gradcheck.differences import PRECISE
 from thetalab.gradcheck.objective import Loss, Objective
 from thetalab.gradcheck.probes import Probes, every_coordinate, sample
 from thetalab.gradcheck.randomness import RandomState
@@ -61,7 +62,7 @@ def check(
         if size <= max_coordinates:
             plan = every_coordinate(objective, survey.can_vectorise())
         else:
-            plan = sample(objective, generator)
+            plan = sample(objective, survey.level.faint, generator)
         claims, value = objective.first_gradient, survey.level.value
         broken = [not_finite(probes, claims[probes.index], value) for probes in plan]
         method = _describe(plan, size)
@@ -122,6 +123,10 @@ def _notes(survey: Survey, rows: list[ParameterResult]) -> list[str]:
     elif survey.moved:
         names = ", ".join(survey.objective.names[index] for index in sorted(survey.moved))
         notes.append(f"Compared at a nearby point, because of kinks or zero slopes: {names}.")
+    rough = [row for row in rows if row.status == "ok" and (row.resolution or 0) > PRECISE]
+    if rough:
+        names = ", ".join(f"{row.name} ({row.resolution:.2%})" for row in rough)
+        notes.append(f"Slopes so small that they are confirmed only roughly: {names}.")
     if any(row.status == "unresolved" for row in rows):
         notes.append("Unresolved: every slope is zero, or lost in the rounding of the loss.")
     if all(row.status in ("unused", "frozen") for row in rows):

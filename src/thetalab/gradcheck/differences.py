@@ -11,6 +11,7 @@ from thetalab.gradcheck.probes import Probes
 EPSILON = torch.finfo(torch.float64).eps
 TINY = torch.finfo(torch.float64).tiny
 RATIO, RUNGS = 4, 20  # the ladder of steps runs from the parameter's scale to 4e-12 of it
+FIRST_STEP = 1e-3  # at most, relative to the parameter's scale
 SAFETY = 4  # from an estimate of an error to a bound on it
 PRECISE = 1e-4  # a slope known less well than this is measured again, on the whole ladder
 RESOLVED = 1e-2  # a slope known less well than this confirms nothing
@@ -21,6 +22,11 @@ class Level(NamedTuple):
 
     value: float
     noise: float
+
+    @property
+    def faint(self) -> float:
+        """Slopes below this are too small for one difference to measure precisely."""
+        return 10 * self.noise / FIRST_STEP / PRECISE
 
 
 @dataclass
@@ -53,7 +59,7 @@ class Comparison:
         sharp = self.uncertainty < RESOLVED * self.measured.abs()
         return self.wrong | (sharp & (self.measured.abs() > self.floor))
 
-    def adopt(self, where: Tensor, other: "Comparison", which: Tensor | slice) -> None:
+    def adopt(self, where: Tensor, other: "Comparison", which: Tensor) -> None:
         self.claimed[where] = other.claimed[which]
         self.measured[where] = other.measured[which]
         self.uncertainty[where] = other.uncertainty[which]
@@ -62,38 +68,78 @@ class Comparison:
 def compare(
     probes: Probes, which: Tensor, gradient: Tensor | None, level: Level, tolerance: float
 ) -> Comparison:
-    """One difference settles most probes. The rest get a second, and then the whole ladder."""
+    """One difference settles most probes. The rest get shorter steps, then the whole ladder.
+
+    Only the ladder can find a probe wrong.
+    """
     claimed = probes.project(gradient)[which]
     steepest = float(claimed.abs().max()) if len(claimed) else 0.0
     floor = 1e-6 * steepest
-
-    def once(rows: Tensor, steps: Tensor) -> tuple[Comparison, Tensor]:
-        slope, bend, noise = (t[:, 0] for t in _central(probes, which[rows], steps[:, None], level))
-        found = Comparison(
-            claimed[rows], slope, noise, torch.zeros_like(rows).bool(), floor, tolerance
-        )
-        straight = bend.abs() <= RESOLVED * steepest + SAFETY * noise
-        return found, straight & slope.isfinite() & ~found.wrong
+    measured, uncertainty, bend, doubt = (torch.zeros_like(claimed) for _ in range(4))
+    unsettled = torch.ones_like(claimed, dtype=torch.bool)
+    result = Comparison(claimed, measured, uncertainty, ~unsettled, floor, tolerance)
 
     # The shortest step whose rounding error is well inside the tolerance: it meets the fewest
     # kinks and the least curvature. A large model has many kinks, and gets a shorter one.
-    share = 0.02 if len(probes) == probes.origin.numel() else 0.5
+    share = 0.02 if probes.complete else 0.5
     steps = level.noise / (share * min(tolerance, PRECISE / 10) * claimed.abs())
-    steps = steps.nan_to_num(torch.inf).clamp(1e-12 * probes.scale, 1e-3 * probes.scale)
-    result, settled = once(torch.arange(len(which), device="cpu"), steps)
+    steps = steps.nan_to_num(torch.inf).clamp(1e-12 * probes.scale, FIRST_STEP * probes.scale)
+    for attempt in range(3):
+        # A shorter step is worth taking only if it is sharp enough to remove the doubt.
+        rows = (unsettled & (20 * uncertainty < doubt if attempt else True)).nonzero()[:, 0]
+        if not len(rows):
+            break
+        steps[rows] /= 10 if attempt else 1
+        measured[rows], bend[rows], uncertainty[rows] = _once(
+            probes, which[rows], steps[rows], level
+        )
+        bent = bend.abs() > RESOLVED * steepest + SAFETY * uncertainty
+        loose = result.compared & (result.error > tolerance / 10) & probes.complete
+        unsettled = bent | loose | result.wrong | ~measured.isfinite()
+        doubt = (measured - claimed).abs() + bend.abs() * bent
 
-    retry = (~settled & (10 * result.uncertainty < PRECISE * claimed.abs())).nonzero()[:, 0]
-    if len(retry):
-        second, settled[retry] = once(retry, steps[retry] / 10)
-        result.adopt(retry, second, slice(None))
-
-    within_reach = RESOLVED * claimed.abs() > max(level.noise / probes.scale, floor * RESOLVED)
-    vague = within_reach & (result.uncertainty > PRECISE * result.size)
-    rest = (~settled | vague).nonzero()[:, 0]
+    within_reach = claimed.abs() > max(level.noise / probes.scale / RESOLVED, floor)
+    vague = within_reach & (uncertainty > PRECISE * result.size)
+    if not probes.complete:  # the ladder is dear in a large model, so it is spared if it can be
+        crossed = _crossed_kinks(probes, which, steps, level, result, bend, unsettled)
+        vague &= (claimed.abs() == steepest) & ~crossed.any()
+        unsettled &= ~crossed
+        uncertainty[crossed] += SAFETY * (measured - claimed).abs()[crossed]
+    rest = (unsettled | vague).nonzero()[:, 0]
     if len(rest):
         found = _climb(probes, which[rest], claimed[rest], level)
-        result.measured[rest], result.uncertainty[rest], result.kink[rest] = found
+        measured[rest], uncertainty[rest], result.kink[rest] = found
+        uncertainty[result.kink & result.wrong] = torch.inf  # to be decided beside the kink
     return result
+
+
+def _crossed_kinks(
+    probes: Probes,
+    which: Tensor,
+    steps: Tensor,
+    level: Level,
+    result: Comparison,
+    bend: Tensor,
+    unsettled: Tensor,
+) -> Tensor:
+    """The probes that missed only because their step reached over some unit's kink.
+
+    The claim then lies between the left and right slopes, and the miss changes with the step.
+    A wrong gradient misses by the same amount at half the step.
+    """
+    miss = (result.measured - result.claimed).abs()
+    crossed = unsettled & (miss <= bend.abs())
+    rows = crossed.nonzero()[:, 0]
+    if len(rows):
+        slope, half_bend, _ = _once(probes, which[rows], steps[rows] / 2, level)
+        same_miss = (slope - result.measured[rows]).abs() < miss[rows] / 4
+        on_kink = (half_bend - bend[rows]).abs() < bend[rows].abs() / 10
+        crossed[rows] = ~same_miss & ~on_kink
+    return crossed
+
+
+def _once(probes: Probes, which: Tensor, steps: Tensor, level: Level) -> list[Tensor]:
+    return [column[:, 0] for column in _central(probes, which, steps[:, None], level)]
 
 
 def _central(

@@ -31,13 +31,12 @@ def hint(probes: Probes, result: Comparison) -> str:
         return f"constant factor: the gradient is {factor:.6g} times what it should be"
 
     shape = probes.origin.shape
-    complete = len(probes.coordinates) == shape.numel()
-    if complete and len(shape) == 2:
+    if probes.complete and len(shape) == 2:
         for layout in (shape, shape[::-1]):
             turned = result.claimed.view(layout).T.flatten()[seen]
             if torch.allclose(turned, measured, rtol=1e-4, atol=float(slack.max())):
                 return "transposed"
-    if complete and wrong.sum() == 1 and seen.sum() > 1:
+    if probes.complete and wrong.sum() == 1 and seen.sum() > 1:
         return "one wrong entry: check the indexing"
 
     weights = probes.project(probes.origin.view(-1))[seen]

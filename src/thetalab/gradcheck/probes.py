@@ -29,6 +29,10 @@ class Probes:
         return self.objective.point[self.index]
 
     @property
+    def complete(self) -> bool:
+        return len(self.coordinates) == self.origin.numel() and not self.directions
+
+    @property
     def scale(self) -> float:
         """The longest step worth taking."""
         return max(1.0, root_mean_square(self.origin))
@@ -106,7 +110,7 @@ def every_coordinate(objective: Objective, vectorised: bool) -> list[Probes]:
     ]
 
 
-def sample(objective: Objective, generator: torch.Generator) -> list[Probes]:
+def sample(objective: Objective, faint: float, generator: torch.Generator) -> list[Probes]:
     """For each parameter: its steepest coordinate, random ones, and random directions."""
     each = min(4, max(1, SAMPLED_PROBES // (2 * len(objective.point))))
     plan = every_coordinate(objective, vectorised=False)
@@ -121,4 +125,6 @@ def sample(objective: Objective, generator: torch.Generator) -> list[Probes]:
         # Shifted windows on one draw are uncorrelated, and a draw can cost more than the loss.
         pool = uniform(probes.origin, size + each, generator).mul_((3 / size) ** 0.5)
         probes.directions = [pool[start : start + size] for start in range(each)]
+        if gradient is not None and 0 < root_mean_square(gradient) < faint:
+            probes.directions.append(gradient / gradient.norm())  # the steepest line there is
     return plan

@@ -24,6 +24,7 @@ class ParameterResult:
     claimed: float | None = None
     measured: float | None = None
     hint: str = ""
+    resolution: float | None = None  # the relative uncertainty of the best-measured slope
 
 
 @dataclass(frozen=True, repr=False)

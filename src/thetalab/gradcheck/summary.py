@@ -45,6 +45,7 @@ def summarise(probes: Probes, result: Comparison, gradient: Tensor | None) -> Pa
         claimed=float(result.claimed[worst]),
         measured=float(result.measured[worst]),
         hint=hint(probes, result) if wrong else "",
+        resolution=float((result.uncertainty / result.size)[result.compared].min()),
     )
 
 
