@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from thetalab.data.encoder import Encoder, Part
-from thetalab.data.fitting import declared_types, fit_encoder
+from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder
 from thetalab.data.leaks import note_copies
 from thetalab.data.options import DataOptions
 from thetalab.data.readers import read_table
@@ -29,8 +29,13 @@ class Dataset:
     digest: str
 
 
-def load_dataset(options: DataOptions, target_kind: TargetKind, seed: int = 0) -> Dataset:
-    """Read, split and encode the data, fitting the encoder on the training rows alone."""
+def load_dataset(
+    options: DataOptions, target_kind: TargetKind, seed: int = 0, fitters: Fitters = FITTERS
+) -> Dataset:
+    """Read, split and encode the data, fitting the encoder on the training rows alone.
+
+    `fitters` says how each type of column becomes features.
+    """
     table = read_table(options)
     name = choose_target(table, options.target, target_kind)
     target, positions = None, np.arange(len(table))
@@ -43,11 +48,11 @@ def load_dataset(options: DataOptions, target_kind: TargetKind, seed: int = 0) -
     classes = target.encode(table) if target and target.classes else None
     ready = [*held_out, *(["test"] if options.test_path else [])]
     rows = split_rows(table, classes, ready, options, seed)
-    if target:
+    if target and target_kind != "optional":
         target = target.fitted(table, rows["train"])
-        if target_kind != "optional":
-            _check_classes(table, target)
-    encoder = fit_encoder(table, rows["train"], target or _held_out_target(table), options)
+        _check_classes(table, target)
+    outcome = target or _held_out_target(table)
+    encoder = fit_encoder(table, rows["train"], outcome, options, fitters)
 
     blocks = encoder.blocks(table)
     parts = {part: encoder.part(table, blocks, rows[part], ROLES[part]) for part in rows}

@@ -26,7 +26,8 @@ from thetalab.data.target import Target
 from thetalab.data.wording import listing, quoted
 from thetalab.errors import UserError, unknown
 
-FITTERS: dict[str, Callable[[Table, str, np.ndarray], Column]] = {
+Fitters = dict[str, Callable[[Table, str, np.ndarray], Column]]
+FITTERS: Fitters = {
     "number": Number.fit,
     "boolean": Boolean.fit,
     "date": Date.fit,
@@ -49,11 +50,13 @@ def declared_types(table: Table, options: DataOptions) -> dict[str, str]:
 
 
 def fit_encoder(
-    table: Table, rows: np.ndarray, target: Target | None, options: DataOptions
+    table: Table, rows: np.ndarray, target: Target | None, options: DataOptions, fitters: Fitters
 ) -> Encoder:
     weight = table.resolve(options.weight, "weight") if options.weight else None
     if table.matrix is None:
-        columns, unused = _fit_columns(table, rows, target.name if target else None, options)
+        columns, unused = _fit_columns(
+            table, rows, target.name if target else None, options, fitters
+        )
     else:
         columns, unused = [_fit_matrix(table, rows, options)], {}
     layout = replace(table.layout, names=list(table.columns))
@@ -89,7 +92,7 @@ def _set_aside(table: Table, target: str | None, options: DataOptions) -> dict[s
 
 
 def _fit_columns(
-    table: Table, rows: np.ndarray, target: str | None, options: DataOptions
+    table: Table, rows: np.ndarray, target: str | None, options: DataOptions, fitters: Fitters
 ) -> tuple[list[Column], dict[str, str]]:
     unused, declared = _set_aside(table, target, options), declared_types(table, options)
     names = [name for name in table.columns if name not in unused and name != target]
@@ -101,7 +104,7 @@ def _fit_columns(
         kinds = {name: declared.get(name) or infer(table, name, rows, True) for name in names}
     unused |= {name: NOT_LEARNED[kind] for name, kind in kinds.items() if kind in NOT_LEARNED}
 
-    columns = [FITTERS[kinds[name]](table, name, rows) for name in names if name not in unused]
+    columns = [fitters[kinds[name]](table, name, rows) for name in names if name not in unused]
     for name, formula in options.derived.items():
         columns.append(derived := Derived.fit(table, name, rows, formula))
         if target in derived.sources():
@@ -128,4 +131,4 @@ def _needs_sparse(columns: list[Column], rows: int) -> bool:
         )
     width += sum(len(column.idf) for column in columns if isinstance(column, Text))
     wide = width > DENSE_INDICATORS or (width > 100 and width * rows > DENSE_VALUES)
-    return wide or isinstance(columns[0], SparseFeatures)
+    return wide or any(column.always_sparse for column in columns)

@@ -99,7 +99,7 @@ class Target:
                     f"The {len(levels)} values of {quoted(self.name)} are taken as classes. "
                     "Set its type to number in data.types to predict a quantity."
                 )
-        elif not discrete:
+        elif not discrete and kind != "optional":
             raise UserError(
                 f"The target {quoted(self.name)} is continuous ({len(levels):,} different numbers "
                 f"in {len(values):,} rows), and this model needs classes. Use model=linear to "

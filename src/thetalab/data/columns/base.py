@@ -12,6 +12,7 @@ class Column(ABC):
     """A fitted way to turn cells into features. Its fields are plain data, saved with a run."""
 
     kind: ClassVar[str]
+    always_sparse: ClassVar[bool] = False
     name: str
 
     @abstractmethod

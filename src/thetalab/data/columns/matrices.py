@@ -69,6 +69,7 @@ class Pixels(Column):
 @dataclass
 class SparseFeatures(Column):
     kind = "sparse"
+    always_sparse = True
     first: int
     width: int
     binary: bool

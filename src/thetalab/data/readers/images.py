@@ -61,7 +61,7 @@ def _image_files(root: Path) -> list[Path]:
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[Any]:
+def opened(file: Path) -> Iterator[Any]:
     """The image, of which only the header has been read so far."""
     from PIL import Image
 
@@ -81,7 +81,7 @@ def _opened(file: Path) -> Iterator[Any]:
 def _choose_shape(request: Request, files: list[Path], notes: list[str]) -> list[int]:
     sizes, grey = set(), True
     for file in files:
-        with _opened(file) as image:
+        with opened(file) as image:
             sizes.add((image.height, image.width))
             grey &= image.mode in GREY_MODES
     size = (request.options.image_size * 2)[:2] or list(max(sizes))
@@ -97,7 +97,7 @@ def _pixels(file: Path, shape: list[int]) -> np.ndarray:
     from PIL import Image, ImageOps
     from torchvision.transforms.functional import resize
 
-    with _opened(file) as image:
+    with opened(file) as image:
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # lets JPEG decode at a smaller size
         image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I"):  # 16 bits, which converting would clip
