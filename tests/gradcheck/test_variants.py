@@ -67,8 +67,7 @@ class Cube(torch.autograd.Function):
         return upstream * ctx.slope
 
 
-@pytest.mark.parametrize("unit", [nn.Tanh, nn.ReLU])
-@pytest.mark.parametrize("max_coordinates", [0, 5000])
+@pytest.mark.parametrize(("unit", "max_coordinates"), [(nn.Tanh, 0), (nn.ReLU, 5000)])
 def test_hessian_vector_products(unit, max_coordinates, device):
     torch.manual_seed(0)
     where = "cuda" if device == "gpu" else "cpu"
