@@ -81,6 +81,13 @@ def test_linear_on_wild_scales(seed, l2, optimizer):
     assert ours.result_.objective == pytest.approx(best, rel=1e-6)
 
 
+def test_nearly_collinear_float32_columns():
+    x, y = problem(6, classes=4)
+    x = (1e3 * x[:, :1] + x).astype(np.float32)
+    best = logistic_cost(peer_logistic().fit(x.astype(float), y), x, y, 1)
+    assert logistic_cost(LogisticRegression().fit(x, y), x, y, 1) <= best * (1 + 1e-6)
+
+
 def test_one_vs_all_is_one_binary_fit_per_class():
     x, y = problem(1, classes=3)
     ours = LogisticRegression(multiclass="one_vs_all").fit(x, y)

@@ -24,7 +24,7 @@ _FLAGS_WITH_VALUE = {
 def for_hydra(arguments: list[str], sweeps: bool) -> tuple[list[str], list[str]]:
     """Hydra's flags and its overrides, which may come in any order."""
     flags: list[str] = []
-    overrides = []
+    overrides: list[str] = []
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         is_flag = argument.startswith("-") or previous in _FLAGS_WITH_VALUE
         (flags if is_flag else overrides).append(argument)

@@ -18,6 +18,7 @@ from thetalab.models import Model, model_class, model_options
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.training.devices import apply, seeded
 from thetalab.training.fit import fit
+from thetalab.training.result import FitResult
 
 PRECISIONS = (np.float64, np.float32)  # anything else becomes the first
 
@@ -76,15 +77,22 @@ class Estimator(BaseEstimator):
         own = {name: given[name] for name in model_options(self.model_name, {}) if name in given}
         with seeded(seed), torch.inference_mode(False):
             model = model_class(self.model_name)(train.x.shape[1], n_classes, **own)
+        options = self._optimizer_options()
+        self._keep(
+            model, fit(model, train, options, validation=held, device=self.device, seed=seed)
+        )
+
+    def _optimizer_options(self) -> OptimizerOptions:
         names = ("lr", "batch_size", "max_iter", "tol", "decay")
-        options = OptimizerOptions(self.optimizer, **{name: given[name] for name in names})
-        result = fit(model, train, options, validation=held, device=self.device, seed=seed)
+        return OptimizerOptions(self.optimizer, **{name: getattr(self, name) for name in names})
+
+    def _keep(self, model: Model, result: FitResult) -> None:
         self.module_: Model = model
         self.result_, self.n_iter_ = result, result.iterations
         if result.fell_short:
-            warnings.warn(result.message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(result.message, ConvergenceWarning, stacklevel=4)
         for name in result.unused:
-            warnings.warn(f"{name} has no effect on {result.optimizer}.", stacklevel=3)
+            warnings.warn(f"{name} has no effect on {result.optimizer}.", stacklevel=4)
 
     def _apply(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self, "module_")

@@ -1,5 +1,6 @@
 """What linear regression, logistic regression and their relatives share."""
 
+import math
 from typing import ClassVar
 
 import torch
@@ -42,6 +43,10 @@ class AffineModel(Model):
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         return self.weight, self.bias
+
+    def training_precision(self, x: Matrix) -> torch.dtype | None:
+        # float32 cannot tell nearly collinear columns apart, and on small data it saves nothing.
+        return torch.float64 if math.prod(x.shape) <= 2**19 else None
 
     def working_width(self, x: Matrix) -> int:
         return len(self.bias)

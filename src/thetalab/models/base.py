@@ -63,6 +63,10 @@ class Model(nn.Module):
         """What each row of `coefficients` stands for. A single row favours the second class."""
         return classes[1:] if len(classes) == 2 else classes or ["coefficient"]
 
+    def training_precision(self, x: Matrix) -> torch.dtype | None:
+        """A precision to train in, if that of x will not do."""
+        return None
+
     def place(self, x: Matrix) -> Self:
         """Move to the device of x and, unless x holds indices, to its precision."""
         return self.to(x.device, x.dtype if x.dtype.is_floating_point else None)

@@ -127,8 +127,9 @@ def _centre_and_diagonal(x: Matrix, bend: Tensor) -> tuple[Tensor, Tensor]:
         squares = column_sums(bend, x.square()).double()
         spread = squares - centre * (2 * column_sums(bend, x) - total * centre)
     else:
-        blocks = row_blocks(x, x.shape[1])
-        spread = sum(column_sums(bend[r], (x[r] - centre).square_()).double() for r in blocks)
+        spread = total.new_zeros(len(total), len(centre))
+        for rows in row_blocks(x, x.shape[1]):
+            spread += column_sums(bend[rows], (x[rows] - centre).square_())
         squares = torch.finfo(x.dtype).eps * total * centre.double().square()
     # What is left of a constant column is rounding error, which must not be magnified.
     varies = spread > 100 * torch.finfo(x.dtype).eps * squares
@@ -167,7 +168,7 @@ def _sampled_block(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
 def _cholesky(hessian: Tensor, scale: Tensor, precision: torch.dtype) -> Tensor:
     """The factor at unit diagonal, damped by as little as redundant columns allow."""
     unit = hessian.div_(scale).div_(scale[:, None]).nan_to_num_()
-    damping = 100 * torch.finfo(precision).eps
+    damping = max(torch.finfo(precision).eps, 2e-14)
     while True:
         unit.diagonal().clamp_(min=1).add_(damping)
         factor, failed = torch.linalg.cholesky_ex(unit)

@@ -152,7 +152,7 @@ class Adaptive(MiniBatch):
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         name = self.options.algorithm or "Adam"
-        classes = dict(inspect.getmembers(torch.optim, inspect.isclass))
+        classes: dict[str, Any] = dict(inspect.getmembers(torch.optim, inspect.isclass))
         for unfit in ("Optimizer", "LBFGS", "SparseAdam"):  # none takes a plain batch gradient
             del classes[unfit]
         if name not in classes:

@@ -25,6 +25,7 @@ class NormalEquation(Solver):
     """
 
     default_max_iter = 5
+    _correction: Tensor
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)

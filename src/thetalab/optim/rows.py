@@ -42,9 +42,15 @@ class Rows:
     def __getitem__(self, rows: slice | Tensor) -> "Rows":
         return Rows(*(_take(part, rows) for part in (self.x, self.y, self.weight)))
 
-    def to(self, device: torch.device) -> "Rows":
-        y, weight = (None if part is None else part.to(device) for part in (self.y, self.weight))
-        return Rows(self.x.to(device), y, weight)
+    def to(self, device: torch.device, precision: torch.dtype | None = None) -> "Rows":
+        """On the device, with real numbers in the given precision."""
+
+        def moved(part: Any) -> Any:
+            if part is None:
+                return None
+            return part.to(device, precision if part.dtype.is_floating_point else None)
+
+        return Rows(*map(moved, (self.x, self.y, self.weight)))
 
     def total_weight(self) -> float:
         return len(self) if self.weight is None else float(self.weight.double().sum())

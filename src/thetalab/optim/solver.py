@@ -87,8 +87,10 @@ class Solver(torch.optim.Optimizer):
 
     def relative(self, excess: float) -> float:
         """An amount of J as a share of J. A perfect fit is measured against rounding error."""
+        if self.stuck and excess <= 10 * math.ulp(self.costs[0]):
+            return 0.0
         floor = torch.finfo(self.objective.parameters[0].dtype).eps ** 0.75 * abs(self.costs[0])
-        return excess / max(abs(self.costs[-1]), floor, math.ulp(0)) if excess else 0.0
+        return excess / max(abs(self.costs[-1]), floor, math.ulp(0))
 
 
 _solvers = Registry[type[Solver]]("optimizer", "thetalab.optim")

@@ -24,7 +24,7 @@ class Grid:
 
 def cell_text(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.5g}"
+        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.5g}"
     return "" if value is None else printable(str(value))
 
 

@@ -44,11 +44,11 @@ def fit(
     place = resolve_device(device)
     name, solver_class = choose_solver(options, model, train)
     with seeded(seed, place), torch.inference_mode(False), torch.enable_grad():
-        train = train.to(place)
-        model.place(train.x).train()
+        rows = train.to(place, model.training_precision(train.x))
+        model.place(rows.x).train()
         with torch.no_grad():
-            model.prepare(train.x, train.y, train.weight)
-        solver = solver_class(Objective(model, train), options)
+            model.prepare(rows.x, rows.y, rows.weight)
+        solver = solver_class(Objective(model, rows), options)
         best = _watch_validation(solver, validation)
         stopping = Stopping(solver, best)
         with _lightning_contained(stopping):
@@ -63,7 +63,7 @@ def fit(
                 enable_progress_bar=False,
                 enable_model_summary=False,
             ).fit(Learner(solver, best))
-    model.to(place).zero_grad()  # Lightning hands every module back on the CPU
+        model.place(train.x[:0].to(place)).zero_grad()  # Lightning hands it back on the CPU
     given = [key for key in ("lr", "batch_size", "decay") if getattr(options, key) is not None]
     return FitResult(
         status=stopping.status,
@@ -91,7 +91,8 @@ def _watch_validation(solver: Solver, validation: Rows | None) -> BestOnValidati
         return None
     if not (model.stops_early if options.early_stopping is None else options.early_stopping):
         return None
-    rows = validation.to(solver.objective.rows.x.device)
+    like = solver.objective.parameters[0]
+    rows = validation.to(like.device, like.dtype)
     patience = options.patience or max(10, solver.max_iter // 4)
     return BestOnValidation(Objective(model, rows), patience)
 

@@ -37,4 +37,5 @@ class ProgressBar(Callback):
         if hasattr(self, "_bar") and self._bar.live.is_started:
             self._bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
