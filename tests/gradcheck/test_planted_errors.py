@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from gradcheck.correct import FAMILIES, case, saturated_output
 from gradcheck.planted import Network, mistakes, one_entry, rows, scaled, with_slope
 from torch import nn
 from torch.nn import functional as F
@@ -79,6 +80,13 @@ def test_smooth_loss_built_from_kinks_is_not_excused():
 def test_wrong_factor_at_a_stationary_point():
     assert check(vector(0.0, 0.0), lambda m: 1 + m["w"].square().sum()).passed
     assert check(vector(0.0, 0.0), lambda m: 1 + scaled(2)(m["w"]).square().sum()).failures == ["w"]
+
+
+@pytest.mark.parametrize("draw", range(6))
+def test_saturation_does_not_hide_a_mistake(draw):
+    _, (model, loss, *batch) = case(FAMILIES.index(saturated_output) + draw * len(FAMILIES))
+    report = check(model, lambda *arguments: scaled(1.0005)(loss(*arguments)), *batch)
+    assert report.failures == ["weight", "bias"]
 
 
 def test_small_entry_among_large_ones():

@@ -119,7 +119,7 @@ def _notes(survey: Survey, rows: list[ParameterResult]) -> list[str]:
         ]
     notes = []
     if survey.shrunk:
-        notes.append("The loss is flat at this point, so it was checked with smaller weights.")
+        notes.append("The loss is too flat here, so it was checked with smaller weights.")
     elif survey.moved:
         names = ", ".join(survey.objective.names[index] for index in sorted(survey.moved))
         notes.append(f"Compared at a nearby point, because of kinks or zero slopes: {names}.")

@@ -59,6 +59,10 @@ class Comparison:
         sharp = self.uncertainty < RESOLVED * self.measured.abs()
         return self.wrong | (sharp & (self.measured.abs() > self.floor))
 
+    @property
+    def precise(self) -> Tensor:
+        return self.compared & (self.uncertainty <= PRECISE * self.size)
+
     def adopt(self, where: Tensor, other: "Comparison", which: Tensor) -> None:
         self.claimed[where] = other.claimed[which]
         self.measured[where] = other.measured[which]

@@ -113,21 +113,20 @@ class Survey:
 
         if self._saturated(plan, results):
             for result in results:
-                result.uncertainty.fill_(torch.inf)
+                result.uncertainty[result.wrong] = torch.inf
             self.drift = _shrink(self.drift)
             every = [torch.ones_like(result.kink) for result in results]
-            self._revisit(_shrink(self.home), NUDGE, plan, results, every)
-            self.shrunk = any(result.compared.any() for result in results)
+            self.shrunk = self._revisit(_shrink(self.home), NUDGE, plan, results, every)
         return results
 
     def _saturated(self, plan: list[Probes], results: list[Comparison]) -> bool:
         """Whether this point says nothing, so that smaller weights must run the same backward.
 
-        Either no slope shows, or J has all but vanished and what is left of it is rounding: the
+        Either no slope is sharp, or J has all but vanished and what is left of it is rounding: the
         loss then disagrees with its gradient by a few last digits of its usual size.
         """
         if not any(result.wrong.any() for result in results):
-            return not any(result.compared.any() for result in results)
+            return not any(result.precise.any() for result in results)
         self.objective.place(_shrink(self.home))
         try:
             usual = abs(self.objective.value())
@@ -162,10 +161,11 @@ class Survey:
         plan: list[Probes],
         results: list[Comparison],
         masks: list[Tensor],
-    ) -> None:
-        """Repeats the masked probes at another point, and keeps what is learnt there."""
+    ) -> bool:
+        """Repeats the masked probes at another point, and says if anything was learnt there."""
         if not any(mask.any() for mask in masks):
-            return
+            return False
+        learnt = False
         self.objective.move_to(self._along(start, distance))
         try:
             gradient = self.objective.gradient()
@@ -178,7 +178,9 @@ class Survey:
                     result.adopt(which[keep], found, keep)
                     if keep.any():
                         self.moved.add(probes.index)
+                        learnt = True
         except OUT_OF_DOMAIN:
             pass
         finally:
             self.objective.move_to(self.home)
+        return learnt
