@@ -77,10 +77,12 @@ class Estimator(BaseEstimator):
         own = {name: given[name] for name in model_options(self.model_name, {}) if name in given}
         with seeded(seed), torch.inference_mode(False):
             model = model_class(self.model_name)(train.x.shape[1], n_classes, **own)
-        options = self._optimizer_options()
-        self._keep(
-            model, fit(model, train, options, validation=held, device=self.device, seed=seed)
-        )
+        self._keep(*self._train(model, train, self._optimizer_options(), held, seed))
+
+    def _train(
+        self, model: Model, train: Rows, options: OptimizerOptions, held: Rows | None, seed: int
+    ) -> tuple[Model, FitResult]:
+        return model, fit(model, train, options, validation=held, device=self.device, seed=seed)
 
     def _optimizer_options(self) -> OptimizerOptions:
         names = ("lr", "batch_size", "max_iter", "tol", "decay")

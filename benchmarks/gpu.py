@@ -1,0 +1,168 @@
+"""On a GPU, against scikit-learn on the same host and a plain torch loop on the same card.
+
+The data is generated and starts as a NumPy array, so every time includes its move to the card.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn import cluster, decomposition, linear_model, neural_network, svm
+from torch import nn
+from torch.nn import functional as F
+
+import thetalab
+from benchmarks.harness import Row, Skip, Timing, measure, race, workload
+from benchmarks.supervised import logistic_cost
+
+
+def generated(m: int, n: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """float32 rows with correlated columns, from overlapping clumps, three to a class."""
+    if not torch.cuda.is_available():
+        raise Skip("needs a CUDA GPU")
+    draw: Any = {"generator": torch.Generator("cuda").manual_seed(0), "device": "cuda"}
+    clump = torch.randint(3 * classes, (m,), **draw)
+    centres = torch.randn(3 * classes, n, **draw) * 3 / n**0.5
+    spectrum = torch.arange(1, n + 1, device="cuda")[:, None] ** -0.5
+    x = (centres[clump] + torch.randn(m, n, **draw)) @ (torch.randn(n, n, **draw) * spectrum / 3)
+    return x.cpu().numpy(), (clump % classes).cpu().numpy()
+
+
+def compare(
+    work: str,
+    ours: Callable[[], Any],
+    peer: Callable[[], Any],
+    plain: Callable[[], float] | None,
+    quality: Callable[[Any], float],
+    label: str,
+) -> Iterator[Row]:
+    """`plain` returns its own quality. scikit-learn is slow enough to be timed once."""
+
+    def row(name: str, other: Timing, reached: float) -> Row:
+        return Row(work, fast, other, name, f"{label} {quality(fast.value):.6g} vs {reached:.6g}")
+
+    on_card = [ours, *([plain] if plain else [])]
+    race(*on_card, repeats=1)  # loads the CUDA kernels
+    fast, *loops = race(*on_card)
+    with warnings.catch_warnings(action="ignore"):
+        slow = measure(peer)
+    yield row("scikit-learn", slow, quality(slow.value))
+    for loop in loops:
+        yield row("plain torch", loop, loop.value)
+
+
+@workload
+def gpu_softmax() -> Iterator[Row]:
+    x, y = generated(500_000, 512, 10)
+    optimum = thetalab.LogisticRegression(device="gpu").fit(x, y).result_.objective
+
+    def plain() -> float:
+        rows, labels = torch.from_numpy(x).cuda(), torch.from_numpy(y).cuda()
+        layer = nn.Linear(512, 10, device="cuda")
+        optimizer = torch.optim.LBFGS(layer.parameters(), line_search_fn="strong_wolfe")
+
+        def cost() -> torch.Tensor:
+            optimizer.zero_grad()
+            j = F.cross_entropy(layer(rows), labels) + layer.weight.square().sum() / 2 / len(x)
+            j.backward()
+            return j.detach()
+
+        for _ in range(100):
+            if (reached := float(optimizer.step(cost))) <= optimum * (1 + 1e-4):
+                break
+        return reached
+
+    yield from compare(
+        "Softmax, 500,000 × 512, 10 classes",
+        lambda: thetalab.LogisticRegression(device="gpu").fit(x, y),
+        lambda: linear_model.LogisticRegression(solver="newton-cg", tol=1e-5).fit(x, y),
+        plain,
+        lambda model: logistic_cost(model, x, y),
+        "J",
+    )
+
+
+@workload
+def gpu_mlp() -> Iterator[Row]:
+    x, y = generated(220_000, 784, 10)
+    (x, x_test), (y, y_test) = np.split(x, [200_000]), np.split(y, [200_000])
+
+    def plain() -> float:
+        rows, labels = torch.from_numpy(x).cuda(), torch.from_numpy(y).cuda()
+        network = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)).cuda()
+        optimizer = torch.optim.Adam(network.parameters(), fused=True)
+        for _ in range(5):
+            for batch in torch.randperm(len(x), device="cuda").split(512):
+                optimizer.zero_grad()
+                F.cross_entropy(network(rows[batch]), labels[batch]).backward()
+                optimizer.step()
+        return np.mean(network(torch.from_numpy(x_test).cuda()).argmax(1).cpu().numpy() == y_test)
+
+    yield from compare(
+        "MLP 784-256-10, 200,000 rows, 5 passes",
+        lambda: thetalab.MLPClassifier(device="gpu").fit(x, y),
+        lambda: neural_network.MLPClassifier(256, batch_size=512, max_iter=5).fit(x, y),
+        plain,
+        lambda model: model.score(x_test, y_test),
+        "test accuracy",
+    )
+
+
+@workload
+def gpu_svm() -> Iterator[Row]:
+    x, y = generated(42_000, 256, 10)
+    (x, x_test), (y, y_test) = np.split(x, [40_000]), np.split(y, [40_000])
+    gamma = float(1 / (256 * x.var()))
+    options = {"C": 10, "kernel": "gaussian", "sigma": (2 * gamma) ** -0.5}
+    yield from compare(
+        "Gaussian SVM, 40,000 × 256, 10 classes",
+        lambda: thetalab.SVM(**options, device="gpu").fit(x, y),
+        lambda: svm.SVC(C=10, gamma=gamma, cache_size=2000).fit(x, y),
+        None,  # no few lines of torch reach the hinge's optimum
+        lambda model: model.score(x_test, y_test),
+        "test accuracy",
+    )
+
+
+@workload
+def gpu_kmeans() -> Iterator[Row]:
+    x, _ = generated(2_000_000, 128, 100)
+    options = {"n_clusters": 1024, "init": x[:1024], "n_init": 1, "max_iter": 20, "tol": 0}
+
+    def plain() -> float:
+        rows = torch.from_numpy(x).cuda()
+        centroids = rows[:1024].clone()
+        for _ in range(21):
+            distances, nearest = torch.cdist(rows, centroids).min(1)
+            sums = torch.zeros_like(centroids).index_add_(0, nearest, rows)
+            centroids = sums / nearest.bincount(minlength=1024).clamp(min=1)[:, None]
+        return distances.square().mean().item()
+
+    yield from compare(
+        "K-means, 2,000,000 × 128, k = 1,024, 20 steps",
+        lambda: thetalab.KMeans(**options, device="gpu").fit(x),
+        lambda: cluster.KMeans(**options).fit(x),
+        plain,
+        lambda model: model.inertia_ / len(x),
+        "J",
+    )
+
+
+@workload
+def gpu_pca() -> Iterator[Row]:
+    x, _ = generated(500_000, 1000, 10)
+
+    def plain() -> float:
+        variances = torch.linalg.eigh(torch.from_numpy(x).cuda().T.cov()).eigenvalues
+        return float(variances[-50:].sum() / variances.sum())
+
+    yield from compare(
+        "PCA, 500,000 × 1,000, 50 components",
+        lambda: thetalab.PCA(50, device="gpu").fit(x),
+        lambda: decomposition.PCA(50).fit(x),
+        plain,
+        lambda model: model.explained_variance_ratio_.sum(),
+        "variance kept",
+    )
