@@ -9,7 +9,7 @@ from scipy import sparse
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder
 from thetalab.data.leaks import note_copies
-from thetalab.data.options import DataOptions
+from thetalab.data.options import RATINGS_ONLY, DataOptions
 from thetalab.data.readers import read_table
 from thetalab.data.split import PARTS, split_rows
 from thetalab.data.table import Table
@@ -36,6 +36,11 @@ def load_dataset(
 
     `fitters` says how each type of column becomes features.
     """
+    for option in RATINGS_ONLY:
+        if getattr(options, option):
+            raise UserError(f"data.{option} is for ratings. Use model=collaborative.")
+    if options.path is None and options.name in ("movielens", "five_films"):
+        raise UserError(f"data={options.name} holds ratings. Use model=collaborative.")
     table = read_table(options)
     name = choose_target(table, options.target, target_kind)
     target, positions = None, np.arange(len(table))

@@ -7,6 +7,8 @@ from typing import Any
 
 from thetalab.errors import UserError
 
+RATINGS_ONLY = ("user", "item", "titles", "item_features")
+
 
 @dataclass
 class DataOptions:
@@ -27,6 +29,10 @@ class DataOptions:
     group: str | None = None
     time: str | None = None
     ids: list[str] = field(default_factory=list)
+    user: str | None = None
+    item: str | None = None
+    titles: str | None = None
+    item_features: str | None = None
     encoding: str | None = None
     separator: str | None = None
     header: bool | int | None = None
@@ -39,7 +45,7 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         texts = "name path target test_path dir weight group time encoding separator sheet"
-        for key in texts.split():
+        for key in [*texts.split(), *RATINGS_ONLY]:
             if getattr(self, key) is not None:
                 setattr(self, key, str(getattr(self, key)))
         for key in ("features", "drop", "ids", "ignore_rows"):

@@ -27,7 +27,7 @@ def split_rows(
     if options.group or options.time:
         option = "group" if options.group else "time"
         name = table.resolve(getattr(options, option), option)
-        units = _shuffled_groups(table, name, random) if options.group else _moments(table, name)
+        units = _shuffled_groups(table, name, random) if options.group else moments(table, name)
         part_of = _cut_between(table, name, units, shares)
     else:
         order = random.permutation(len(table))
@@ -58,7 +58,8 @@ def _shuffled_groups(table: Table, name: str, random: np.random.Generator) -> np
     return random.permutation(len(labels))[codes]
 
 
-def _moments(table: Table, name: str) -> np.ndarray:
+def moments(table: Table, name: str) -> np.ndarray:
+    """Each row's place among the different times, from the earliest."""
     numeric = infer(table, name, np.arange(len(table)), keep=True) in ("number", "label")
     times = read_numbers(table, name) if numeric else read_dates(table, name)[0]
     if (gaps := np.isnan(times)).any():

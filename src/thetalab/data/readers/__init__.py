@@ -7,6 +7,7 @@ from typing import Any
 
 from thetalab.data.encoder import Encoder
 from thetalab.data.options import DataOptions
+from thetalab.data.ratings_sets import movielens_ratings
 from thetalab.data.readers import arrays, delimited, frames, images, libsvm, named, workbook
 from thetalab.data.readers.request import Request
 from thetalab.data.readers.unpack import read_text
@@ -30,9 +31,11 @@ def read_table(options: DataOptions, like: Encoder | None = None) -> Table:
     `like` is the encoder that will read the table. Knowing training's layout makes a file with a
     single row, no header or no target as clear as the training file was.
     """
+    if options.path is None and options.name == "movielens":
+        options = replace(options, path=str(movielens_ratings(options)), dir=None)
     if options.path is None:
         return named.read(options)
-    path = _locate(options.path, options.dir)
+    path = locate(options.path, options.dir)
     request = Request.of(path, options, like)
     try:
         table = _read_path(request)
@@ -55,7 +58,7 @@ def as_table(data: Any, like: Encoder | None = None) -> Table:
     return table
 
 
-def _locate(given: str, folder: str | None) -> Path:
+def locate(given: str, folder: str | None) -> Path:
     path = Path(given).expanduser()
     for candidate in [path, *([Path(folder).expanduser() / path] if folder else [])]:
         if given and os.path.exists(candidate):  # noqa: PTH110  (Path.exists raises on long names)

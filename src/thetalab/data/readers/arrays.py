@@ -11,6 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from thetalab.data.limits import check_columns, check_unpacked
+from thetalab.data.ratings_sets import from_matrices
 from thetalab.data.readers.request import Request, reading
 from thetalab.data.table import Cells, Layout, Table, numbered
 from thetalab.data.wording import listing
@@ -44,6 +45,8 @@ def read_mat(request: Request) -> Table:
 
 
 def _from_variables(request: Request, variables: Mapping[str, Any]) -> Table:
+    if "Y" in variables and "R" in variables:
+        return from_matrices(str(request.path), variables["Y"], variables["R"])
     # Lower case sorts last, so y wins over Y.
     spelled = {re.sub(r"[\W_]", "", name).lower(): name for name in sorted(variables)}
 
@@ -60,7 +63,8 @@ def _from_variables(request: Request, variables: Mapping[str, Any]) -> Table:
     if not tables:
         raise UserError(
             f"{request.path} holds {listing(variables) or 'nothing'}, but no X. Save the features "
-            "as X and the target as y, with Xval, yval, Xtest and ytest if you have them."
+            "as X and the target as y, with Xval, yval, Xtest and ytest if you have them. Save "
+            "ratings as Y, with R marking the rated entries."
         )
     table = tables.pop(next(iter(tables)))
     table.held_out = {part: other for part, other in tables.items() if len(other)}

@@ -10,6 +10,7 @@ import numpy as np
 
 from thetalab.data.limits import check_unpacked
 from thetalab.data.options import DataOptions
+from thetalab.data.ratings_sets import five_films
 from thetalab.data.readers.arrays import to_cells
 from thetalab.data.readers.request import reading
 from thetalab.data.table import Layout, Table
@@ -26,7 +27,7 @@ def read(options: DataOptions) -> Table:
     if options.name is None:
         raise UserError("Give data.path=FILE, or a named set such as data=digits.")
     if options.name not in SETS:
-        raise unknown("data set", options.name, SETS)
+        raise unknown("data set", options.name, [*SETS, "movielens"])
     return SETS[options.name](options)
 
 
@@ -103,6 +104,7 @@ SETS: dict[str, Callable[[DataOptions], Table]] = {
     "digits": _digits,
     "diabetes": partial(_bundled, "diabetes"),
     "breast_cancer": partial(_bundled, "breast_cancer"),
+    "five_films": five_films,
     "mnist": partial(_mnist, "MNIST"),
     "fashion_mnist": partial(_mnist, "FashionMNIST"),
 }

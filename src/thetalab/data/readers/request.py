@@ -23,6 +23,7 @@ class Request:
     def of(cls, path: Path, options: DataOptions, like: Encoder | None) -> "Request":
         if like is None:
             given = [options.target, options.weight, options.group, options.time]
+            given += [options.user, options.item]
             given += [*options.features, *options.drop, *options.ids, *options.types]
             # A small number is the position of a column in a file without a header.
             names = [name for name in given if name and not (name.isdigit() and len(name) < 4)]
