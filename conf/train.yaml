@@ -20,6 +20,7 @@ features:
   scale: null           # standard, range or none; null is standard for tables, none for images
   degree: 1
   pca: null             # a number of components, or a share of the variance
+  transform: null       # auto, log or root for skewed columns, or [income:log,age:root]
 
 trainer:
   devices: 1

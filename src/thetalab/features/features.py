@@ -1,5 +1,6 @@
 """The transforms between encoded columns and the model, in order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -7,10 +8,14 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
 from thetalab.features.polynomial import Polynomial, term_count
+from thetalab.features.project import Project
 from thetalab.features.scale import Scale
+from thetalab.features.unskew import KINDS, Unskew
 from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.models.spectrum import checked_size
 
 SCALES = ("standard", "range", "none")
+TRANSFORMS = ("auto", *KINDS)
 MAX_EXPANDED_VALUES = 2**28  # rows × polynomial terms: 2 GiB in float64
 
 
@@ -21,26 +26,52 @@ class FeatureOptions:
     #: None is `standard` for a table and `none` for images.
     scale: str | None = None
     degree: int = 1
+    #: A number of principal components, or a share of the variance.
     pca: int | float | None = None
+    #: One of TRANSFORMS for every quantity, or a list of `column:transform`.
+    transform: str | list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.scale not in (None, *SCALES):
             raise unknown("features.scale", self.scale, SCALES)
         if not isinstance(self.degree, int) or self.degree < 1:
             raise UserError(f"features.degree must be a whole number from 1, not {self.degree!r}.")
+        checked_size("features.pca", self.pca)
+        for kind in self.transforms().values():
+            if kind not in TRANSFORMS:
+                raise unknown("features.transform", kind, TRANSFORMS)
+
+    def transforms(self) -> dict[str, str]:
+        """By column name, where the empty name stands for every quantity."""
+        if self.transform is None:
+            return {}
+        entries = self.transform if isinstance(self.transform, list) else [self.transform]
+        return {name: kind for name, _, kind in (str(entry).rpartition(":") for entry in entries)}
 
 
 class Features(nn.Module):
-    """Polynomial terms, then scaling. Both touch quantities only, and leave indicators alone."""
+    """Logs and roots, polynomial terms, scaling, then PCA. The first three leave indicators alone.
 
-    def __init__(self, options: FeatureOptions, quantities: list[bool]) -> None:
+    `names` gives the columns' names, and is called only if an option mentions one.
+    """
+
+    def __init__(
+        self,
+        options: FeatureOptions,
+        quantities: list[bool],
+        names: Callable[[], list[str]] = list,
+    ) -> None:
         super().__init__()
-        self.options = options
+        self.options, self.n_inputs = options, len(quantities)
         columns = [j for j, is_quantity in enumerate(quantities) if is_quantity]
+        wanted = _wanted_transforms(options, columns, names)
+        self.unskew = Unskew(self.n_inputs, wanted) if wanted else None
         terms = term_count(len(columns), options.degree)
         self.polynomial = Polynomial(columns, options.degree) if terms else None
         self._scaled = torch.tensor(quantities + [True] * terms)
-        self.scale = None if options.scale == "none" else Scale(len(self._scaled))
+        self.scale = None if options.scale == "none" else Scale(self.width)
+        size = checked_size("features.pca", options.pca)
+        self.pca = None if size is None else Project(self.width, size)
 
     @property
     def width(self) -> int:
@@ -48,33 +79,59 @@ class Features(nn.Module):
         return len(self._scaled)
 
     def fit_transform(self, x: Matrix, centre: bool = True) -> Matrix:
-        """Learn the transforms from the training rows. Sparse rows are never centred."""
+        """Learn the transforms from the training rows. Scaling never centres sparse rows."""
         if self.polynomial is not None and len(x) * self.width > MAX_EXPANDED_VALUES:
             raise UserError(
                 f"{len(x):,} rows of {self.width:,} polynomial terms are past the limit of "
                 f"{MAX_EXPANDED_VALUES:,} values. Lower features.degree."
             )
+        if self.pca is not None and not centre:
+            raise UserError("This model needs values of 0 or more. Leave features.pca out.")
+        if self.unskew is not None:
+            self.unskew.fit(_dense_only(x))
         x = self._expand(x)
-        if self.scale is None:
-            return x
-        centre = centre and not isinstance(x, SparseRows)
-        self.scale.fit(x, self.options.scale == "range", self._scaled, centre)
-        return self.scale(x)
+        if self.scale is not None:
+            centre = centre and not isinstance(x, SparseRows)
+            self.scale.fit(x, self.options.scale == "range", self._scaled, centre)
+            x = self.scale(x)
+        if self.pca is not None:
+            self.pca.fit(x)
+            x = self.pca(x)
+        return x
 
     def forward(self, x: Matrix) -> Matrix:
         x = self._expand(x)
-        return x if self.scale is None else self.scale(x)
+        x = x if self.scale is None else self.scale(x)
+        return x if self.pca is None else self.pca(x)
+
+    def restore(self, x: Tensor) -> Tensor:
+        """Transformed rows back in the columns' original units, less whatever PCA dropped."""
+        x = x.detach().cpu().double()
+        x = x if self.pca is None else self.pca.restore(x)
+        x = x if self.scale is None else x * self.scale.spread + self.scale.mean
+        x = x[:, : self.n_inputs]
+        return x if self.unskew is None else self.unskew.restore(x)
 
     def names(self, inputs: list[str]) -> list[str]:
         """The names that go with the weights that `undo` returns."""
+        inputs = inputs if self.unskew is None else self.unskew.names(inputs)
         return inputs if self.polynomial is None else self.polynomial.names(inputs)
+
+    def output_names(self, inputs: list[str]) -> list[str]:
+        """The names of the columns that the model sees."""
+        return self.names(inputs) if self.pca is None else component_names(len(self.pca.axes))
 
     def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """A linear model's coefficients, in the columns' original units."""
         weight, bias = (part.detach().cpu().double() for part in (weight, bias))
-        return (weight, bias) if self.scale is None else self.scale.undo(weight, bias)
+        for step in (self.pca, self.scale):
+            if step is not None:
+                weight, bias = step.undo(weight, bias)
+        return weight, bias
 
     def _expand(self, x: Matrix) -> Matrix:
+        if self.unskew is not None:
+            x = self.unskew(_dense_only(x))
         if self.polynomial is None:
             return x
         if isinstance(x, SparseRows):
@@ -83,3 +140,28 @@ class Features(nn.Module):
         if not terms.isfinite().all():
             raise UserError("The polynomial terms overflow. Lower features.degree.")
         return terms
+
+
+def component_names(count: int) -> list[str]:
+    return [f"pc_{number}" for number in range(1, count + 1)]
+
+
+def _wanted_transforms(
+    options: FeatureOptions, columns: list[int], names: Callable[[], list[str]]
+) -> dict[int, str]:
+    given = options.transforms()
+    wanted = dict.fromkeys(columns, given.pop("", "none"))
+    if given:
+        every = names()
+        places = {every[j]: j for j in columns}
+        for name, kind in given.items():
+            if name not in places:
+                raise unknown("number column in features.transform", name, places)
+            wanted[places[name]] = kind
+    return {column: kind for column, kind in wanted.items() if kind != "none"}
+
+
+def _dense_only(x: Matrix) -> Tensor:
+    if isinstance(x, SparseRows):
+        raise UserError("Logs and roots need dense data. Leave features.transform out.")
+    return x

@@ -50,4 +50,4 @@ def features_for(encoder: Encoder, options: FeatureOptions) -> Features:
     """Unfitted transforms for the encoder's columns. Pixels are scaled only on request."""
     images = encoder.image_shape is not None
     options = replace(options, scale=options.scale or ("none" if images else "standard"))
-    return Features(options, (encoder.scalable | images).tolist())
+    return Features(options, (encoder.scalable | images).tolist(), lambda: encoder.feature_names)

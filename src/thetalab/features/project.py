@@ -1,0 +1,38 @@
+"""PCA as a step in front of a model."""
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.models.pca import project
+from thetalab.models.scatter import mean_row
+from thetalab.models.sparse import Matrix
+from thetalab.models.spectrum import Size, check_fits, principal_axes
+
+
+class Project(nn.Module):
+    """Replaces the columns by their coordinates along the training rows' principal axes."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, n_columns: int, size: Size) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("mean", torch.zeros(n_columns, dtype=torch.float64))
+        self.register_buffer("axes", torch.empty(0, n_columns, dtype=torch.float64))
+
+    def fit(self, x: Matrix) -> None:
+        check_fits("features.pca", self.size, x)
+        self.mean = mean_row(x).to(x.dtype).double()
+        self.axes = principal_axes(x, None, self.mean, self.size).axes.contiguous()
+
+    def forward(self, x: Matrix) -> Tensor:
+        return project(x, self.mean.to(x.dtype), self.axes.to(x.dtype))
+
+    def restore(self, z: Tensor) -> Tensor:
+        return z @ self.axes + self.mean
+
+    def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The same linear function, of the columns."""
+        weight = weight @ self.axes
+        return weight, bias - weight @ self.mean

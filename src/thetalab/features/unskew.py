@@ -1,0 +1,94 @@
+"""Log and root transforms, which draw in a long right tail and make a column more Gaussian."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+KINDS = ("none", "log", "root")
+SKEWED = 1.0  # the skew above which a transform is worth trying
+_SAMPLE = 5000
+_MARGINS = 2.0 ** torch.arange(3, -13, -1)  # in standard deviations
+
+
+class Unskew(nn.Module):
+    """log(x + c) or √(x + c), with the c that leaves the least skew in the training rows.
+
+    Below the lowest training value each goes on as a straight line, so any new value is finite.
+    `wanted` maps a column to `log`, `root`, or `auto` for whichever helps, if either does.
+    """
+
+    #: For each column, an index into KINDS; its lowest training value; and lowest + c.
+    kind: Tensor
+    lowest: Tensor
+    margin: Tensor
+
+    def __init__(self, n_columns: int, wanted: Mapping[int, str]) -> None:
+        super().__init__()
+        self.wanted = wanted
+        self.register_buffer("kind", torch.zeros(n_columns, dtype=torch.long))
+        self.register_buffer("lowest", torch.zeros(n_columns, dtype=torch.float64))
+        self.register_buffer("margin", torch.ones(n_columns, dtype=torch.float64))
+
+    def fit(self, x: Tensor) -> None:
+        self.lowest = x.amin(0).double()
+        sample = x[:: max(1, len(x) // _SAMPLE)] - self.lowest
+        skews = skew(sample)
+        for column, wanted in self.wanted.items():
+            heights = sample[:, column, None]
+            if heights.min() == heights.max() or (wanted == "auto" and skews[column] <= SKEWED):
+                continue
+            margins = heights.std() * _MARGINS
+            left = {
+                kind: skew(_bend(heights, margins, kind)).abs()
+                for kind in (("root", "log") if wanted == "auto" else (wanted,))
+            }
+            kind = min(left, key=lambda kind: float(left[kind].min()))
+            if wanted != "auto" or left[kind].min() < skews[column] / 2:
+                self.kind[column] = KINDS.index(kind)
+                # Of margins that do equally well, the widest bends the column least.
+                self.margin[column] = margins[left[kind] <= left[kind].min() + 0.01][0]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.clone()
+        for kind, columns in self._groups():
+            heights = x[:, columns] - self.lowest[columns]
+            x[:, columns] = _bend(heights, self.margin[columns], kind).to(x.dtype)
+        return x
+
+    def restore(self, x: Tensor) -> Tensor:
+        x = x.clone()
+        for kind, columns in self._groups():
+            bent, margin = x[:, columns], self.margin[columns]
+            start, slope = _tangent(margin, kind)
+            heights = (bent.exp() if kind == "log" else bent.square()) - margin
+            heights = heights.where(bent >= start, (bent - start) / slope)
+            x[:, columns] = heights + self.lowest[columns]
+        return x
+
+    def names(self, inputs: list[str]) -> list[str]:
+        def name(column: str, kind: int, c: float) -> str:
+            shifted = f"{column} {'−' if c < 0 else '+'} {abs(c):.6g}"
+            return f"{KINDS[kind]}({shifted})" if kind else column
+
+        return list(map(name, inputs, self.kind.tolist(), (self.margin - self.lowest).tolist()))
+
+    def _groups(self) -> list[tuple[str, Tensor]]:
+        return [(kind, self.kind == KINDS.index(kind)) for kind in KINDS[1:]]
+
+
+def skew(x: Tensor) -> Tensor:
+    """Each column's third moment in standard deviations, or 0 if it is constant."""
+    spread, mean = torch.std_mean(x, dim=0, correction=0)
+    return ((x - mean) / spread).pow(3).mean(0).nan_to_num()
+
+
+def _bend(heights: Tensor, margin: Tensor, kind: str) -> Tensor:
+    above = heights.clamp(min=0) + margin
+    bent = above.log() if kind == "log" else above.sqrt()
+    return bent + heights.clamp(max=0) * _tangent(margin, kind)[1]
+
+
+def _tangent(margin: Tensor, kind: str) -> tuple[Tensor, Tensor]:
+    """The value and the slope at the lowest training value."""
+    return (margin.log(), 1 / margin) if kind == "log" else (margin.sqrt(), margin.rsqrt() / 2)

@@ -1,0 +1,197 @@
+"""Anomaly detection by Gaussian density."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.errors import UserError, unknown
+from thetalab.models.base import Example, Model, non_negative
+from thetalab.models.moments import column_moments, row_blocks
+from thetalab.models.registry import register
+from thetalab.models.scatter import Scatter
+from thetalab.models.sparse import Matrix, dense
+from thetalab.models.thresholds import false_alarm_threshold
+
+COVARIANCES = ("full", "diag")
+MAX_FULL_FEATURES = 5000
+MAX_SPARSE_VALUES = 2**31  # rows × features, since scoring makes each block dense
+
+
+@register("anomaly")
+class Anomaly(Model):
+    """p(x) is one multivariate Gaussian, or a product of independent ones. J = −(1/m) Σ log p(x).
+
+    The parameters describe u = (x − centre)/scale, the columns in training standard deviations,
+    so no column's unit or offset matters. u has mean `shift` and covariance AAᵀ + floor·I, where
+    A is `factor`, a vector in the independent form. No direction's variance can fall below the
+    floor, and a variance above it is fitted exactly. A column that never varied has no scale, so
+    any other value in it counts as u = ±1.
+
+    A row is an anomaly where log p(x) < `threshold`, which is log ε. Training sets it so that about
+    `false_alarm_rate` of new normal rows are flagged. Everything is computed in float64.
+    """
+
+    tasks = ("anomaly",)
+    optimizers = ("moments",)
+
+    centre: Tensor
+    scale: Tensor
+    #: For a constant column, how far a value may differ by rounding. Otherwise −1.
+    resolution: Tensor
+    #: What scoring needs of the trained parameters: cov(u)^(−½), and log p at the mean.
+    whitening: Tensor
+    peak: Tensor
+    threshold: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: Any = None,
+        *,
+        covariance_type: str = "full",
+        false_alarm_rate: float = 0.01,
+        variance_floor: float = 1e-6,
+        anomaly_label: Any = None,
+    ) -> None:
+        super().__init__(n_features)
+        if covariance_type not in COVARIANCES:
+            raise unknown("covariance_type", covariance_type, COVARIANCES)
+        if not 0 < non_negative("false_alarm_rate", false_alarm_rate) <= 0.5:
+            raise UserError(
+                f"false_alarm_rate must be above 0 and at most 0.5: {false_alarm_rate}."
+            )
+        if not 1e-12 <= non_negative("variance_floor", variance_floor) < 1:
+            raise UserError(f"variance_floor must be from 1e-12 to under 1, not {variance_floor}.")
+        self.diagonal = covariance_type == "diag"
+        if not self.diagonal and n_features > MAX_FULL_FEATURES:
+            raise UserError(
+                f"A full covariance is limited to {MAX_FULL_FEATURES:,} features, and there are "
+                f"{n_features:,}. Use covariance_type=diag, or fewer features."
+            )
+        self.false_alarm_rate, self.floor = float(false_alarm_rate), float(variance_floor)
+        self.anomaly_label = anomaly_label
+
+        zeros = torch.zeros(n_features, dtype=torch.float64)
+        identity = zeros + 1 if self.diagonal else (zeros + 1).diag()
+        self.shift, self.factor = nn.Parameter(zeros.clone()), nn.Parameter(identity.clone())
+        self.register_buffer("centre", zeros.clone())
+        self.register_buffer("scale", zeros + 1)
+        self.register_buffer("resolution", zeros - 1)
+        self.register_buffer("whitening", identity)
+        self.register_buffer("peak", zeros.sum())
+        self.register_buffer("threshold", zeros.sum() - math.inf)
+
+    def loss(self, x: Matrix, y: Any = None) -> Tensor:
+        u, covariance = self._deviations(x), self._covariance()
+        if self.diagonal:
+            roots = covariance.sqrt()
+            whitened = u / roots
+        else:
+            lower = torch.linalg.cholesky_ex(covariance).L
+            roots = lower.diagonal()
+            whitened = torch.linalg.solve_triangular(lower.T, u, upper=True, left=False)
+        return whitened.square().sum(1) / 2 - self._peak(roots)
+
+    def forward(self, x: Matrix) -> Tensor:
+        """log p(x) under the trained model, (m,)."""
+        return self.peak - self.contributions(x).sum(1) / 2
+
+    def predict(self, x: Matrix) -> Tensor:
+        """1 for an anomaly."""
+        return (self(x) < self.threshold).long()
+
+    def contributions(self, x: Matrix) -> Tensor:
+        """Each feature's part of the squared Mahalanobis distance, (m, n).
+
+        The symmetric whitening keeps each result as close to its own feature as any whitening can.
+        """
+        u = self._deviations(x)
+        return (u * self.whitening if self.diagonal else u @ self.whitening).square()
+
+    def mean(self) -> Tensor:
+        return self.centre + self.scale * self.shift
+
+    def covariance(self) -> Tensor:
+        """In the columns' units: (n, n), or the n variances of the independent form."""
+        return self._covariance() * self._scale_products()
+
+    def place(self, x: Matrix) -> Self:
+        return self.to(x.device, torch.float64)
+
+    def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        if not isinstance(x, Tensor) and math.prod(x.shape) > MAX_SPARSE_VALUES:
+            raise UserError(
+                f"A Gaussian treats sparse rows as dense, and {len(x):,} × {x.shape[1]:,} is past "
+                f"the limit of {MAX_SPARSE_VALUES:,} values. Reduce them with features.pca."
+            )
+        if weight is not None and not weight.all():
+            x, weight = x[torch.where(weight > 0)[0]], weight[weight > 0]
+        self.centre, variance = column_moments(x, weight)
+        if not variance.isfinite().all():
+            raise UserError("The variance of a column overflows. Divide it by a large number.")
+        ends = [dense(x[rows]).aminmax(dim=0) for rows in row_blocks(x, self.n_features)]
+        low, high = torch.stack([end for pair in ends for end in pair]).aminmax(dim=0)
+        resolution = 4 * torch.finfo(x.dtype).eps * self.centre.abs()
+        varies = (high - low > resolution) & (variance > 0)
+        self.scale, self.resolution = (
+            variance.sqrt().where(varies, 1),
+            resolution.where(~varies, -1),
+        )
+        self.shift.data.zero_()
+        self.factor.data.copy_(varies if self.diagonal else varies.diag())
+
+    @torch.no_grad()
+    def estimate(self, scatter: Scatter) -> float:
+        """Move to the minimum of J, which the rows' mean and covariance settle, and return it."""
+        varies = self.resolution < 0
+        self.shift.copy_((scatter.mean - self.centre) / self.scale * varies)
+        mask = varies if self.diagonal else varies.outer(varies)
+        found, axes = self._eigen(scatter.covariance / self._scale_products() * mask)
+        variances = found.clamp(min=self.floor)
+        roots = (variances - self.floor).sqrt()
+        self.factor.copy_(roots if axes is None else axes * roots)
+        self._settle(variances, axes)
+        return float((found / variances).sum() / 2 - self.peak)
+
+    def conclude(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        self._settle(*self._eigen(self._covariance()))
+        self.threshold = false_alarm_threshold(self, x, weight)
+
+    def working_width(self, x: Matrix) -> int:
+        return min(4 * self.n_features, max(self.n_features, 1024))
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        for kind in COVARIANCES:
+            for floor in (1e-6, 0.1):
+                model = cls(4, covariance_type=kind, variance_floor=floor)
+                case = model.example(f"{kind}, floor {floor}")
+                model.factor.data += 2 * model.whitening  # well away from a singular covariance
+                yield case
+
+    def _deviations(self, x: Matrix) -> Tensor:
+        offsets = dense(x).to(self.centre.dtype) - self.centre
+        changed = offsets.sign() * (offsets.abs() > self.resolution)
+        return (offsets / self.scale).where(self.resolution < 0, changed) - self.shift
+
+    def _covariance(self) -> Tensor:
+        if self.diagonal:
+            return self.factor.square() + self.floor
+        return self.factor @ self.factor.T + torch.full_like(self.shift, self.floor).diag()
+
+    def _scale_products(self) -> Tensor:
+        return self.scale.square() if self.diagonal else self.scale.outer(self.scale)
+
+    def _eigen(self, covariance: Tensor) -> Any:
+        return (covariance, None) if self.diagonal else torch.linalg.eigh(covariance)
+
+    def _settle(self, variances: Tensor, axes: Tensor | None) -> None:
+        roots = variances.clamp(min=self.floor).sqrt()
+        self.whitening = 1 / roots if axes is None else axes / roots @ axes.T
+        self.peak = self._peak(roots)
+
+    def _peak(self, roots: Tensor) -> Tensor:
+        return -(roots.log() + self.scale.log() + math.log(2 * math.pi) / 2).sum()

@@ -1,0 +1,155 @@
+"""K-means."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.errors import UserError, unknown
+from thetalab.models.base import Example, Model
+from thetalab.models.moments import column_moments, row_blocks
+from thetalab.models.nearest import Nearest, squared_distances
+from thetalab.models.registry import register
+from thetalab.models.seeding import random_rows, spread_rows
+from thetalab.models.sparse import Matrix, dense
+
+STARTS = ("k-means++", "random")
+MAX_ELBOW = 200
+MAX_VALUES = 2**27  # in the centroids
+_RESTART_WORK = 3e9  # multiplications in one step of all the restarts together
+
+
+@register("kmeans")
+class KMeans(Model):
+    """k centroids, and the distortion J = (1/m) Σ ‖x − nearest centroid‖².
+
+    `init` is `k-means++`, `random` for k distinct rows, or the k starting centroids. `n_init` is
+    the number of starts, of which the lowest J is kept. A run's elbow plot goes up to k = `elbow`,
+    and `n_clusters="auto"` has the run choose k there.
+    """
+
+    tasks = ("clustering",)
+    optimizers = ("lloyd",)
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: Any = None,
+        *,
+        n_clusters: int = 8,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        elbow: int = 12,
+    ) -> None:
+        super().__init__(n_features)
+        self.n_clusters = whole_number("n_clusters", n_clusters, least=1)
+        self.n_init = None if n_init == "auto" else whole_number("n_init", n_init, least=1)
+        self.elbow = whole_number("elbow", elbow, least=0)
+        if self.elbow > MAX_ELBOW:
+            raise UserError(f"elbow is limited to {MAX_ELBOW}: each k up to it takes three fits.")
+        if isinstance(init, str) and init not in STARTS:
+            raise unknown("init", init, STARTS)
+        self.init = init
+        self.centroids = nn.Parameter(torch.empty(0, n_features))
+        #: The cluster of each training row. It is not saved.
+        self.training_labels: Tensor | None = None
+
+    def forward(self, x: Matrix) -> Tensor:
+        return Nearest(self.centroids)(x)  # (m, n) → (m,)
+
+    def loss(self, x: Matrix, y: Any = None) -> Tensor:
+        return squared_distances(x, self.centroids, self(x))
+
+    def distances(self, x: Matrix) -> Tensor:
+        """From each row to every centroid, (m, k)."""
+        if isinstance(x, Tensor):
+            nearest = Nearest(self.centroids)
+            return torch.cdist(x - nearest.origin, nearest.centroids).to(x.dtype)
+        own = x.square() @ torch.ones_like(self.centroids[:1].T)
+        squares = own - 2 * (x @ self.centroids.T) + self.centroids.square().sum(1)
+        return squares.clamp(min=0).sqrt()
+
+    def starts(self, x: Matrix) -> int:
+        """How many starts to try. Unless told, ten on small data and fewer as it grows."""
+        if not isinstance(self.init, str) or self.n_clusters == 1:
+            return 1
+        per_row = x.shape[1] if isinstance(x, Tensor) else len(x.values) / len(x)
+        work = len(x) * (per_row + 32) * self.n_clusters
+        return self.n_init or int(min(max(_RESTART_WORK // work, 1), 10))
+
+    def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        k = self.n_clusters
+        if min(k, len(x)) * self.n_features > MAX_VALUES:
+            raise UserError(
+                f"{k:,} centroids of {self.n_features:,} features are past the limit of "
+                f"{MAX_VALUES:,} values. Lower n_clusters."
+            )
+        start = random_rows(x, weight, k)  # which also shows that there are k distinct rows
+        if not isinstance(self.init, str):
+            start = given_centroids(self.init, k, self.n_features).to(start)
+        elif self.init == "k-means++":
+            start = spread_rows(x, weight, start[:1], k)
+        self.centroids = nn.Parameter(start.clone())
+
+    def conclude(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        self.fill_empty(x, weight, self(x))
+
+    @torch.no_grad()
+    def fill_empty(self, x: Matrix, weight: Tensor | None, labels: Tensor) -> Tensor:
+        """Move any centroid without rows onto a row far from its own, and return the new labels."""
+        for _ in range(self.n_clusters):
+            counted = labels if weight is None else labels[weight > 0]
+            (empty,) = torch.where(torch.bincount(counted, minlength=self.n_clusters) == 0)
+            if not len(empty):
+                break
+            self.centroids[empty] = dense(x[self.farthest(x, weight, labels, len(empty))])
+            labels = self(x)
+        self.training_labels = labels.cpu()
+        return labels
+
+    def farthest(self, x: Matrix, weight: Tensor | None, labels: Tensor, count: int) -> Tensor:
+        """The rows that lie farthest from their centroids."""
+        errors = self.errors(x, labels)
+        return (errors if weight is None else errors.where(weight > 0, -1)).topk(count).indices
+
+    @torch.no_grad()
+    def errors(self, x: Matrix, labels: Tensor) -> Tensor:
+        """The loss of rows whose clusters are known."""
+        blocks = row_blocks(x, x.shape[1] if isinstance(x, Tensor) else 1)
+        return torch.cat([squared_distances(x[r], self.centroids, labels[r]) for r in blocks])
+
+    def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
+        # A centroid feels 1/k of the rows, and J's fall is in proportion to their distance.
+        spread = (column_moments(x)[1].sum() * self.n_clusters).sqrt()
+        return {"centroids": spread.where(spread > 0, 1)}
+
+    def working_width(self, x: Matrix) -> int:
+        # `forward` makes blocks of its own, and is quickest when it sees many of them at once.
+        return self.n_clusters + (self.n_features // 4 if isinstance(x, Tensor) else 0)
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        for k, init in ((1, "random"), (3, "k-means++"), (2, torch.eye(2, 4))):
+            with torch.random.fork_rng(devices=[]):
+                start = init if isinstance(init, str) else "given"
+                case = cls(4, n_clusters=k, init=init).example(f"k={k}, {start} start")
+            yield case
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise UserError(f"{name} must be a whole number from {least}, not {value!r}.")
+    return int(value)
+
+
+def given_centroids(init: Any, k: int, n: int) -> Tensor:
+    wanted = f"init must be {' or '.join(STARTS)}, or n_clusters={k} rows of {n:,} finite numbers"
+    try:
+        centroids = torch.as_tensor(init, dtype=torch.float64).detach()
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{wanted}.") from error
+    if centroids.shape != (k, n) or not centroids.isfinite().all():
+        raise UserError(f"{wanted}. Its shape is {tuple(centroids.shape)}.")
+    return centroids

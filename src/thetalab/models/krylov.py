@@ -1,0 +1,39 @@
+"""The largest eigenvalues of a matrix that is known only by its products."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from thetalab.errors import UserError
+
+_DEPTH = 6  # products between restarts
+_RESTARTS = 100
+_TOLERANCE = 1e-7
+
+
+def leading_eigenpairs(
+    multiply: Callable[[Tensor], Tensor], n: int, count: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Values (count,) and vectors (n, count) of a positive semi-definite matrix, in float64.
+
+    Block Lanczos with restarts: the best vectors in the span of V, AV, A²V, … become the next V.
+    """
+    width = count + max(8, count // 4)
+    start = torch.randn(n, width, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    vectors = torch.linalg.qr(start.to(device)).Q
+    images = multiply(vectors)
+    for _ in range(_RESTARTS):
+        for _ in range(_DEPTH):
+            block = images[:, -width:]
+            for _ in range(2):  # the second round removes what rounding left of the first
+                block = torch.linalg.qr(block - vectors @ (vectors.T @ block)).Q
+            vectors = torch.cat([vectors, block], dim=1)
+            images = torch.cat([images, multiply(block)], dim=1)
+        values, rotation = torch.linalg.eigh(vectors.T @ images)
+        values, rotation = values.flip(0)[:width], rotation.flip(1)[:, :width]
+        vectors, images = vectors @ rotation, images @ rotation
+        residuals = (images - vectors * values).norm(dim=0)
+        if (residuals <= _TOLERANCE * values + 1e-13 * values[0])[:count].all():
+            return values[:count], vectors[:, :count]
+    raise UserError(f"The first {count:,} components did not settle. Ask for fewer.")

@@ -1,0 +1,109 @@
+"""Principal component analysis."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.models.base import Example, Model
+from thetalab.models.moments import column_moments, row_blocks
+from thetalab.models.registry import register
+from thetalab.models.scatter import Scatter, mean_row
+from thetalab.models.sparse import Matrix
+from thetalab.models.spectrum import (
+    Size,
+    Spectrum,
+    check_fits,
+    checked_size,
+    of_scatter,
+    principal_axes,
+    signed,
+)
+
+
+@register("pca")
+class PCA(Model):
+    """z = W(x − μ) and x̂ = μ + Wᵀz, with J = (1/m) Σ ‖x − x̂‖².
+
+    J is lowest where the rows of W are any orthonormal basis of the principal subspace. Training
+    ends by turning them into the principal axes. `n_components` is a count, a share of the
+    variance to keep, or None for all.
+    """
+
+    tasks = ("projection",)
+    optimizers = ("eigen",)
+
+    mean: Tensor
+    #: Along each component, and of all columns together. Both divide by m.
+    variances: Tensor
+    total_variance: Tensor
+
+    def __init__(self, n_features: int, n_classes: Any = None, *, n_components: Size = 0.99):
+        super().__init__(n_features)
+        self.n_components = checked_size("n_components", n_components)
+        self.components = nn.Parameter(torch.empty(0, n_features))
+        self.register_buffer("mean", torch.zeros(n_features))
+        self.register_buffer("variances", torch.empty(0))
+        self.register_buffer("total_variance", torch.zeros(()))
+        #: The exact answer, if `prepare` had to find it to know how many components to keep.
+        self.solution: Spectrum | None = None
+
+    def forward(self, x: Matrix) -> Tensor:
+        return project(x, self.mean, self.components)  # (m, n) → (m, k)
+
+    def reconstruct(self, z: Tensor) -> Tensor:
+        return z @ self.components + self.mean  # (m, k) → (m, n)
+
+    def loss(self, x: Matrix, y: Any = None) -> Tensor:
+        z = self(x)
+        if isinstance(x, Tensor):
+            return (x - self.mean - z @ self.components).square().sum(1)
+        ones = torch.ones_like(self.mean)
+        whole = x.square() @ ones - 2 * (x @ self.mean) + self.mean @ self.mean
+        return whole + ((z @ (self.components @ self.components.T) - 2 * z) * z).sum(1)
+
+    def prepare(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        check_fits("n_components", self.n_components, x)
+        self.mean = mean_row(x, weight).to(x.dtype)
+        count, self.solution = self.n_components, None
+        if not isinstance(count, int):
+            self.solution = principal_axes(x, weight, self.mean, count)
+            count = len(self.solution.axes)
+        start = torch.randn(count, self.n_features) / (4 * self.n_features) ** 0.5
+        self.components = nn.Parameter(start.to(self.mean))
+
+    def conclude(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
+        """Within the subspace that training found, turn to the axes of greatest variance."""
+        basis = torch.linalg.qr(self.components.T).Q.T
+        z = torch.cat([project(x[rows], self.mean, basis) for rows in row_blocks(x, x.shape[1])])
+        inner = of_scatter(Scatter.of(z, weight))
+        total = column_moments(x, weight)[1].sum()
+        self.adopt(Spectrum(signed(inner.axes @ basis.double()), inner.variances, total, ""))
+
+    @torch.no_grad()
+    def adopt(self, spectrum: Spectrum) -> None:
+        self.components.copy_(spectrum.axes)
+        self.variances = spectrum.variances.clamp(min=0).to(self.mean)
+        self.total_variance = spectrum.total.to(self.mean)
+        self.solution = None
+
+    def shares(self) -> Tensor:
+        """The share of the training rows' variance that each component keeps."""
+        return self.variances / self.total_variance.clamp(min=torch.finfo(self.mean.dtype).tiny)
+
+    def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
+        # J holds the variance of every dropped axis, so one wrong axis moves it by about 1/n.
+        return {"components": torch.full_like(self.components, self.n_features)}
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        for n_components in (1, 3, 0.8, None):
+            with torch.random.fork_rng(devices=[]):
+                case = cls(4, n_components=n_components).example(f"n_components={n_components}")
+            yield case
+
+
+def project(x: Matrix, mean: Tensor, axes: Tensor) -> Tensor:
+    """(x − mean) axesᵀ, without making sparse rows dense."""
+    return (x - mean) @ axes.T if isinstance(x, Tensor) else x @ axes.T - axes @ mean

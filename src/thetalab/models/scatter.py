@@ -1,0 +1,96 @@
+"""The sufficient statistics of a Gaussian and of PCA, which add up over blocks of rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thetalab.models.moments import row_blocks
+from thetalab.models.sparse import Matrix, dense
+
+_STRIP = 112  # columns of xᵀx that the CPU multiplies at once
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A count, a mean and Σ (x − mean)(x − mean)ᵀ or its diagonal, all in float64.
+
+    The sum of two is the scatter of both sets of rows, whichever process or stream they came from.
+    """
+
+    count: Tensor
+    mean: Tensor
+    squares: Tensor
+
+    @classmethod
+    def of(
+        cls,
+        x: Matrix,
+        weight: Tensor | None = None,
+        *,
+        origin: Tensor | None = None,
+        diagonal: bool = False,
+        precision: torch.dtype = torch.float64,
+    ) -> "Scatter":
+        """Blocks are multiplied in `precision`, from an `origin` near the mean, and then summed."""
+        n = x.shape[1]
+        origin = (mean_row(x, weight) if origin is None else origin).to(precision)
+        total = origin.new_zeros(n, dtype=torch.float64)
+        squares = total.new_zeros((n,) if diagonal else (n, n))
+        for rows in row_blocks(x, n):
+            centred = dense(x[rows]).to(precision) - origin
+            if weight is None:
+                total += centred.sum(0)
+            else:
+                root = weight[rows].to(precision).sqrt()
+                total += root @ centred.mul_(root[:, None])
+            if diagonal:
+                squares += centred.square_().sum(0)
+            else:
+                _add_upper_triangle(squares, centred)
+        count = total_weight(x, weight)
+        if not diagonal:
+            squares = squares.triu() + squares.triu(1).T
+        return cls(count, origin + total / count, squares - _outer(total, diagonal) / count)
+
+    def __add__(self, other: "Scatter") -> "Scatter":
+        count, step = self.count + other.count, other.mean - self.mean
+        between = _outer(step, self.squares.ndim == 1) * (self.count * other.count / count)
+        mean = self.mean + step * (other.count / count)
+        return Scatter(count, mean, self.squares + other.squares + between)
+
+    @property
+    def covariance(self) -> Tensor:
+        """Σ, dividing by m."""
+        return self.squares / self.count
+
+
+def total_weight(x: Matrix, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return torch.tensor(len(x), dtype=torch.float64, device=x.device)
+    return weight.sum(dtype=torch.float64)
+
+
+def mean_row(x: Any, weight: Tensor | None = None) -> Tensor:
+    """In float64. It is measured from the first row, so an offset costs no digits."""
+    weights = torch.ones(len(x), dtype=x.dtype, device=x.device) if weight is None else weight
+    count = total_weight(x, weight)
+    if not isinstance(x, Tensor):
+        return x.T.to(dtype=torch.float64) @ weights.double() / count
+    total = x.new_zeros(x.shape[1], dtype=torch.float64)
+    for rows in row_blocks(x, x.shape[1]):
+        total += weights[rows].to(x.dtype) @ (x[rows] - x[0])
+    return x[0] + total / count
+
+
+def _add_upper_triangle(squares: Tensor, x: Tensor) -> None:
+    """squares += xᵀx, leaving out most of what lies below the diagonal."""
+    width = x.shape[1] if x.is_cuda else _STRIP
+    for start in range(0, x.shape[1], width):
+        stop = start + width
+        squares[:stop, start:stop] += x[:, :stop].T @ x[:, start:stop]
+
+
+def _outer(vector: Tensor, diagonal: bool) -> Tensor:
+    return vector.square() if diagonal else vector.outer(vector)

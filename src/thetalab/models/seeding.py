@@ -1,0 +1,86 @@
+"""Where k-means starts. Random numbers come from the CPU, so every device gets the same start."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from thetalab.errors import UserError
+from thetalab.models.moments import row_blocks
+from thetalab.models.scatter import mean_row
+from thetalab.models.sparse import Matrix, dense
+
+
+class TooFewRows(UserError):
+    def __init__(self, k: int, distinct: int) -> None:
+        super().__init__(k, distinct)
+        self.k, self.distinct = k, distinct
+
+    def __str__(self) -> str:
+        return (
+            f"n_clusters={self.k} is more than the number of distinct training rows, "
+            f"{self.distinct:,}, and each cluster needs one. Lower n_clusters."
+        )
+
+
+def distinct_rows(x: Matrix, order: Tensor, count: int) -> Tensor:
+    """The first `count` rows in this order that differ from one another, or all that there are."""
+    found: dict[bytes, int] = {}
+    start, size = 0, count
+    while start < len(order):
+        rows = order[start : start + size]
+        values = dense(x[rows.to(x.device)]).cpu() + 0.0  # which turns −0 into 0
+        for row, value in zip(rows.tolist(), values.numpy(), strict=True):
+            found.setdefault(value.tobytes(), row)
+            if len(found) == count:
+                return torch.tensor([*found.values()])
+        start, size = start + size, min(2 * size, max(count, 2**21 // x.shape[1]))
+    return torch.tensor([*found.values()])
+
+
+def random_rows(x: Matrix, weight: Tensor | None, k: int) -> Tensor:
+    """k distinct rows, drawn in proportion to their weights."""
+    if weight is None:
+        order = torch.randperm(len(x))
+    else:
+        tickets = weight.cpu() / _waits(len(x))
+        order = tickets.argsort(descending=True)[: int(weight.count_nonzero())]
+    rows = distinct_rows(x, order, k)
+    if len(rows) < k:
+        raise TooFewRows(k, len(rows))
+    return dense(x[rows.to(x.device)])
+
+
+def spread_rows(x: Matrix, weight: Tensor | None, first: Tensor, k: int) -> Tensor:
+    """Greedy k-means++: draw a few rows in proportion to d², and keep the one that lowers J most.
+
+    The draw is a race between the rows, whose winner rounding hardly ever changes.
+    """
+    origin = mean_row(x).to(x.dtype)
+    if isinstance(x, Tensor):
+        blocks = row_blocks(x, x.shape[1])
+        squares = torch.cat([(x[rows] - origin).square_().sum(1) for rows in blocks])
+    else:
+        squares = x.square() @ torch.ones_like(origin) - 2 * (x @ origin) + origin @ origin
+
+    def distances(rows: Tensor) -> Tensor:
+        rows = rows - origin
+        constant = rows.square().sum(1) + 2 * rows @ origin
+        return (x @ (-2 * rows).T).add_(constant).add_(squares[:, None]).clamp_(min=0)
+
+    weights = torch.ones_like(squares) if weight is None else weight
+    trials = min(2 + int(math.log(k)), len(x))
+    chosen, nearest = [first], distances(first)
+    for _ in range(k - 1):
+        tickets = nearest[:, 0] * weights / _waits(len(x)).to(x.device)
+        candidates = dense(x[tickets.topk(trials).indices])
+        after = distances(candidates).clamp_(max=nearest)
+        best = (weights.double() @ after.double()).argmin(0, keepdim=True)
+        chosen.append(candidates[best])
+        nearest = after[:, best]
+    return torch.cat(chosen)
+
+
+def _waits(count: int) -> Tensor:
+    """Exponential waiting times. Of several rates, each ends its wait first in proportion."""
+    return torch.rand(count).clamp_(min=1e-30).log_().neg_()

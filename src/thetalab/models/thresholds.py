@@ -1,0 +1,76 @@
+"""Choosing log ε, below which a row's log density marks it as an anomaly."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thetalab.models.moments import row_blocks
+from thetalab.models.scatter import Scatter
+from thetalab.models.sparse import Matrix
+
+_PLENTY = 100  # rows per feature, from which training rows score like new ones
+_FOLDS = 10
+_FOLD_WORK = 5e10  # multiplications in all the refits together
+
+
+def best_f1_threshold(log_density: Tensor, is_anomaly: Tensor, weight: Tensor | None) -> Tensor:
+    """Of all thresholds, the one with the best F1: halfway between two neighbouring scores."""
+    scores, order = log_density.sort()
+    weight = torch.ones_like(scores) if weight is None else weight[order].double()
+    found = (weight * is_anomaly[order]).cumsum(0)
+    f1 = 2 * found / (weight.cumsum(0) + found[-1])
+    following = torch.cat([scores[1:], scores[-1:] + 2])
+    best = f1.where(following > scores, -1).argmax()  # no threshold separates equal scores
+    return (scores[best] / 2 + following[best] / 2).maximum(scores[best].nextafter(following[best]))
+
+
+def false_alarm_threshold(model: Any, x: Matrix, weight: Tensor | None) -> Tensor:
+    """The threshold that flags about `model.false_alarm_rate` of new rows like these.
+
+    A Gaussian flatters the rows that it was fitted on, without limit as n nears m. Unless rows are
+    plentiful, each is therefore scored by a fit that left it out.
+    """
+    if weight is not None and not weight.all():
+        x, weight = x[torch.where(weight > 0)[0]], weight[weight > 0]
+    rate = model.false_alarm_rate
+    if not 2 < len(x) < _PLENTY * model.n_features:
+        limit = _top(_distances(model, x), weight, rate)
+    else:
+        rows, distances = _left_out_distances(model, x, weight)
+        weight = None if weight is None else weight[rows]
+        # A gross outlier looks far worse when left out, and would lift the limit above itself.
+        bulk = _top(distances, weight, 2.5 * rate, at_least=len(rows) >= 30)
+        limit = _top(distances, weight, rate).minimum(1.5 * bulk)
+    return model.peak - (limit * (1 + 1e-9) + 1e-9) / 2  # a tie is no anomaly, however it rounds
+
+
+def _top(distances: Tensor, weight: Tensor | None, share: float, at_least: int = 0) -> Tensor:
+    """The largest distance that is left without the top `share` of the rows."""
+    distances, order = distances.sort(descending=True)
+    weights = torch.ones_like(distances) if weight is None else weight[order].double()
+    beyond = int((weights.cumsum(0) <= share * weights.sum()).sum())
+    return distances[min(max(beyond, at_least), len(distances) - 1)]
+
+
+def _distances(model: Any, x: Matrix) -> Tensor:
+    blocks = row_blocks(x, model.working_width(x))
+    return torch.cat([model.contributions(x[rows]).sum(1) for rows in blocks])
+
+
+def _left_out_distances(model: Any, x: Matrix, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Some or all of the rows, and their distances under cross-validation."""
+    m, n = x.shape
+    order = torch.randperm(m, generator=torch.Generator().manual_seed(0)).to(x.device)
+    folds = order.tensor_split(min(_FOLDS, m))
+    work = 50 * m * n if model.diagonal else (m + 10 * n) * n * n
+    affordable = max(int(_FOLD_WORK // work), 1 + 300 // len(folds[0]))
+    twin, distances = copy.deepcopy(model), []
+    for index, fold in enumerate(folds[:affordable]):
+        rest = torch.cat([*folds[:index], *folds[index + 1 :]])
+        others, weights = x[rest], None if weight is None else weight[rest]
+        twin.prepare(others, None, weights)
+        twin.estimate(Scatter.of(others, weights, origin=twin.centre, diagonal=twin.diagonal))
+        distances.append(_distances(twin, x[fold]))
+    return torch.cat(folds[:affordable]), torch.cat(distances)

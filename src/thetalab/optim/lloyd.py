@@ -1,0 +1,133 @@
+"""Lloyd's algorithm: move each centroid to the mean of its rows, then assign the rows again."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from thetalab.errors import UserError
+from thetalab.models import Model
+from thetalab.models.kmeans import KMeans
+from thetalab.models.moments import row_blocks
+from thetalab.models.nearest import middle_row
+from thetalab.optim.objective import Objective
+from thetalab.optim.options import OptimizerOptions
+from thetalab.optim.rows import Rows
+from thetalab.optim.screen import Screen
+from thetalab.optim.solver import Solver, register
+
+
+@dataclass
+class ClusterSums:
+    """Each cluster's rows, their weight and Σ (x − origin), in float64.
+
+    They add up over blocks of rows, and over processes that share the origin. Sparse rows are
+    never centred, so their origin must be 0.
+    """
+
+    origin: Tensor
+    sizes: Tensor
+    weights: Tensor
+    sums: Tensor
+
+    @classmethod
+    def empty(cls, origin: Tensor, k: int) -> "ClusterSums":
+        origin = origin.double()
+        return cls(origin, *origin.new_zeros(2, k), origin.new_zeros(k, len(origin)))
+
+    def add(self, rows: Rows, labels: Tensor, leaving: Tensor | None = None) -> Tensor:
+        """Put rows into their clusters, and out of those they leave. Returns Σ ‖x − origin‖²."""
+        weight = torch.ones_like(labels) if rows.weight is None else rows.weight
+        weight, k = weight.double(), len(self.sizes)
+        if isinstance(rows.x, Tensor) and not rows.x.is_cuda:
+            centred = rows.x.to(torch.float64, copy=True).sub_(self.origin)
+            weighted = centred if rows.weight is None else centred * weight[:, None]
+            parts = (self.sizes, weight.sign()), (self.weights, weight), (self.sums, weighted)
+            for total, values in parts:
+                total.index_add_(0, labels, values)
+                if leaving is not None:
+                    total.index_add_(0, leaving, values, alpha=-1)
+            return weighted.flatten() @ centred.flatten()
+        # A product, unlike index_add on a GPU, gives the same bits every time.
+        shift = F.one_hot(labels, k) - (0 if leaving is None else F.one_hot(leaving, k))
+        members = shift * weight[:, None]
+        self.sizes += members.sign().sum(0)
+        self.weights += members.sum(0)
+        x = rows.x - self.origin if isinstance(rows.x, Tensor) else rows.x.to(dtype=torch.float64)
+        self.sums += (x.T @ members).T
+        return weight @ (x.square() @ torch.ones_like(self.origin))
+
+    def means(self) -> Tensor:
+        return self.origin + self.sums / self.weights[:, None]
+
+
+@register("lloyd")
+class Lloyd(Solver):
+    """Only rows that change cluster touch the sums. The test is the share of rows that did."""
+
+    default_max_iter = 300
+
+    @torch.no_grad()
+    def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
+        super().__init__(objective, options)
+        self.model: Any = objective.model
+        self.rows, x = objective.rows, objective.rows.x
+        self.tol = 1e-12 if options.tol is None else self.tol  # not one row
+        self._screen = Screen(x)
+        self.labels = self._screen.nearest(self.model.centroids)
+        self._moved = len(x)
+
+        origin = middle_row(x) if isinstance(x, Tensor) else x.values.new_zeros(x.shape[1])
+        self._sums = ClusterSums.empty(origin, self.model.n_clusters)
+        self._width = self.model.n_clusters + (4 * x.shape[1] if isinstance(x, Tensor) else 0)
+        blocks = row_blocks(x, self._width)
+        self._squares = sum(self._sums.add(self.rows[r], self.labels[r]) for r in blocks)
+        self.costs.append(self._cost())
+
+    @classmethod
+    def refusal(cls, model: Model, rows: Rows) -> str | None:
+        return None if isinstance(model, KMeans) else "it solves k-means only"
+
+    @torch.no_grad()
+    def advance(self) -> float:
+        x, weight, centroids = self.rows.x, self.rows.weight, self.model.centroids
+        (empty,) = torch.where(self._sums.sizes == 0)
+        if len(empty):
+            farthest = self.model.farthest(x, weight, self.labels, len(empty))
+            self._relabel(self.labels.index_put((farthest,), empty))
+        centroids.copy_(self._sums.means().where(self._sums.sizes[:, None] > 0, centroids))
+        self._moved = len(empty) + self._relabel(self._screen.nearest(centroids))
+        return self._cost()
+
+    def gap(self) -> float:
+        return self._moved / len(self.rows)
+
+    def stalled(self) -> bool:
+        return False
+
+    def finish(self) -> float:
+        labels = self.model.fill_empty(self.rows.x, self.rows.weight, self.labels)
+        m = self.objective.m
+        if labels is self.labels and self.costs[-1] * m > 1e-4 * self._squares:
+            return self.costs[-1]  # the expanded form has digits to spare
+        return float(self.rows.weighted(self.model.errors(self.rows.x, labels).double()).sum()) / m
+
+    def _relabel(self, labels: Tensor) -> int:
+        (moved,) = torch.where(labels != self.labels)
+        for block in row_blocks(moved, self._width):
+            rows = moved[block]
+            self._sums.add(self.rows[rows], labels[rows], leaving=self.labels[rows])
+        self.labels = labels
+        return len(moved)
+
+    def _cost(self) -> float:
+        """Σ ‖x − c‖², expanded into the sums. It cannot fall below their rounding error."""
+        sums = self._sums
+        centroids = self.model.centroids - sums.origin
+        change = (centroids * (sums.weights[:, None] * centroids - 2 * sums.sums)).sum()
+        cost = float(torch.maximum(self._squares + change, 1e-13 * self._squares))
+        if not cost < torch.finfo(self.rows.x.dtype).max:
+            raise UserError("The squared distances overflow. Divide the columns by a large number.")
+        return cost / self.objective.m

@@ -1,0 +1,107 @@
+"""Exact nearest centroids for a k-means step, without reading most of the rows."""
+
+import torch
+from torch import Tensor
+
+from thetalab.models.moments import row_blocks
+from thetalab.models.nearest import Nearest, clear_winner, linear, middle_row, rounding
+from thetalab.models.sparse import Matrix
+
+_WORTHWHILE = 2**28  # multiplications in a plain step
+_MAX_SCORES = 2**27
+
+
+class Screen:
+    """Keeps a lower bound on every score ‖c‖² − 2x·c, and reads a row only when they disagree.
+
+    Centroids move mostly within the span of where they stood after the first step. Each row is
+    kept as its k coordinates z in that span and the length r of its remainder. With p and e the
+    same two parts of a centroid's move, x·c changes by z·p, give or take r‖e‖. That is several
+    times tighter than the triangle inequality, and one small product updates all the bounds.
+
+    Small or narrow data, and a GPU, are quicker without it.
+    """
+
+    def __init__(self, x: Matrix) -> None:
+        self.x = x
+        self._steps = 0
+
+    def nearest(self, centroids: Tensor) -> Tensor:
+        x = self.x
+        self._steps += 1
+        if self._steps == 1 or not isinstance(x, Tensor) or not _pays(x, len(centroids)):
+            return Nearest(centroids)(x)
+        if self._steps == 2:
+            self._describe(x, centroids)
+        (doubtful,) = torch.where(~self._follow(x, centroids - self._origin.double()))
+        weight, bias = (-2 * self._centroids).to(x.dtype), self._squares.to(x.dtype)
+        close = [doubtful[:0]]
+        for block in row_blocks(doubtful, 2 * x.shape[1]):
+            rows = doubtful[block]
+            centred = x.index_select(0, rows).sub_(self._origin)
+            close.append(rows[~self._record(rows, linear(centred, weight, bias))])
+        if len(rows := torch.cat(close)):
+            self._labels[rows] = Nearest(centroids)(x[rows])
+        return self._labels.clone()
+
+    def _describe(self, x: Tensor, centroids: Tensor) -> None:
+        """Find each row's (z, r, ‖x‖, 1), and from them its first scores."""
+        m, k = len(x), len(centroids)
+        self._origin = middle_row(centroids)
+        self._adopt(centroids - self._origin.double())
+        self._basis = torch.linalg.qr(self._centroids.T).Q  # (n, k)
+        axes = self._basis.T.to(x.dtype).contiguous()
+        weight, bias = (-2 * self._centroids @ self._basis).to(x.dtype), self._squares.to(x.dtype)
+
+        self._rows, self._lower = x.new_ones(m, k + 3), x.new_empty(m, k)
+        self._lengths = self._rows[:, k + 1]
+        #: Each row's cluster, and how far its score there may lie above the lower bound.
+        self._labels, self._excess = torch.empty(m, dtype=torch.long), x.new_empty(m)
+        every = torch.arange(m)
+        for rows in row_blocks(x, 2 * x.shape[1]):
+            centred = x[rows] - self._origin
+            z, lengths = linear(centred, axes), torch.linalg.vector_norm(centred, dim=1)
+            outside = lengths.square() * (1 + 4 * rounding(x)) - z.square().sum(1)
+            self._rows[rows, :-1] = torch.column_stack([z, outside.sqrt(), lengths])
+            self._record(every[rows], torch.addmm(bias, z, weight.T))
+
+    def _follow(self, x: Tensor, centroids: Tensor) -> Tensor:
+        """Bring the bounds to these centroids, and say which rows surely keep their cluster."""
+        move, squares = centroids - self._centroids, self._squares
+        self._adopt(centroids)
+        inside = move @ self._basis
+        # What is not known of a score's change, in terms of a row's r, ‖x‖ and 1.
+        noise = 2 * rounding(x) * move.norm(dim=1) + 4 * torch.finfo(x.dtype).eps * self._reach
+        outside = 2 * (move - inside @ self._basis.T).norm(dim=1)
+        doubt = torch.column_stack([outside, noise, noise * self._reach])
+        change = torch.column_stack([-2 * inside, -doubt])
+        change[:, -1] += self._squares - squares
+        change, doubt = change.T.to(x.dtype).contiguous(), 2 * doubt.to(x.dtype)
+        self._excess += (doubt.index_select(0, self._labels) * self._rows[:, -3:]).sum(1)
+
+        sure = []
+        for rows in row_blocks(x, 8 * len(move)):
+            lower = self._lower[rows].addmm_(self._rows[rows], change)
+            places = self._labels[rows] + torch.arange(0, lower.numel(), len(move))
+            own = lower.take(places)
+            rival = lower.put_(places, torch.full_like(own, torch.inf)).amin(1)
+            lower.put_(places, own)
+            sure.append(rival > own + self._excess[rows])
+        return torch.cat(sure)
+
+    def _record(self, rows: Tensor, scores: Tensor) -> Tensor:
+        """Take fresh scores, and say which rows they settle."""
+        slack = rounding(self.x) * self._reach * (self._lengths[rows] + self._reach)
+        self._lower.index_copy_(0, rows, scores.sub_(slack[:, None]))
+        labels, sure = clear_winner(scores, 2 * slack)
+        self._labels[rows], self._excess[rows] = labels * sure, 2 * slack
+        return sure
+
+    def _adopt(self, centroids: Tensor) -> None:
+        self._centroids, self._squares = centroids, centroids.square().sum(1)
+        self._reach = float(self._squares.max().sqrt())
+
+
+def _pays(x: Tensor, k: int) -> bool:
+    m, n = x.shape
+    return not x.is_cuda and n >= 4 * k >= 32 and m * n * k >= _WORTHWHILE and m * k <= _MAX_SCORES

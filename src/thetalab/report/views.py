@@ -1,0 +1,43 @@
+"""Ways to look at rows of many features."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from thetalab.report.plots import canvas, label
+
+DOTS: Any = {"s": 10, "alpha": 0.7, "linewidths": 0, "rasterized": True}
+_ACROSS = 8
+
+
+def gallery(
+    rows: np.ndarray, shape: Sequence[int], titles: Sequence[str], signed: bool = False
+) -> Figure:
+    """Each row as a picture. Signed ones are stretched, with 0 in the middle of the scale."""
+    lines = -(-len(rows) // _ACROSS)
+    figure = Figure(figsize=(9.6, 1.35 * lines), layout="constrained")
+    for index, (row, title) in enumerate(zip(rows, titles, strict=True)):
+        row = 0.5 + row / (2 * np.abs(row).max()) if signed else row.clip(0, 1)
+        picture = row.reshape(*shape[:2], -1)
+        picture = picture[:, :, :3] if picture.shape[2] >= 3 else picture[:, :, 0]
+        axes = figure.add_subplot(lines, _ACROSS, index + 1)
+        colours = "RdBu_r" if signed else "gray"
+        axes.imshow(picture, cmap=colours, vmin=0, vmax=1, interpolation="none")
+        axes.set_title(title, size=8)
+        axes.set_axis_off()
+    return figure
+
+
+def groups(
+    points: np.ndarray, group: np.ndarray, names: Sequence[Any], axis_names: Sequence[str]
+) -> Any:
+    """Axes with two-column points, coloured by group."""
+    axes = canvas(6, 4.4, xlabel=label(axis_names[0]), ylabel=label(axis_names[1]))
+    colours = [f"C{k}" for k in group]
+    axes.scatter(*points.T, c=colours, **DOTS)
+    if 1 < len(names) <= 10:
+        handles = [axes.scatter([], [], color=f"C{k}", s=16) for k in range(len(names))]
+        axes.figure.legend(handles, [label(name) for name in names], loc="outside right upper")
+    return axes

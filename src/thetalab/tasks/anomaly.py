@@ -1,0 +1,199 @@
+"""Flagging rows that are unlike the normal ones."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from thetalab.data import Dataset, Part
+from thetalab.data.columns.numbers import TRUTH
+from thetalab.data.wording import counted, listing, quoted
+from thetalab.errors import UserError, unknown
+from thetalab.features.unskew import Unskew
+from thetalab.models.moments import row_blocks
+from thetalab.models.thresholds import best_f1_threshold
+from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
+from thetalab.tasks.classification import decision_metrics, ranking_metrics
+from thetalab.tasks.job import Job
+from thetalab.tasks.pipeline import Pipeline
+from thetalab.tasks.task import Metrics, Trained, register
+from thetalab.tasks.unlabelled import Unlabelled, mean_of, write_csv
+
+MOST_BLAMED = 3
+ROWS_PER_FEATURE = 10  # what a multivariate Gaussian wants
+
+
+@register("anomaly")
+class AnomalyDetection(Unlabelled):
+    def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
+        """Features and model see normal rows only. Unscaled, p(x) is in the columns' own units."""
+        label = _anomaly_label(job.options.get("anomaly_label"), dataset)
+        features = replace(job.features, scale=job.features.scale or "none")
+        job = replace(job, options=job.options | {"anomaly_label": label})
+        job = job if job.features.pca else replace(job, features=features)
+        normal = normal_rows(dataset, label)
+        if len(normal.rows) < 2:
+            raise UserError("A Gaussian needs at least two normal training rows. Give more data.")
+        return super().start(job, replace(dataset, parts={"train": normal}), centre)
+
+    def train(self, job: Job, dataset: Dataset) -> Trained:
+        pipeline, rows = self.start(job, dataset)
+        model: Any = pipeline.model
+        held = None
+        if job.optimizer.early_stopping and "val" in dataset.parts:
+            held = pipeline.rows(normal_rows(dataset, model.anomaly_label, "val"))
+        result = job.fit(model, rows, held)
+
+        part = dataset.parts.get("val")
+        marks = None if part is None else anomalies(pipeline, part)
+        if part is not None and marks is not None and marks.any():
+            scored = Rows.of(pipeline.apply("forward", part.x), marks, part.weight)
+            model.threshold.copy_(best_f1_threshold(scored.x, scored.y, scored.weight))  # type: ignore[arg-type]
+            rule, how = "best_f1", "has the best F1 on the validation rows"
+        else:
+            rule = "false_alarm_rate"
+            how = f"is set to flag {100 * model.false_alarm_rate:g}% of normal rows"
+            how += ", since no validation row is labelled as an anomaly"
+        dataset.notes.append(f"The threshold, log ε = {float(model.threshold):.6g}, {how}.")
+        dataset.notes += _remarks(pipeline, dataset, rows)
+        findings = {"log_epsilon": float(model.threshold), "threshold_rule": rule}
+        return Trained(pipeline, result, findings | {"fitted_rows": len(rows)})
+
+    def outputs(self, pipeline: Pipeline, x: Any) -> dict[str, np.ndarray]:
+        scores = pipeline.apply("forward", x)
+        flagged = scores < float(pipeline.model.get_buffer("threshold"))
+        reasons = np.full(len(scores), "", dtype=object)
+        reasons[flagged] = responsible(pipeline, x[np.flatnonzero(flagged)])
+        return {"prediction": flagged.astype(int), "log_density": scores, "responsible": reasons}
+
+    def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
+        from sklearn.metrics import average_precision_score
+
+        scores = pipeline.apply("forward", part.x)
+        flagged = scores < float(pipeline.model.get_buffer("threshold"))
+        metrics = {"flagged": mean_of(flagged, part)}
+        if (marks := anomalies(pipeline, part)) is None or not marks.any():
+            return metrics
+        marked = replace(part, y=marks.astype(int))
+        metrics |= decision_metrics(marked, flagged.astype(int), 2)
+        metrics |= ranking_metrics(marked, np.column_stack([scores, -scores]))
+        area = average_precision_score(marks, -scores, sample_weight=part.weight)
+        return metrics | {"average_precision": float(area)}
+
+    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+        if (marks := anomalies(pipeline, part)) is None or not marks.any():
+            return {}
+        marked = replace(part, y=marks.astype(int))
+        return {"flag all": decision_metrics(marked, np.ones(len(marks), dtype=int), 2)}
+
+    def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
+        rows = flagged_rows(trained.pipeline, dataset)
+        write_csv(folder / "flagged.csv", ["part", "row", "log_density", "responsible"], rows)
+
+
+def anomalies(pipeline: Pipeline, part: Part) -> np.ndarray | None:
+    """Which rows are labelled as anomalies, if there are labels."""
+    return _marks(pipeline.encoder.classes, pipeline.options["anomaly_label"], part)
+
+
+def normal_rows(dataset: Dataset, label: Any, name: str = "train") -> Part:
+    part = dataset.parts[name]
+    if (marks := _marks(dataset.encoder.classes, label, part)) is None:
+        return part
+    kept = np.flatnonzero(~marks)
+    return Part(part.x[kept], None, None if part.weight is None else part.weight[kept], kept)
+
+
+def responsible(pipeline: Pipeline, x: Any) -> list[str]:
+    """For each row, the few features that add most to its distance, the largest first."""
+    names = pipeline.features.output_names(pipeline.encoder.feature_names)
+    reasons = []
+    for rows in row_blocks(as_matrix(x), len(names)) if x.shape[0] else ():
+        parts = torch.from_numpy(pipeline.apply("contributions", x[rows]))
+        largest, places = parts.topk(min(MOST_BLAMED, len(names)))
+        counts = (largest >= largest[:, :1] / 4).sum(1).tolist()
+        for row, count in zip(places.tolist(), counts, strict=True):
+            reasons.append("; ".join(names[j] for j in row[:count]))
+    return reasons
+
+
+def flagged_rows(pipeline: Pipeline, dataset: Dataset) -> list[tuple[str, int, float, str]]:
+    """(part, row counted from 1, log density, features responsible), the least likely first."""
+    found = []
+    for name, part in dataset.parts.items():
+        marks, scores, reasons = AnomalyDetection().outputs(pipeline, part.x).values()
+        found += [
+            (name, int(part.rows[i]) + 1, float(scores[i]), reasons[i]) for i in marks.nonzero()[0]
+        ]
+    return sorted(found, key=lambda row: row[2])
+
+
+def _marks(classes: list[Any] | None, label: Any, part: Part) -> np.ndarray | None:
+    if part.y is None or classes is None or label not in classes:
+        return None
+    return np.asarray(part.y) == classes.index(label)
+
+
+def _anomaly_label(given: Any, dataset: Dataset) -> Any:
+    """The class that marks anomalies, or None if the labels do not say."""
+    classes = dataset.encoder.classes or []
+    spelled = {str(label).casefold(): label for label in classes}
+    if given is not None:
+        if not classes:
+            raise UserError("model.anomaly_label needs a column of classes. Set data.target.")
+        if str(given).casefold() not in spelled:
+            raise unknown("model.anomaly_label", given, map(str, classes))
+        return given if given in classes else spelled[str(given).casefold()]
+    if len(classes) != 2:
+        return None
+    if [TRUTH.get(word) for word in spelled] == [0, 1]:
+        return classes[1]
+    seen = [part.y for name, part in dataset.parts.items() if name != "test" and part.y is not None]
+    return classes[1 - np.bincount(np.concatenate(seen), minlength=2).argmax()] if seen else None
+
+
+def _remarks(pipeline: Pipeline, dataset: Dataset, rows: Rows) -> list[str]:
+    model: Any = pipeline.model
+    encoder, label, (m, n) = dataset.encoder, model.anomaly_label, rows.x.shape
+    remarks = []
+    if label is not None:
+        left_out = len(dataset.parts["train"].rows) - m
+        remarks.append(f"Rows where {quoted(encoder.target)} is {quoted(label)} are the anomalies.")
+        if left_out:
+            remarks[-1] += f" The fit leaves out the {left_out:,} among the training rows."
+        if left_out > m:
+            remarks[-1] += " They are the majority: model.anomaly_label names the other class."
+    elif encoder.target:
+        remarks.append(
+            f"{quoted(encoder.target)} does not have two classes, so it is not used. "
+            "model.anomaly_label names the class that marks anomalies."
+        )
+    if not model.diagonal and m < ROWS_PER_FEATURE * n:
+        remarks.append(
+            f"{counted(m, 'row')} are few for a full covariance of {n:,} features, which wants "
+            f"{ROWS_PER_FEATURE * n:,}. Try model.covariance_type=diag."
+        )
+    names = pipeline.features.output_names(encoder.feature_names)
+    if constant := [names[j] for j in torch.where(model.resolution >= 0)[0].tolist()]:
+        remarks.append(
+            f"Any change is an anomaly where training saw one value: {listing(constant, 5)}."
+        )
+    return remarks + _suggested_transforms(pipeline, dataset)
+
+
+def _suggested_transforms(pipeline: Pipeline, dataset: Dataset) -> list[str]:
+    encoder, unskew = dataset.encoder, pipeline.features.unskew
+    sentence = "These take the place of skewed columns: {}."
+    if unskew is None:
+        if encoder.is_sparse or not encoder.scalable.any():
+            return []
+        wanted = dict.fromkeys(np.flatnonzero(encoder.scalable).tolist(), "auto")
+        unskew = Unskew(len(encoder.scalable), wanted)
+        unskew.fit(torch.from_numpy(normal_rows(dataset, pipeline.options["anomaly_label"]).x))
+        sentence = "Some columns are skewed, and features.transform=auto would use {}."
+    names = unskew.names(encoder.feature_names)
+    bent = [names[j] for j in unskew.kind.nonzero()[:, 0].tolist()]
+    return [sentence.format(listing(bent, 5))] if bent else []

@@ -1,0 +1,68 @@
+"""Describing rows by a few principal components."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from thetalab.data import Dataset, Part
+from thetalab.features.features import component_names
+from thetalab.models.moments import column_moments
+from thetalab.tasks.job import Job
+from thetalab.tasks.pipeline import Pipeline
+from thetalab.tasks.task import Metrics, Trained, register
+from thetalab.tasks.unlabelled import Unlabelled, mean_of, write_csv
+from thetalab.training.devices import apply
+
+MOST_WRITTEN = 2**22  # numbers in components.csv
+
+
+@register("projection")
+class Projection(Unlabelled):
+    def train(self, job: Job, dataset: Dataset) -> Trained:
+        trained = super().train(job, dataset)
+        model: Any = trained.pipeline.model
+        shares = model.shares().tolist()
+        dataset.notes.append(
+            f"{len(shares):,} of {model.n_features:,} components keep {sum(shares):.2%} of the "
+            "training rows' variance."
+        )
+        trained.findings = {"n_components": len(shares), "explained_variance_ratio": shares}
+        return trained
+
+    def outputs(self, pipeline: Pipeline, x: Any) -> dict[str, np.ndarray]:
+        """`prediction` repeats pc_1. The reconstruction of sparse rows is too wide to write."""
+        z = pipeline.apply("forward", x)
+        columns = {"prediction": z[:, 0], **dict(zip(component_names(len(z.T)), z.T, strict=True))}
+        columns["reconstruction_error"] = pipeline.apply("loss", x)
+        if not pipeline.encoder.is_sparse:
+            names = (f"reconstructed_{name}" for name in pipeline.encoder.feature_names)
+            columns |= zip(names, reconstruction(pipeline, z).T, strict=True)
+        return columns
+
+    def prediction(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        return np.column_stack([z for name, z in outputs.items() if name.startswith("pc_")])
+
+    def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
+        rows = pipeline.rows(part)
+        mean, variance = column_moments(rows.x, rows.weight)
+        whole = float((variance + (mean - pipeline.model.get_buffer("mean").cpu()) ** 2).sum())
+        error = mean_of(pipeline.apply("loss", part.x), part)
+        return {"reconstruction_error": error} | (
+            {"variance_kept": 1 - error / whole} if whole else {}
+        )
+
+    def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
+        axes = trained.pipeline.model.get_parameter("components").detach()
+        axes = axes[: max(1, MOST_WRITTEN // axes.shape[1])]
+        names = trained.pipeline.features.output_names(dataset.encoder.feature_names)
+        rows = ([name, *row] for name, row in zip(names, axes.T.tolist(), strict=True))
+        write_csv(folder / "components.csv", ["feature", *component_names(len(axes))], rows)
+
+
+def reconstruction(pipeline: Pipeline, z: np.ndarray) -> np.ndarray:
+    """Projected rows back in the columns' original units."""
+    model: Any = pipeline.model
+    rows = torch.from_numpy(apply(model, model.reconstruct, z))
+    return pipeline.features.restore(rows).numpy().astype(z.dtype)

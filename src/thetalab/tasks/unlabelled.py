@@ -1,0 +1,35 @@
+"""What the tasks that need no labels share."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thetalab.data import Part, Table, inert
+from thetalab.tasks.pipeline import Pipeline
+from thetalab.tasks.task import Task
+
+
+class Unlabelled(Task):
+    """A target, if the data names one, is never a feature. It only serves to judge the result."""
+
+    target_kind = "optional"
+
+    def scored_rows(self, pipeline: Pipeline, table: Table) -> Part:
+        encoder = pipeline.encoder
+        if encoder.target and encoder.aligned(table).find(encoder.target):
+            return super().scored_rows(pipeline, table)
+        return Part(encoder.encode(table), None, None, np.arange(len(table)))
+
+
+def mean_of(values: np.ndarray, part: Part) -> float:
+    return float(np.average(values.astype(np.float64), weights=part.weight))
+
+
+def write_csv(path: Path, header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(inert, header))
+        writer.writerows(map(inert, row) for row in rows)
