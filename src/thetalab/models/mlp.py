@@ -88,6 +88,7 @@ class MLP(Model):
             h = affine(x, weight, bias - weight @ self.input_mean)
         for weight, bias in later_layers:
             h = affine(ACTIVATIONS[self.activation](h), weight, bias)
+        h = h.to(x.dtype)  # under mixed precision it is bfloat16
         return h if self.n_classes else self.target_mean + self.target_scale * h  # (m, k)
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:

@@ -15,8 +15,6 @@ class ConjugateGradient(torch.optim.Optimizer):
     def __init__(self, vector: Tensor) -> None:
         super().__init__([vector], {})
         self._vector = vector
-        self._last: tuple[Tensor, Tensor] | None = None  # gradient and direction
-        self._length = 1.0
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -26,12 +24,14 @@ class ConjugateGradient(torch.optim.Optimizer):
         cost = closure()
         start, gradient = vector.clone(), vector.grad.clone()
         direction = -gradient
-        if self._last is not None:
-            last_gradient, last_direction = self._last
+        last = self.state[vector]
+        length = last.get("length", 1.0)
+        if last:
+            last_gradient, last_direction = last["gradient"], last["direction"]
             beta = gradient @ (gradient - last_gradient) / (last_gradient @ last_gradient)
             if beta > 0 and gradient @ (direction + beta * last_direction) < 0:
                 direction += beta * last_direction
-        stride = self._length * direction
+        stride = length * direction
 
         @cache
         def cost_and_slope(t: float) -> tuple[float, float]:
@@ -50,5 +50,5 @@ class ConjugateGradient(torch.optim.Optimizer):
         if t is None:  # no point met both conditions, as at a kink: settle for a lower J
             t = next((t for t in 0.25 ** np.arange(20) if cost_and_slope(t)[0] < cost), 0.0)
         vector.copy_(start + t * stride)
-        self._last, self._length = (gradient, direction), self._length * (t or 1)
+        last.update(gradient=gradient, direction=direction, length=length * float(t or 1))
         return cost

@@ -13,6 +13,8 @@ from thetalab.models.moments import row_blocks
 from thetalab.models.products import column_sums, gram
 from thetalab.models.sparse import Matrix, SparseRows, dense
 from thetalab.optim.objective import Objective
+from thetalab.optim.rows import Rows
+from thetalab.optim.team import Team
 
 _EXACT_WORK = 4e9  # multiplications for the whole Hessian
 _EXACT_SIZE = 2048  # its side
@@ -26,14 +28,14 @@ class Scaling:
     exact = False
 
     def __init__(self, objective: Objective) -> None:
-        sizes = objective.model.parameter_scales(objective.rows.x)
-        self.scale = torch.cat(
-            [
-                (torch.ones_like(p) * sizes.get(name, 1)).flatten().double()
-                for name, p in objective.model.named_parameters()
-                if p.requires_grad
-            ]
-        )
+        model = objective.model
+
+        def typical_sizes(rows: Rows) -> Tensor:
+            sizes = model.parameter_scales(rows.x)
+            trained = [(n, p) for n, p in model.named_parameters() if p.requires_grad]
+            return torch.cat([(torch.ones_like(p) * sizes.get(n, 1)).flatten() for n, p in trained])
+
+        self.scale = objective.on_all_rows(typical_sizes).to(objective.rows.x.device).double()
 
     def whiten(self, gradient: Tensor) -> Tensor:
         return gradient * self.scale
@@ -49,29 +51,38 @@ class Curvature:
     """
 
     def __init__(self, objective: Objective, model: AffineModel) -> None:
-        x = objective.rows.x
-        k, n = model.weight.shape
-        self.exact = hessian_is_affordable(model, len(x))
-        bend = _output_curvature(objective, model, whole=self.exact)  # (m, k, k) or (m, k)
-        own_bend = bend.diagonal(dim1=1, dim2=2) if self.exact else bend
+        x, team, (k, n) = objective.rows.x, objective.team, model.weight.shape
+        self.exact = hessian_is_affordable(model, objective.count)
+        matrices = None
+        if self.exact:
+            side = k * (n + 1)
+            matrices = torch.zeros(1, side, side, dtype=torch.float64, device=x.device)
+        elif k * n**2 <= _BLOCK_NUMBERS and (isinstance(x, Tensor) or n <= 1024):
+            matrices = torch.zeros(k, n + 1, n + 1, dtype=x.dtype, device=x.device)
 
-        self.centre, diagonal = _centre_and_diagonal(x, own_bend)  # (n,), (k, n + 1)
-        ridge = torch.zeros_like(diagonal)
+        diagonal = torch.zeros(k, n + 1, dtype=torch.float64, device=x.device)
+        for index, rows in enumerate(objective.blocks):
+            bend = _output_curvature(model, rows, whole=self.exact) / objective.m
+            own_bend = bend.diagonal(dim1=1, dim2=2) if self.exact else bend  # (rows, k)
+            if not index:  # any centre near the rows will do
+                self.centre = _centre(rows.x, own_bend.sum(1, keepdim=True), team)
+            diagonal += _diagonal(rows.x, self.centre, own_bend)
+            if matrices is not None and self.exact:
+                _add_lower_hessian(matrices[0], rows.x, self.centre, bend)
+            elif matrices is not None:
+                count = max(max(4 * n, 2048) * len(rows) // objective.count, 64)
+                for c in range(k):
+                    matrices[c] += _sampled_block(rows.x, self.centre, bend[:, c], count)
+
+        diagonal, ridge = team.total(diagonal), torch.zeros_like(diagonal)
         ridge[:, :n] = model.l2 / objective.m
         self.scale = (diagonal + ridge).sqrt()
         self.scale[self.scale == 0] = torch.inf  # J ignores this parameter, so it stays put
-
-        self.factor = None
-        if self.exact:
-            hessian = _hessian(x, self.centre, bend) + ridge.flatten().diag()
-            self.factor = _cholesky(hessian, self.scale.flatten(), x.dtype)[None]
-        elif k * n**2 <= _BLOCK_NUMBERS and (isinstance(x, Tensor) or n <= 1024):
-            self.factor = torch.empty(k, n + 1, n + 1, dtype=x.dtype, device=x.device)
-            for c in range(k):
-                block = _sampled_block(x, self.centre, bend[:, c])
-                # A rare column may be missing from the sample; its diagonal entry is known.
-                block.diagonal().clamp_(min=diagonal[c]).add_(ridge[c])
-                self.factor[c] = _cholesky(block, self.scale[c], x.dtype)
+        self.factor = None if matrices is None else team.total(matrices)
+        if self.factor is not None:
+            parts = (part.view(len(self.factor), -1) for part in (ridge, self.scale))
+            for matrix, own_ridge, scale in zip(self.factor, *parts, strict=True):
+                matrix.copy_(_cholesky(matrix.double(), own_ridge, scale, x.dtype))
 
     def whiten(self, gradient: Tensor) -> Tensor:
         k = len(self.scale)
@@ -103,12 +114,11 @@ def preconditioner(objective: Objective) -> Curvature | Scaling:
 
 
 @torch.enable_grad()
-def _output_curvature(objective: Objective, model: AffineModel, whole: bool) -> Tensor:
-    """∂²J/∂h² for each row: the whole k × k matrix, or its diagonal."""
-    rows: Any = objective.rows
+def _output_curvature(model: AffineModel, rows: Any, whole: bool) -> Tensor:
+    """∂²loss/∂h² for each row: the whole k × k matrix, or its diagonal."""
     with torch.no_grad():
         h = model(rows.x)
-    total = rows.weighted(model.output_loss(h.requires_grad_(), rows.y)).sum() / objective.m
+    total = rows.weighted(model.output_loss(h.requires_grad_(), rows.y)).sum()
     (slope,) = torch.autograd.grad(total, h, create_graph=True)
     bends = []
     for c in range(h.shape[1]):
@@ -118,11 +128,15 @@ def _output_curvature(objective: Objective, model: AffineModel, whole: bool) -> 
     return torch.stack(bends, dim=1)
 
 
-def _centre_and_diagonal(x: Matrix, bend: Tensor) -> tuple[Tensor, Tensor]:
-    """The curvature-weighted mean row, and the Hessian's diagonal about it."""
+def _centre(x: Matrix, bend: Tensor, team: Team) -> Tensor:
+    """The mean row, weighted by curvature."""
+    total = team.total(bend.sum()).clamp(min=torch.finfo(bend.dtype).tiny)
+    return team.total(column_sums(bend / total, x)[0])
+
+
+def _diagonal(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
+    """The Hessian's diagonal about the centre, (k, n + 1)."""
     total = bend.sum(0, dtype=torch.float64)[:, None]
-    share = (bend.sum(1) / total.sum().clamp(min=torch.finfo(bend.dtype).tiny))[:, None]
-    centre = column_sums(share, x)[0]
     if isinstance(x, SparseRows):
         squares = column_sums(bend, x.square()).double()
         spread = squares - centre * (2 * column_sums(bend, x) - total * centre)
@@ -133,7 +147,7 @@ def _centre_and_diagonal(x: Matrix, bend: Tensor) -> tuple[Tensor, Tensor]:
         squares = torch.finfo(x.dtype).eps * total * centre.double().square()
     # What is left of a constant column is rounding error, which must not be magnified.
     varies = spread > 100 * torch.finfo(x.dtype).eps * squares
-    return centre, torch.cat([spread * varies, total], dim=1)
+    return torch.cat([spread * varies, total], dim=1)
 
 
 def _design(x: Matrix, centre: Tensor) -> Tensor:
@@ -143,33 +157,32 @@ def _design(x: Matrix, centre: Tensor) -> Tensor:
     return design
 
 
-def _hessian(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
+def _add_lower_hessian(lower: Tensor, x: Matrix, centre: Tensor, bend: Tensor) -> None:
     k, d = bend.shape[1], len(centre) + 1
-    lower = centre.new_zeros(k * d, k * d, dtype=torch.float64)
     for rows in row_blocks(x, k * d):
         design = _design(x[rows], centre).double()
         for c in range(k):
             weighted = (bend[rows, c, : c + 1, None] * design[:, None]).flatten(1)
             lower[c * d : (c + 1) * d, : (c + 1) * d] += design.T @ weighted
-    return lower.tril() + lower.tril(-1).T
 
 
-def _sampled_block(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
+def _sampled_block(x: Matrix, centre: Tensor, bend: Tensor, count: int) -> Tensor:
     """One output's block, from rows taken at even steps along their summed curvature."""
-    count = max(4 * len(centre), 2048)
     running = bend.cumsum(0, dtype=torch.float64)
     stride = running[-1] / count
     marks = (torch.arange(count, device=bend.device) + 0.5) * stride
     rows = torch.searchsorted(running, marks).clamp(max=len(bend) - 1).unique_consecutive()
     design = _design(x[rows], centre).mul_(bend[rows].clamp(min=stride).sqrt()[:, None])
-    return gram(design).double()
+    return gram(design)
 
 
-def _cholesky(hessian: Tensor, scale: Tensor, precision: torch.dtype) -> Tensor:
-    """The factor at unit diagonal, damped by as little as redundant columns allow."""
+def _cholesky(hessian: Tensor, ridge: Tensor, scale: Tensor, precision: torch.dtype) -> Tensor:
+    """From the lower triangle: the factor at unit diagonal, damped as little as it can be."""
+    hessian.diagonal().add_(ridge)
     unit = hessian.div_(scale).div_(scale[:, None]).nan_to_num_()
     damping = max(torch.finfo(precision).eps, 2e-14)
     while True:
+        # A rare column may be missing from a sample, but its diagonal entry is known to be 1.
         unit.diagonal().clamp_(min=1).add_(damping)
         factor, failed = torch.linalg.cholesky_ex(unit)
         if not failed:

@@ -14,6 +14,7 @@ class FullBatch(GradientSolver):
     """Without a given α, each step takes Barzilai and Borwein's, halved until J falls."""
 
     uses = ("lr",)
+    remembered = (*GradientSolver.remembered, "rate")
     default_max_iter = 5000
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:

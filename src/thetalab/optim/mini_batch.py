@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from thetalab.optim.gradient import GradientSolver
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rates import best_rate, natural_rate
+from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
 
 _WORK = 6e10  # multiply-adds that a fit is planned to take: a few seconds on two cores
@@ -28,7 +30,8 @@ class MiniBatch(GradientSolver):
     peak found by trial and then falls to 0 at the last pass, which takes out the batches' noise.
     """
 
-    uses: tuple[str, ...] = ("lr", "batch_size", "decay")
+    uses: tuple[str, ...] = ("lr", "batch_size", "decay", "mixed_precision", "compile")
+    remembered = (*GradientSolver.remembered, "rate")
     trial_updates = 40
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -37,17 +40,22 @@ class MiniBatch(GradientSolver):
         self._tested = isinstance(objective.model, AffineModel)
         self._sample = rows[torch.randperm(len(rows))[:2048].to(rows.x.device)]
         super().__init__(objective, options)
-        self.batch_size = min(self.choose_batch_size(), len(rows))
-        self.updates_per_pass = math.ceil(len(rows) / self.batch_size)
+        self.batch_size = min(self.choose_batch_size(), objective.count)
+        if (team := objective.team).size > 1 and self.batch_size < 2 * team.size:
+            raise UserError(f"{team.size} processes need a batch_size of {2 * team.size} or more.")
+        self.updates_per_pass = math.ceil(objective.count / self.batch_size)
+        self._estimate = (
+            torch.compile(objective.estimate) if options.compile else objective.estimate
+        )
         self._first_theta = objective.theta
-        work = self.updates_per_pass * self.update_work() + len(rows) * self._row_work()
+        work = self.updates_per_pass * self.update_work() + objective.count * self._row_work()
         self.max_iter = int(options.max_iter or min(max(_WORK // work, 5), 200))
         self._scheduled = not (options.lr or options.decay)
         self.rate = options.lr or self.choose_rate()
         self._reset(self._first_theta)
 
     def choose_batch_size(self) -> int:
-        m = len(self.objective.rows)
+        m = self.objective.count
         return int(self.options.batch_size or min(max(m // 16, 16), 256 if m < 50_000 else 512))
 
     def choose_rate(self) -> float:
@@ -63,34 +71,47 @@ class MiniBatch(GradientSolver):
         return self.evaluate() if self._tested else self._sample_cost()
 
     def advance(self) -> float:
-        order = torch.randperm(len(self.objective.rows)).to(self.objective.rows.x.device)
         start = self.objective.theta
         for _ in range(30):
-            batch_costs = self.run(order, self._rates())
-            cost = self.evaluate() if self._tested else float(batch_costs.mean())
+            costs = self._pass()
+            cost = self.evaluate() if self._tested else self._total(costs.mean())
             if self.options.lr or cost - self.costs[0] <= abs(self.costs[0]):
                 break
             self.rate /= 2  # a rate of our own choosing must not diverge
             self._reset(start)
-        self.record(batch_costs)
         return cost
 
-    def run(self, order: Tensor, rates: Tensor) -> Tensor:
-        """Update from the rows in this order. Returns each batch's J from before its update."""
+    def run(self, rows: Rows, order: Tensor, rates: Tensor) -> Tensor:
+        """One update for each rate, from the rows in this order.
+
+        Returns each batch's J from before its update. Nothing here waits for a GPU.
+        """
         costs = torch.empty(len(rates), dtype=torch.float64, device=order.device)
-        batches = zip(order.split(self.batch_size), rates.tolist(), strict=True)
-        for index, (batch, rate) in enumerate(batches):
+        alone, mixed = self.objective.team.size == 1, bool(self.options.mixed_precision)
+        # Shares differ in length, and every process must make the same number of updates.
+        batches = order.split(self.batch_size) if alone else order.tensor_split(len(rates))
+        for index, (batch, rate) in enumerate(zip(batches, rates.tolist(), strict=True)):
             self._optimizer.param_groups[0]["lr"] = rate
             for parameter in self.objective.parameters:
                 parameter.grad = None
-            cost = self.objective.estimate(self.objective.rows[batch])
+            with torch.autocast(order.device.type, torch.bfloat16) if mixed else nullcontext():
+                cost = self._estimate(rows[batch])
             cost.backward()
+            if not alone:
+                self._add_up_gradients()
             self._optimizer.step()
             costs[index] = cost.detach()
         return costs
 
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"optimizer": self._optimizer.state_dict()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._optimizer.load_state_dict(snapshot["optimizer"])
+
     def record(self, batch_costs: Tensor) -> None:
-        """Note what a pass cost along the way."""
+        """Note what the batches cost along the way."""
 
     def gap(self) -> float | None:
         return super().gap() if self._tested else None
@@ -104,27 +125,55 @@ class MiniBatch(GradientSolver):
     def details(self) -> dict[str, Any]:
         return {"lr": self.rate, "batch_size": self.batch_size}
 
-    def _rates(self) -> Tensor:
-        """The rate of each update in the coming pass."""
-        done = (len(self.costs) - 1) * self.updates_per_pass
-        t = torch.arange(done, done + self.updates_per_pass, dtype=torch.float64)
-        if self._scheduled:
-            share = (t + 0.5) / (self.max_iter * self.updates_per_pass)
-            return self.rate * torch.minimum(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
-        return self.rate / (1 + t / (self.options.decay or math.inf))
+    def _pass(self) -> Tensor:
+        """Shuffle, update from every row once, and return the mean J of each piece's batches."""
+        passes, means = len(self.costs) - 1, []
+        done = passes * self.updates_per_pass
+        # Seeded by the pass, so that a resumed run shuffles as an unbroken one does.
+        seed = (torch.initial_seed() * 1_000_003 + passes) % 2**32
+        generator = torch.Generator().manual_seed(seed)
+        for rows in self.objective.pieces(shuffle=seed):
+            count = self.objective.count if self.objective.rows.stream is None else len(rows)
+            updates = math.ceil(count / self.batch_size)
+            order = torch.randperm(len(rows), generator=generator).to(rows.x.device)
+            costs = self.run(rows, order, self._rates(done, updates))
+            self.record(costs)
+            means.append(costs.mean())
+            done += updates
+        return torch.stack(means)
+
+    def _rates(self, done: int, updates: int) -> Tensor:
+        t = torch.arange(done, done + updates, dtype=torch.float64)
+        if not self._scheduled:
+            return self.rate / (1 + t / (self.options.decay or math.inf))
+        share = ((t + 0.5) / (self.max_iter * self.updates_per_pass)).clamp(max=1)
+        return self.rate * torch.minimum(share / _WARM_UP, (1 - share) / (1 - _WARM_UP))
 
     def _rate_by_trial(self) -> float:
-        rows = self.objective.rows
-        order = torch.randint(len(rows), (self.trial_updates * self.batch_size,)).to(rows.x.device)
+        rows, team = self.objective.rows, self.objective.team
+        size = self.trial_updates * self.batch_size // team.size
+        order = torch.randint(len(rows), (size,)).to(rows.x.device)
 
         def cost_after(rate: float) -> float:
             self._reset(self._first_theta)
-            self.run(order, torch.full((self.trial_updates,), rate, dtype=torch.float64))
+            self.run(rows, order, torch.full((self.trial_updates,), rate, dtype=torch.float64))
             return self._sample_cost()
 
         self._reset(self._first_theta)
-        guess = natural_rate(*Objective(self.objective.model, self._sample).cost_and_gradient())
+        sampled = Objective(self.objective.model, self._sample, team)
+        guess = natural_rate(*sampled.cost_and_gradient())
         return best_rate(cost_after, self._sample_cost(), guess)
+
+    def _add_up_gradients(self) -> None:
+        gradients = [p.grad for p in self.objective.parameters if p.grad is not None]
+        total = self.objective.team.total(torch.cat([part.flatten() for part in gradients]))
+        for part, summed in zip(
+            gradients, total.split([g.numel() for g in gradients]), strict=True
+        ):
+            part.copy_(summed.view(part.shape))
+
+    def _total(self, part: Tensor) -> float:
+        return float(self.objective.team.total(part))
 
     def _reset(self, theta: Tensor) -> None:
         self.objective.theta = theta
@@ -132,12 +181,12 @@ class MiniBatch(GradientSolver):
 
     @torch.no_grad()
     def _sample_cost(self) -> float:
-        return float(self.objective.estimate(self._sample))
+        return self._total(self.objective.estimate(self._sample))
 
     def _row_work(self) -> float:
         x = self.objective.rows.x
         filled = 1 if isinstance(x, Tensor) else len(x.values) / math.prod(x.shape)
-        return filled * len(self._first_theta)
+        return self.objective.team.gather(filled)[0] * len(self._first_theta)
 
 
 @register("adam")

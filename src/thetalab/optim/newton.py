@@ -19,7 +19,7 @@ class Newton(GradientSolver):
     def refusal(cls, model: Model, rows: Rows) -> str | None:
         if not isinstance(model, AffineModel):
             return "it needs a linear or logistic model"
-        return None if hessian_is_affordable(model, len(rows)) else "its Hessian is too large"
+        return None if hessian_is_affordable(model, rows.count) else "its Hessian is too large"
 
     @classmethod
     def suits(cls, model: Model, rows: Rows) -> bool:

@@ -24,6 +24,7 @@ class NormalEquation(Solver):
     A further pass, needed only where rounding shows in the gradient, refines the solution.
     """
 
+    distributes = streams = True
     default_max_iter = 5
     _correction: Tensor
 
@@ -35,14 +36,14 @@ class NormalEquation(Solver):
     def refusal(cls, model: Model, rows: Rows) -> str | None:
         if not isinstance(model, Linear):
             return "it solves linear regression only"
-        if min(rows.x.shape) * rows.x.shape[1] > _MAX_NUMBERS:
+        if min(rows.count, rows.x.shape[1]) * rows.x.shape[1] > _MAX_NUMBERS:
             return f"{rows.x.shape[1]:,} features would need over 1 GiB"
         return None
 
     @classmethod
     def suits(cls, model: Model, rows: Rows) -> bool:
-        m, n = rows.x.shape
-        return super().suits(model, rows) and m * n * min(m, n) <= _AUTO_WORK
+        m, n = rows.count, rows.x.shape[1]
+        return super().suits(model, rows) and (n <= 256 or m * n * min(m, n) <= _AUTO_WORK)
 
     def advance(self) -> float:
         first = len(self.costs) == 1
@@ -64,22 +65,21 @@ class NormalEquation(Solver):
         return {"rank": self._basis.shape[1]}
 
     def _solve(self) -> Tensor:
-        rows: Any = self.objective.rows
         model: Any = self.objective.model
-        self._mean, variance = column_moments(rows.x, rows.weight)
-        target_mean, _ = column_moments(rows.y.flatten()[:, None], rows.weight)
-        triangle = _triangle(rows, torch.cat([self._mean, target_mean]))
+        means, triangle = _means_and_triangle(self.objective)
+        self._mean, target_mean = means[:-1], means[-1]
 
         # Rounding in a column is in proportion to its size before centring.
-        sizes = ((variance + self._mean.square()) * self.objective.m).sqrt()
-        noise = max(torch.finfo(rows.x.dtype).eps, 2e-16 * len(rows) ** 0.5) * len(sizes) ** 0.5
+        sizes = (triangle[:, :-1].square().sum(0) + self._mean.square() * self.objective.m).sqrt()
+        rounding = torch.finfo(self.objective.rows.x.dtype).eps
+        noise = max(rounding, 2e-16 * self.objective.count**0.5) * len(sizes) ** 0.5
         self._basis = _row_space(triangle[:, :-1], sizes.where(sizes > 0, 1), noise)
         rank = self._basis.shape[1]
         ridge = model.l2**0.5 * torch.eye(rank, rank + 1, dtype=sizes.dtype, device=sizes.device)
         system = torch.cat([triangle[:, :-1] @ self._basis, triangle[:, -1:]], dim=1)
         reduced = torch.linalg.qr(torch.cat([system, ridge]), mode="r").R[:rank]
         self._factor = reduced[:, :rank]
-        return self._parameters(reduced[:, rank:], target_mean[0])
+        return self._parameters(reduced[:, rank:], target_mean)
 
     def _parameters(self, whitened: Tensor, level: Tensor) -> Tensor:
         """The unrolled θ from whitened weights and the output at the mean row."""
@@ -87,15 +87,27 @@ class NormalEquation(Solver):
         return torch.cat([weight[:, 0], level - self._mean @ weight])
 
 
-def _triangle(rows: Any, mean: Tensor) -> Tensor:
-    """R in the QR of [X y] less their means, built a block of rows at a time."""
-    triangle = mean.new_empty(0, len(mean))
-    for block in row_blocks(rows.x, min(len(mean), 256)):
-        centred = torch.column_stack([dense(rows.x[block]), rows.y[block]]) - mean
-        if rows.weight is not None:
-            centred *= rows.weight[block, None].double().sqrt()
-        triangle = torch.linalg.qr(torch.cat([triangle, centred]), mode="r").R
-    return triangle
+def _means_and_triangle(objective: Objective) -> tuple[Tensor, Tensor]:
+    """The means of [X y], and R in the QR of [X y] less those means, from one pass over the rows.
+
+    A leading column of ones takes up whatever the first guess at the means has left.
+    """
+    held: Any = objective.rows
+    team, device = objective.team, held.x.device
+    guesses = [column_moments(part)[0] for part in (held.x, held.y.flatten()[:, None])]
+    guess = team.gather(torch.cat(guesses), device)[0]
+    triangle = guess.new_empty(0, len(guess) + 1)
+    for piece in objective.pieces():
+        for block in row_blocks(piece.x, min(len(guess), 256)):
+            rows: Any = piece[block]
+            centred = torch.column_stack([dense(rows.x), rows.y]) - guess
+            design = torch.column_stack([centred.new_ones(len(rows)), centred])
+            if rows.weight is not None:
+                design *= rows.weight[:, None].double().sqrt()
+            triangle = torch.linalg.qr(torch.cat([triangle, design]), mode="r").R
+    if team.size > 1:
+        triangle = torch.linalg.qr(torch.cat(team.gather(triangle, device)), mode="r").R
+    return guess + triangle[0, 1:] / triangle[0, 0], triangle[1:, 1:]
 
 
 def _row_space(columns: Tensor, sizes: Tensor, noise: float) -> Tensor:

@@ -1,6 +1,8 @@
 """A model's J on its training rows, as a function of the unrolled parameter vector."""
 
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -8,20 +10,51 @@ from torch import Tensor
 from thetalab.models import Model
 from thetalab.models.moments import row_blocks
 from thetalab.optim.rows import Rows
+from thetalab.optim.team import ALONE, Team
+
+T = TypeVar("T")
 
 
 class Objective:
-    """J(θ) = (Σ loss + penalty) / m, summed in blocks so that memory does not grow with m."""
+    """J(θ) = (Σ loss + penalty) / m, summed over blocks of rows and over the team's processes.
 
-    def __init__(self, model: Model, rows: Rows) -> None:
-        self.model, self.rows = model, rows
-        self.m = rows.total_weight()
+    `rows` is this process's share. Where the rows are streamed it is only a sample, and `blocks`
+    reads them all. The leader of a team also has the `whole` set, on the CPU.
+    """
+
+    def __init__(
+        self, model: Model, rows: Rows, team: Team = ALONE, whole: Rows | None = None
+    ) -> None:
+        self.model, self.rows, self.team, self._whole = model, rows, team, whole
         self.parameters = [p for p in model.parameters() if p.requires_grad]
+        own = (len(rows), rows.total_weight()) if rows.stream is None else rows.stream.size
+        counts, weights = zip(*team.gather(own), strict=True)
+        #: The number of rows, and the sum of their weights.
+        self.count, self.m = sum(counts), sum(weights)
 
-    @cached_property
-    def blocks(self) -> list[Rows]:
-        width = self.model.working_width(self.rows.x)
-        return [self.rows[block] for block in row_blocks(self.rows.x, width)]
+    @property
+    def blocks(self) -> Iterable[Rows]:
+        if self.rows.stream is None:
+            return self._held_blocks
+        return (block for rows in self.pieces() for block in self._split(rows))
+
+    def pieces(self, shuffle: int | None = None) -> Iterator[Rows]:
+        """The rows, as many at a time as memory holds. `shuffle` seeds a stream's order."""
+        x, stream = self.rows.x, self.rows.stream
+        if stream is None:
+            return iter([self.rows])
+        return (rows.to(x.device, x.dtype) for rows in stream.read(shuffle))
+
+    def on_all_rows(self, function: Callable[[Rows], T]) -> T:
+        """For what is not a sum: the leader works it out from the whole set and tells the team."""
+        if self.team.size == 1:
+            return function(self.rows)
+        value = None
+        if self._whole is not None:
+            self.model.to(self._whole.x.device)
+            value = function(self._whole)
+            self.model.to(self.rows.x.device)
+        return self.team.gather(value)[0]
 
     @property
     def theta(self) -> Tensor:
@@ -38,7 +71,8 @@ class Objective:
     @torch.no_grad()
     def error(self) -> float:
         """The mean loss, without the penalty."""
-        return float(sum(self._total_loss(block) for block in self.blocks)) / self.m
+        losses = sum((self._total_loss(block) for block in self.blocks), self._zero())
+        return float(self.team.total(losses)) / self.m
 
     @torch.no_grad()
     def cost(self) -> float:
@@ -48,18 +82,30 @@ class Objective:
     @torch.enable_grad()
     def cost_and_gradient(self) -> tuple[float, Tensor]:
         """J, and ∇J unrolled in float64."""
-        costs, gradient = [], self.parameters[0].new_zeros((), dtype=torch.float64)
+        both = self._zero()
         for index, block in enumerate(self.blocks):
-            share = (self._total_loss(block) + (0 if index else self.model.penalty())) / self.m
+            penalty = self.model.penalty() if self.team.leads and not index else 0
+            share = (self._total_loss(block) + penalty) / self.m
             parts = torch.autograd.grad(share, self.parameters, materialize_grads=True)
-            gradient = gradient + torch.cat([part.flatten() for part in parts]).double()
-            costs.append(share.detach())
-        return float(sum(costs)), gradient
+            both = both + torch.cat([*(part.flatten() for part in parts), share.detach()[None]])
+        both = self.team.total(both)
+        return float(both[-1]), both[:-1]
 
     def estimate(self, batch: Rows) -> Tensor:
-        """J as a batch sees it. The penalty is still divided by the whole m."""
+        """This process's part of J, as a batch sees it. The penalty is divided by the whole m."""
         losses = batch.weighted(self.model.loss(batch.x, batch.y))
-        return (losses.sum() * (len(self.rows) / len(batch)) + self.model.penalty()) / self.m
+        total = losses.sum() * (self.count / len(batch)) + self.model.penalty()
+        return total / (self.m * self.team.size)
+
+    @cached_property
+    def _held_blocks(self) -> list[Rows]:
+        return self._split(self.rows)  # kept, since a sparse block caches its transpose
+
+    def _split(self, rows: Rows) -> list[Rows]:
+        return [rows[block] for block in row_blocks(rows.x, self.model.working_width(rows.x))]
 
     def _total_loss(self, block: Rows) -> Tensor:
         return block.weighted(self.model.loss(block.x, block.y)).sum(dtype=torch.float64)
+
+    def _zero(self) -> Tensor:
+        return torch.zeros((), dtype=torch.float64, device=self.rows.x.device)

@@ -25,6 +25,9 @@ class OptimizerOptions:
     early_stopping: bool | None = None
     #: Passes without a lower validation error before training stops.
     patience: int | None = None
+    #: For mini-batches: multiply in bfloat16, and run the model through torch.compile.
+    mixed_precision: bool | None = None
+    compile: bool | None = None
     #: A class in torch.optim, and its keyword arguments.
     algorithm: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -40,5 +43,11 @@ class OptimizerOptions:
                     raise UserError(f"{name} must be {wanted} above 0, not {value!r}.")
         if self.tol is not None:
             non_negative("tol", self.tol)
-        if self.early_stopping not in (None, True, False):
-            raise UserError(f"early_stopping must be true or false, not {self.early_stopping!r}.")
+        for name in ("early_stopping", "mixed_precision", "compile"):
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise UserError(f"{name} must be true or false, not {value!r}.")
+
+    def unused(self, uses: tuple[str, ...]) -> list[str]:
+        """The options that were given, and that a solver which reads `uses` ignores."""
+        optional = ("lr", "batch_size", "decay", "mixed_precision", "compile")
+        return [name for name in optional if getattr(self, name) and name not in uses]

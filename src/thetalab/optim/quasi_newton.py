@@ -14,6 +14,7 @@ from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.solver import register
 
 _FIRST_SLOPE = 1e4  # torch's L-BFGS has absolute thresholds; this keeps clear of them
+_SEARCH = ("_reach", "_unit", "_origin", "_origin_cost", "_z", "_evaluated_at", "_slope")
 
 
 class Whitened(GradientSolver):
@@ -40,6 +41,19 @@ class Whitened(GradientSolver):
             return fall
         return max(fall, self.gap_under(self.preconditioner(True) if exact else self._variables))
 
+    def snapshot(self) -> dict[str, Any]:
+        if self._variables is None or self._variables is not self._preconditioner:
+            return super().snapshot()  # the next step starts a new search anyway
+        search = {name: getattr(self, name) for name in _SEARCH}
+        return super().snapshot() | {"search": search, "optimizer": self._optimizer.state_dict()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        if "search" in snapshot:
+            vars(self).update(snapshot["search"], _variables=self._preconditioner)
+            self._optimizer = self.make_optimizer(self._z)
+            self._optimizer.load_state_dict(snapshot["optimizer"])
+
     def _step(self, afresh: bool) -> bool:
         """One line search, and whether it lowered J."""
         if afresh or self.preconditioner() is not self._variables:
@@ -60,8 +74,8 @@ class Whitened(GradientSolver):
         self._reach = 1.0 if newton else abs(self.cost) / 2 / length / length
         self._unit = length / _FIRST_SLOPE
         self._origin, self._origin_cost = self.objective.theta, self.cost
-        self._z = torch.zeros_like(slope, requires_grad=True)
-        self._evaluated_at, self._slope = self._z.detach().clone(), slope / self._unit
+        self._z = torch.zeros_like(slope)
+        self._evaluated_at, self._slope = self._z.clone(), slope / self._unit
         self._optimizer = self.make_optimizer(self._z)
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """Training rows as tensors."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +14,24 @@ from thetalab.models.sparse import Matrix, SparseRows
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Rows that are too many to hold."""
+
+    #: Their number, and the sum of their weights.
+    size: tuple[int, float]
+    #: All of them, a piece at a time: in order or, given a seed, shuffled.
+    read: Callable[[int | None], Iterator["Rows"]]
+
+
+@dataclass(frozen=True)
 class Rows:
     """Features, with targets and weights where there are any. A weight of 2 counts a row twice."""
 
     x: Matrix
     y: Tensor | None = None
     weight: Tensor | None = None
+    #: The stream of which these rows are a sample, if they are one.
+    stream: Stream | None = None
 
     @classmethod
     def of(cls, x: Any, y: Any = None, weight: Any = None) -> "Rows":
@@ -50,7 +63,12 @@ class Rows:
                 return None
             return part.to(device, precision if part.dtype.is_floating_point else None)
 
-        return Rows(*map(moved, (self.x, self.y, self.weight)))
+        return Rows(moved(self.x), moved(self.y), moved(self.weight), self.stream)
+
+    @property
+    def count(self) -> int:
+        """The number of rows, with those still in the stream."""
+        return len(self) if self.stream is None else self.stream.size[0]
 
     def total_weight(self) -> float:
         return len(self) if self.weight is None else float(self.weight.double().sum())

@@ -18,6 +18,8 @@ TRACE_ROWS = 1000
 @register("sgd")
 class SGD(MiniBatch):
     uses = ("lr", "decay")
+    distributes = False
+    remembered = (*MiniBatch.remembered, "trace", "_untraced")
     trial_updates = 512
     _untraced = torch.empty(0)
 
@@ -27,16 +29,16 @@ class SGD(MiniBatch):
     def update_work(self) -> float:
         return super().update_work() / (20 if isinstance(self.objective.model, AffineModel) else 1)
 
-    def run(self, order: Tensor, rates: Tensor) -> Tensor:
-        model, rows = self.objective.model, self.objective.rows
+    def run(self, rows: Rows, order: Tensor, rates: Tensor) -> Tensor:
+        model, m = self.objective.model, self.objective.m
         if not isinstance(model, AffineModel):
-            return super().run(order, rates)
+            return super().run(rows, order, rates)
         runs = zip(order.split(_RUN), rates.to(order.device).split(_RUN), strict=True)
-        m = self.objective.m
-        return torch.cat([_update_in_turn(model, rows[r], a, len(rows) / m, m) for r, a in runs])
+        share = self.objective.count / m
+        return torch.cat([_update_in_turn(model, rows[r], a, share, m) for r, a in runs])
 
     def record(self, batch_costs: Tensor) -> None:
-        costs = torch.cat([self._untraced, batch_costs.cpu()])
+        costs = torch.cat([self._untraced.cpu(), batch_costs.cpu()])
         whole = len(costs) - len(costs) % TRACE_ROWS
         self.trace += costs[:whole].view(-1, TRACE_ROWS).mean(1).tolist()
         self._untraced = costs[whole:]

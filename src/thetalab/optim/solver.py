@@ -21,8 +21,13 @@ class Solver(torch.optim.Optimizer):
     A subclass implements `advance` and `gap`, and starts `costs` with J at the first θ.
     """
 
-    #: Which of the options lr, batch_size and decay it reads.
+    #: Which of the options that only some solvers have it reads, such as lr.
     uses: tuple[str, ...] = ()
+    #: Whether it works when a team shares the rows, and when they are streamed.
+    distributes = streams = False
+    #: The attributes that, with the model, decide the next pass. With None, a resumed fit starts
+    #: over.
+    remembered: tuple[str, ...] | None = None
     default_max_iter = 1000
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -71,11 +76,20 @@ class Solver(torch.optim.Optimizer):
 
     def finish(self) -> float:
         """Leave the model ready to save, and return its J."""
-        model, rows = self.objective.model, self.objective.rows
+        model = self.objective.model
         with torch.no_grad():
             model.drop_redundancy()
-            model.conclude(rows.x, rows.y, rows.weight)
+            self.objective.on_all_rows(lambda rows: model.conclude(rows.x, rows.y, rows.weight))
         return self.objective.cost()
+
+    def snapshot(self) -> dict[str, Any]:
+        """What a checkpoint keeps: tensors and plain values only."""
+        return {name: getattr(self, name) for name in ("costs", "stuck", *(self.remembered or ()))}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Go on from a snapshot. The model has been restored already."""
+        for name in ("costs", "stuck", *(self.remembered or ())):
+            setattr(self, name, snapshot[name])
 
     def working_rate(self) -> float | None:
         """A learning rate to suggest after divergence."""
@@ -97,12 +111,22 @@ _solvers = Registry[type[Solver]]("optimizer", "thetalab.optim")
 register = _solvers.register
 
 
-def choose_solver(options: OptimizerOptions, model: Model, rows: Rows) -> tuple[str, type[Solver]]:
+def choose_solver(
+    options: OptimizerOptions, model: Model, rows: Rows, processes: int = 1
+) -> tuple[str, type[Solver]]:
     """The name and class of the solver that the options ask for, if it can train this model."""
     name = "adam" if options.algorithm else options.name
     if name == "auto":
         suitable = (n for n in model.optimizers if _solvers[n].suits(model, rows))
         name = next(suitable, model.optimizers[-1])
-    if reason := _solvers[name].refusal(model, rows):
+    solver = _solvers[name]
+    if reason := solver.refusal(model, rows):
         raise UserError(f"optimizer={name} cannot train this model: {reason}. Use optimizer=auto.")
-    return options.algorithm or name, _solvers[name]
+    if processes > 1 and not solver.distributes:
+        raise UserError(
+            f"optimizer={name} cannot run in several processes, as its steps are not sums over "
+            "rows. Use trainer.devices=1, or another optimizer."
+        )
+    if rows.stream is not None and not solver.streams:
+        raise UserError(f"optimizer={name} needs all rows in memory. Use optimizer=mini_batch.")
+    return options.algorithm or name, solver

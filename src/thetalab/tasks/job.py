@@ -25,6 +25,9 @@ class Job:
     #: Lightning's. A task that makes several fits gives the loggers to the one that it keeps.
     loggers: Sequence[Any] = ()
     callbacks: Sequence[Any] = ()
+    #: The other processes that take part in its fits, and what saves their progress.
+    cluster: Any = None
+    checkpoints: Any = None
 
     def new_model(self, n_features: int, n_classes: int | None) -> Model:
         with seeded(self.seed):
@@ -42,4 +45,6 @@ class Job:
             seed=self.seed,
             loggers=self.loggers,
             callbacks=self.callbacks,
+            cluster=self.cluster,
+            checkpoints=self.checkpoints,
         )

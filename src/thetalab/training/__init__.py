@@ -1,1 +1,1 @@
-"""The one training loop. `fit` lives in thetalab.training.fit, which alone imports Lightning."""
+"""The one training loop. It is not imported here, since prediction must not wait for Lightning."""

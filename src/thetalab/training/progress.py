@@ -29,7 +29,8 @@ class ProgressBar(Callback):
         self._started = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, learner: Any, *_: Any) -> None:
-        self._bar.update(self._task, advance=1, description=f"J = {learner.solver.costs[-1]:.6g}")
+        costs = learner.solver.costs
+        self._bar.update(self._task, completed=len(costs) - 1, description=f"J = {costs[-1]:.6g}")
         if time.monotonic() - self._started > _DELAY_SECONDS:
             self._bar.start()
 

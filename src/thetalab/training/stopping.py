@@ -32,7 +32,13 @@ class BestOnValidation:
             self._weights = {name: value.clone() for name, value in model.state_dict().items()}
         return len(self.errors) - self.best_pass >= self.patience
 
-    def restore(self) -> bool:
+    def snapshot(self) -> tuple[Any, ...]:
+        return self.errors, self.best_pass, self._weights
+
+    def restore(self, snapshot: tuple[Any, ...]) -> None:
+        self.errors, self.best_pass, self._weights = snapshot
+
+    def go_back(self) -> bool:
         """Go back to the best weights, and say whether they differ from the last."""
         self.validation.model.load_state_dict(self._weights)
         return self.best_pass < len(self.errors)
@@ -53,6 +59,7 @@ class Stopping(Callback):
         if self._has_risen(solver.costs[-1], times=1e6):
             self._diverge()
         exhausted = self.best is not None and self.best.exhausted()
+        trainer.should_stop = len(solver.costs) > solver.max_iter  # a resumed fit gets here early
         if solver.tol == 0:
             return
         self.gap = solver.gap()
@@ -62,7 +69,7 @@ class Stopping(Callback):
             self.status = "early_stopped"
         elif solver.stalled():
             self.status = "stalled"
-        trainer.should_stop = self.status != "max_iter"
+        trainer.should_stop |= self.status != "max_iter"
 
     def on_train_end(self, *_: Any) -> None:
         solver, model = self.solver, self.solver.objective.model
@@ -70,7 +77,7 @@ class Stopping(Callback):
             self._diverge()
         if solver.tol == 0:
             self.gap = solver.gap()
-        if self.best is not None and self.best.restore():
+        if self.best is not None and self.best.go_back():
             self.status, self.gap = "early_stopped", None
         model.eval()
         self.objective = solver.finish()
