@@ -73,7 +73,7 @@ def load_dataset(
         for sentence in other.notes:
             table.note(sentence)
     parts = {part: parts[part] for part in PARTS if part in parts and len(parts[part].rows)}
-    return Dataset(encoder, parts, table.notes, _digest(parts))
+    return Dataset(encoder, parts, table.notes, digest_of(parts))
 
 
 def _check_classes(table: Table, target: Target) -> None:
@@ -105,7 +105,7 @@ def _weigh(train: Part, target: Target | None, options: DataOptions) -> None:
         raise UserError("Every training row has weight 0. Check data.weight and data.class_weight.")
 
 
-def _digest(parts: dict[str, Part]) -> str:
+def digest_of(parts: dict[str, Part]) -> str:
     """A hash of what the model is given, so that one table in two formats has one digest."""
     digest = hashlib.sha256()
     for name, part in parts.items():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from thetalab.data.dataset import Dataset, _digest
+from thetalab.data.dataset import Dataset, digest_of
 from thetalab.data.encoder import Part
 from thetalab.data.options import DataOptions
 from thetalab.data.ratings_encoder import (
@@ -41,26 +41,26 @@ def load_ratings(options: DataOptions, seed: int) -> Ratings:
     weight = options.weight and table.resolve(options.weight, "weight")
     layout = replace(table.layout, names=list(table.columns))
     encoder = RatingsEncoder(user, item, target, weight, [], [], [], layout)
-    whole = learn(encoder, table, by_time=options.time)
+    # The text of a large file is let go of as early as possible.
+    by = [table.resolve(name) for name in (options.group, options.time) if name]
+    _narrow(table, [user, item, target, *filter(None, [weight]), *by])
+    whole = learn(encoder, table, [user, item, target], by_time=options.time)
+    _narrow(table, by)
 
     parts = {}
     if options.test_path:
         other = read_table(
             replace(options, path=options.test_path, ignore_rows=[]), _as_any(encoder)
         )
-        parts["test"] = learn(encoder, other)
+        parts["test"] = learn(encoder, other, encoder.columns(other, 3))
         whole = _without(whole, parts["test"], table)
         table.notes += other.notes
-    # Only the column to split by is kept, which frees the text of a large file.
-    by = [table.resolve(name) for name in (options.group, options.time) if name]
-    table = replace(table, columns={name: table[name] for name in by}).take(whole.rows)
-    pa.default_memory_pool().release_unused()
-    rows = split_rows(table, None, list(parts), options, seed)
+    rows = split_rows(table.take(whole.rows), None, list(parts), options, seed)
     parts = {name: take(whole, kept) for name, kept in rows.items()} | parts
     if parts["train"].weight is not None and not parts["train"].weight.any():
         raise UserError("Every training row has weight 0. Check data.weight.")
 
-    ratings = Ratings(_as_any(encoder), parts, table.notes, _digest(parts))
+    ratings = Ratings(_as_any(encoder), parts, table.notes, digest_of(parts))
     if options.item_features:
         ratings.item_features, notes = read_item_features(item, encoder.item_index, options)
         encoder.items = list(encoder.item_index)
@@ -71,9 +71,11 @@ def load_ratings(options: DataOptions, seed: int) -> Ratings:
     return ratings
 
 
-def learn(encoder: RatingsEncoder, table: Table, by_time: str | None = None) -> Part:
+def learn(
+    encoder: RatingsEncoder, table: Table, names: list[str], by_time: str | None = None
+) -> Part:
     """The table's ratings, one for each pair. The encoder takes in the new users and items."""
-    user, item, target = encoder.columns(table, 3)
+    user, item, target = names
     ratings = read_ratings(table, target)
     rows = np.flatnonzero(~np.isnan(ratings))
     x = np.empty((len(table), 2), dtype=np.int32)
@@ -94,13 +96,24 @@ def learn(encoder: RatingsEncoder, table: Table, by_time: str | None = None) -> 
         rows = rows[np.argsort(times, kind="stable")]
     rows = last_of_each_pair(table, x[:, 0], x[:, 1], rows)
     weight = encoder.weight and table.find(encoder.weight)
-    whole = Part(x, ratings, read_weights(table, weight) if weight else None, np.arange(len(x)))
+    whole = Part(
+        x,
+        ratings,
+        read_weights(table, weight) if weight else None,
+        np.arange(len(x), dtype=np.int32),
+    )
     return whole if len(rows) == len(table) else take(whole, rows)
 
 
 def take(part: Part, rows: np.ndarray) -> Part:
     y, weight = (None if column is None else column[rows] for column in (part.y, part.weight))
     return Part(part.x.take(rows, axis=0), y, weight, part.rows[rows])
+
+
+def _narrow(table: Table, names: list[str]) -> None:
+    table.columns = {name: table.columns[name] for name in names}
+    table.cache.clear()
+    pa.default_memory_pool().release_unused()
 
 
 def _without(whole: Part, test: Part, table: Table) -> Part:

@@ -115,17 +115,21 @@ def read_ratings(table: Table, name: str) -> np.ndarray:
 
 
 def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
-    return users.astype(np.int64) << 32 | items
+    return users * np.int64(2**32) + items
 
 
 def last_of_each_pair(
     table: Table, users: np.ndarray, items: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """`rows`, ascending, without those whose pair comes again later among them."""
-    keys = pair_keys(users, items)[rows]
-    if np.diff(np.sort(keys)).all():
+    keys = pair_keys(users[rows], items[rows])
+    keys.sort()
+    if not (keys[1:] == keys[:-1]).any():
         return np.sort(rows)
-    kept = rows[::-1][np.unique(keys[::-1], return_index=True)[1]]
+    keys = pair_keys(users[rows], items[rows])
+    order = keys.argsort(stable=True)
+    keys.sort()
+    kept = rows[order[np.append(keys[1:] != keys[:-1], True)]]
     table.note(
         f"Left out {counted(len(rows) - len(kept), 'row')} of {table.source} whose user rated the "
         "same item again. The last rating counts."

@@ -27,7 +27,7 @@ def read_ids(table: Table, name: str) -> tuple[list[str], np.ndarray]:
     42, 42.0 and "42" are one id, and "007" is not 7. Only the different cells become text.
     """
     cells = table[name]
-    coded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
+    coded = cells.dictionary_encode(null_encoding="encode").combine_chunks()
     codes = coded.indices.to_numpy()
     if pa.types.is_floating(cells.type):
         rounded = np.abs(coded.dictionary.to_numpy(zero_copy_only=False)) >= 2.0**53

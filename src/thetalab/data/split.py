@@ -33,7 +33,7 @@ def split_rows(
         order = random.permutation(len(table))
         least = 1
         if classes is not None:
-            order, least = _interleaved(order, classes), len(np.unique(classes))
+            order, least = interleaved(order, classes), len(np.unique(classes))
         ends = np.maximum(np.rint(np.cumsum(shares) / shares.sum() * len(table)), least)
         part_of = np.empty(len(table), dtype=np.int8)
         part_of[order] = np.repeat(np.arange(3), np.diff(ends.astype(int), prepend=0))
@@ -41,7 +41,7 @@ def split_rows(
     return {part: rows for part, rows in parts.items() if len(rows)}
 
 
-def _interleaved(order: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def interleaved(order: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """An order that starts with one row of each class and then keeps their proportions."""
     by_class = order[np.argsort(classes[order], kind="stable")]
     sizes = np.bincount(classes)

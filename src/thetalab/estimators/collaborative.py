@@ -60,7 +60,7 @@ class CollaborativeFilter(RegressorMixin, Estimator):
             table.columns["weight"] = to_cells(weight)
         layout = Layout(list(table.columns))
         encoder = RatingsEncoder("user", "item", "rating", "weight", [], [], [], layout)
-        part = learn(encoder, table)
+        part = learn(encoder, table, ["user", "item", "rating"])
         for note in table.notes:
             warnings.warn(note, stacklevel=2)
         features = None if item_features is None else _item_vectors(item_features, encoder)

@@ -112,7 +112,8 @@ class Collaborative(Model):
         n_items = max(self._sizes[1], len(self.items.factors), int(item.max()) + 1)
         order = (user.long() * n_items).add_(item).argsort(stable=True).int()
         self.users.link(user, item, order, n_users)
-        self.items.link(item, user, order[self.users.others.argsort(stable=True)], n_items)
+        order = order.index_select(0, self.users.others.argsort(stable=True))
+        self.items.link(item, user, order, n_items)
 
         shares = torch.ones_like(y) if weight is None else weight
         self.mean = (shares * y).sum(dtype=torch.float64).div(shares.double().sum()).to(y.dtype)

@@ -1,6 +1,8 @@
 """Alternating least squares: with the items fixed, J is a ridge regression for each user."""
 
 import warnings
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from thetalab.optim.solver import Solver, register
 
 _STEPS, _COUPLED_STEPS = 3, 6  # of conjugate gradient; the other side soon moves anyway
 _GROWTH = 1.05
+_BLOCK_RATINGS = 2**20
 
 
 @register("als")
@@ -89,7 +92,9 @@ class _Regressions:
     def __init__(self, model: Collaborative, side: Factors, other: Factors, rows: Any) -> None:
         self.side, self.other, self.ridge = side, other, model.ridge(side)
         self.reach = side.reach()
-        self.centred = (rows.y - model.item_means.index_select(0, rows.x[:, 1]))[side.order]
+        centred = rows.y - model.item_means.index_select(0, rows.x[:, 1])
+        self.centred = centred.index_select(0, side.order)
+        self.blocks = list(_blocks(side, self.centred, len(other.factors)))
         self.weight = None if rows.weight is None else rows.weight[side.order]
         self.downhill = self.inverse = self.centred.new_zeros(())
 
@@ -158,9 +163,22 @@ class _Regressions:
 
     def _products(self, own: Tensor, others: Tensor) -> Tensor:
         """own[r] · others[c] for each rating (r, c), without gathering either."""
-        side, shape = self.side, (len(own), len(others))
+        parts = [
+            torch.sparse.sampled_addmm(rated, own[rows], others.T, beta=0).values()
+            for rows, rated in self.blocks
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _blocks(side: Factors, values: Tensor, width: int) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of rows as CSR matrices. A sampled product needs several copies of its block."""
+    size, starts = _BLOCK_RATINGS * (64 if values.is_cuda else 1), side.starts.cpu()
+    marks = torch.searchsorted(starts, torch.arange(size, max(size, len(values)), size))
+    for first, stop in pairwise(sorted({0, *marks.tolist(), len(starts) - 1})):
+        entries, own = slice(int(starts[first]), int(starts[stop])), side.starts[first : stop + 1]
+        shape = (stop - first, width)
         with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta state"
             rated = torch.sparse_csr_tensor(
-                side.starts, side.others, self.centred, shape, check_invariants=False
+                own - own[0], side.others[entries], values[entries], shape, check_invariants=False
             )
-            return torch.sparse.sampled_addmm(rated, own, others.T, beta=0).values()
+        yield slice(first, stop), rated

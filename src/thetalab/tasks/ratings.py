@@ -15,14 +15,16 @@ from thetalab.data.ratings_items import ItemFeatures
 from thetalab.errors import UserError
 from thetalab.features import FeatureOptions, Features
 from thetalab.models import model_options
+from thetalab.models.collaborative import Collaborative
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline, features_for
-from thetalab.tasks.ratings_fitting import Fitted, Fitter
+from thetalab.tasks.ratings_fitting import SEARCHED, Fitted, Fitter
 from thetalab.tasks.ratings_ranking import Ranker
 from thetalab.tasks.ratings_recommender import Recommender
 from thetalab.tasks.regression import regression_metrics
 from thetalab.tasks.task import Metrics, Task, Trained, register
+from thetalab.training.devices import apply
 
 
 @register("ratings")
@@ -55,27 +57,34 @@ class Ratings(Task):
 
     def train(self, job: Job, dataset: Dataset) -> Trained:
         parts = dataset.parts
+
+        def score(model: Collaborative) -> Metrics:
+            _hold_out(model, parts, ["val", "test"])
+            return _metrics(model, parts["val"])
+
         validation = _rows(parts["val"]) if "val" in parts else None
-        fitted = _fitter(job, dataset).fit(_rows(parts["train"]), validation)
-        pipeline = _pipeline(job, dataset, fitted.options, fitted.model)
+        fitted = _fitter(job, dataset).fit(_rows(parts["train"]), validation, score)
         searched = job.options.get("l2") is None
         _hold_out(fitted.model, parts, ["test"] if searched else ["val", "test"])
-        findings = {name: fitted.options.get(name) for name in ("l2", "bias_l2", "implicit")}
-        trained = Trained(pipeline, fitted.result, findings | {"search": fitted.trials})
         if searched:
             dataset.notes.append(_choice(fitted))
-        if fitted.before_refit is not None and validation is not None:
-            model = fitted.before_refit.to(fitted.model.mean.device)
-            _hold_out(model, parts, ["val", "test"])
-            trained.metrics["val"] = self.metrics(replace(pipeline, model=model), parts["val"])
-        return trained
+        if searched and validation is not None and not fitted.scores:
+            dataset.notes.append(
+                "Training took in the validation rows, which flatters their metrics."
+            )
+        findings = {name: fitted.options.get(name) for name in SEARCHED}
+        return Trained(
+            _pipeline(job, dataset, fitted.options, fitted.model),
+            fitted.result,
+            findings | {"search": fitted.trials},
+            metrics={"val": fitted.scores} if fitted.scores else {},
+        )
 
     def outputs(self, pipeline: Pipeline, x: Any) -> dict[str, np.ndarray]:
         return recommender(pipeline).predictions(x)
 
     def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
-        ranker = Ranker(recommender(pipeline).model)
-        return _errors(part, pipeline.apply("predict", part.x)) | ranker.metrics(part)
+        return _metrics(recommender(pipeline).model, part)
 
     def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
         """Both come from the rows that the model was trained on."""
@@ -126,13 +135,17 @@ def _hold_out(model: Any, parts: dict[str, Part], names: list[str]) -> None:
     model.held_out = torch.cat([model.held_out.cpu(), *pairs]).to(model.mean.device)
 
 
+def _metrics(model: Collaborative, part: Part) -> Metrics:
+    return _errors(part, apply(model, model.predict, part.x)) | Ranker(model).metrics(part)
+
+
 def _errors(part: Part, predicted: np.ndarray) -> Metrics:
     metrics = regression_metrics(part, predicted)
     return {name: metrics[name] for name in ("rmse", "mae")}
 
 
 def _choice(fitted: Fitted) -> str:
-    values = ((name, fitted.options.get(name)) for name in ("l2", "bias_l2", "implicit"))
+    values = ((name, fitted.options.get(name)) for name in SEARCHED)
     chosen = " ".join(f"model.{name}={value:g}" for name, value in values if value is not None)
     if not fitted.trials:
         return f"There are too few ratings to choose λ on, so training used them all with {chosen}."

@@ -1,5 +1,6 @@
 """Training on ratings. Without a λ, it is chosen on validation rows, which then join training."""
 
+import gc
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,12 +17,15 @@ from thetalab.tasks.job import Job
 from thetalab.training.devices import apply
 from thetalab.training.result import FitResult
 
+SEARCHED = ("l2", "bias_l2", "implicit")
 FEWEST_TO_CHOOSE_ON = 10
 _HELD_SHARE = 0.15
 _TRIAL = OptimizerOptions("als", max_iter=6, tol=1e-3)  # validation error settles well before J
+_MANY_ROWS = 10**6
 _FURTHEST = 8  # doublings or halvings from the first guess
 
 Options = dict[str, Any]
+Score = Callable[[Collaborative], dict[str, float]]
 
 
 @dataclass
@@ -32,8 +36,8 @@ class Fitted:
     result: FitResult
     #: The options that were tried, each with its validation RMSE.
     trials: list[Options] = field(default_factory=list)
-    #: The best model that had not learned from the validation rows, if there was a search.
-    before_refit: Collaborative | None = None
+    #: What `score` said of the best trial, which had not learned from the validation rows.
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,18 +52,20 @@ class Fitter:
         model.describe(self.n_users, self.n_items, self.item_features)
         return model
 
-    def fit(self, train: Rows, validation: Rows | None) -> Fitted:
+    def fit(self, train: Rows, validation: Rows | None, score: Score | None = None) -> Fitted:
         options = self.job.options
         if options.get("l2") is not None:
             return self._final(options, train, validation)
-        whole = train if validation is None else _joined(train, validation)
         if validation is None or len(validation) < FEWEST_TO_CHOOSE_ON:
-            train, validation = self._held_out(whole)
+            train, validation = self._held_out(_joined(train, validation))
+            score = None
         if len(validation) < FEWEST_TO_CHOOSE_ON or not validation.total_weight():
-            return self._final(self.options_at(1.0, 0.0, _spread(whole)), whole, None)
+            train = _joined(train, validation)
+            return self._final(self.options_at(0.5, 0.0, _spread(train)), train, None)
         trials, options, model = self._search(train, validation)
-        model.cpu()
-        return replace(self._final(options, whole, None), trials=trials, before_refit=model)
+        scores, train = score(model) if score else {}, _joined(train, validation)
+        del model, validation
+        return replace(self._final(options, train, None), trials=trials, scores=scores)
 
     def options_at(self, l2: float, implicit: float, spread: float) -> Options:
         """The job's options, with those left open filled in. λ is in units of the ratings' spread.
@@ -87,21 +93,26 @@ class Fitter:
         trials: list[Options] = []
         best: list[Any] = [math.inf]
 
+        @cache
         def error(l2: float, implicit: float) -> float:
             options = self.options_at(l2, implicit, spread)
+            _free_earlier_fits(train)
             job.fit(model := self.new_model(options), train)
             rmse = _rmse(model, validation)
-            searched = {name: options.get(name) for name in ("l2", "bias_l2", "implicit")}
+            searched = {name: options.get(name) for name in SEARCHED}
             trials.append(searched | {"rmse": rmse})
             best[:] = min(best, [rmse, options, model], key=lambda entry: entry[0])
             return rmse
 
         plain = _lowest(lambda l2: error(l2, 0.0), 12.0)
-        if self.job.options.get("implicit") is None:
-            _lowest(lambda l2: error(l2, 1.0), 2 * plain)  # the clues free the factors a little
+        # Clues loosen the penalty, so their walk starts higher. It goes on only if they help.
+        without = best[0]
+        if self.job.options.get("implicit") is None and error(2 * plain, 1.0) < without:
+            _lowest(lambda l2: error(l2, 1.0), 2 * plain)
         return trials, best[1], best[2]
 
     def _final(self, options: Options, train: Rows, validation: Rows | None) -> Fitted:
+        _free_earlier_fits(train)
         model = self.new_model(options)
         return Fitted(model, options, self.job.fit(model, train, validation))
 
@@ -113,7 +124,10 @@ class Fitter:
 
 def _lowest(error: Callable[[float], float], start: float) -> float:
     """Double or halve while the error falls, then try the bottom of the parabola there."""
-    at = cache(lambda power: error(start * 2.0**power))
+
+    def at(power: float) -> float:
+        return error(start * 2.0**power)
+
     power = 0
     for direction in (-1, 1):
         while abs(power) < _FURTHEST and at(power + direction) < at(power) * (1 - 1e-4):
@@ -139,6 +153,13 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
+def _free_earlier_fits(rows: Rows) -> None:
+    if len(rows) > _MANY_ROWS:  # Lightning leaves each fit in a cycle of references
+        gc.collect()
+
+
 def _joined(first: Any, second: Any) -> Rows:
+    if second is None:
+        return first
     weight = None if first.weight is None else torch.cat([first.weight, second.weight])
     return Rows(torch.cat([first.x, second.x]), torch.cat([first.y, second.y]), weight)

@@ -165,11 +165,15 @@ class Recommender:
         return np.append(known.cpu().numpy(), False)
 
     def _frame(self, first: dict[str, Any], items: np.ndarray, last: dict[str, Any]) -> "DataFrame":
-        from pandas import DataFrame
+        from pandas import DataFrame, Series
 
         names = {"item": self.encoder.items, "title": self.encoder.titles}
         named = {key: np.array(text, dtype=object)[items] for key, text in names.items() if text}
-        return DataFrame(first | named | last, copy=False)
+        # As objects, a million rows share their few strings. Pandas' own type would copy them.
+        columns = (first | named | last).items()
+        return DataFrame(
+            {key: Series(v, dtype=v.dtype, copy=False) for key, v in columns}, copy=False
+        )
 
 
 def _column(values: Iterable[Any]) -> Table:

@@ -64,7 +64,10 @@ def locate(given: str, folder: str | None) -> Path:
         if given and os.path.exists(candidate):  # noqa: PTH110  (Path.exists raises on long names)
             return candidate
     where = f", here or in {folder}" if folder else ""
-    raise UserError(f"There is no file or folder {given!r}{where}. Check the path.")
+    raise UserError(
+        f"There is no file or folder {given!r}{where}. "
+        "Check the path, or give its folder as data.dir."
+    )
 
 
 def _read_path(request: Request) -> Table:

@@ -161,7 +161,8 @@ def _adds_up(table: Table, name: str) -> bool:
     try:
         # Reading the whole column is worth it only if the last value outgrows the first ones.
         ends = numbers(pa.chunked_array(cells[:-1][:TOP_ROWS].chunks + cells[-1:].chunks))
-        if len(cells) > TOP_ROWS and abs(ends[-1]) <= np.abs(ends[:-1]).max():
+        least = ends[:-1].sum() * 0.99 if (ends >= 0).all() else np.abs(ends[:-1]).max()
+        if len(cells) > TOP_ROWS and abs(ends[-1]) <= least:
             return False
         values = numbers(cells)
     except UserError:

@@ -93,20 +93,26 @@ def _choose_shape(request: Request, files: list[Path], notes: list[str]) -> list
     return size if grey else [*size, 3]
 
 
-def _pixels(file: Path, shape: list[int]) -> np.ndarray:
+def upright(image: Any) -> Any:
+    """As a viewer shows it: turned, in 8 bits, on white paper."""
     from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16 bits, which converting would clip
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    return image
+
+
+def _pixels(file: Path, shape: list[int]) -> np.ndarray:
     from torchvision.transforms.functional import resize
 
     with opened(file) as image:
         image.draft(None, (2 * max(shape), 2 * max(shape)))  # lets JPEG decode at a smaller size
-        image = ImageOps.exif_transpose(image)
-        if image.mode.startswith("I"):  # 16 bits, which converting would clip
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            paper = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(paper, image.convert("RGBA"))
         mode = {2: "LA", 3: "RGB", 4: "RGBA"}[shape[2]] if len(shape) == 3 else "L"
-        return np.asarray(resize(image.convert(mode), shape[:2])).ravel()
+        return np.asarray(resize(upright(image).convert(mode), shape[:2])).ravel()
 
 
 def _table(root: Path, files: list[Path], shape: list[int]) -> Table:

@@ -54,6 +54,12 @@ def _bundled(name: str, options: DataOptions) -> Table:
     return Table(name, columns, np.arange(1, len(bunch.target) + 1), target="target")
 
 
+def _gate(name: str, outputs: list[int], options: DataOptions) -> Table:
+    columns = {"x1": [0, 0, 1, 1], "x2": [0, 1, 0, 1], "y": outputs}
+    cells = {key: to_cells(np.array(values)) for key, values in columns.items()}
+    return Table(name, cells, np.arange(1, 5), target="y")
+
+
 def _mnist(title: str, options: DataOptions) -> Table:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "thetalab"
     root = Path(options.dir or cache).expanduser()
@@ -104,6 +110,8 @@ SETS: dict[str, Callable[[DataOptions], Table]] = {
     "digits": _digits,
     "diabetes": partial(_bundled, "diabetes"),
     "breast_cancer": partial(_bundled, "breast_cancer"),
+    "and": partial(_gate, "and", [0, 0, 0, 1]),
+    "xnor": partial(_gate, "xnor", [1, 0, 0, 1]),
     "five_films": five_films,
     "mnist": partial(_mnist, "MNIST"),
     "fashion_mnist": partial(_mnist, "FashionMNIST"),
