@@ -4,6 +4,7 @@ path: null              # your own file or folder; it takes the place of the nam
 target: null            # the column to predict
 test_path: null         # a ready-made test file
 dir: null               # where named sets and course files lie
+stream: false           # read a piece at a time, for data larger than memory
 split: [0.6, 0.2, 0.2]  # training, validation, test
 
 features: []            # learn from these columns only

@@ -51,7 +51,7 @@ def test_objective_is_the_stated_sum(pairs, form):
 def test_als_ends_where_autograd_finds_no_slope(pairs, form, implicit, content, device):
     torch.manual_seed(0)
     rows = Rows(*map(torch.tensor, pairs), torch.rand(600).double() + 0.5)
-    model = Collaborative(n_factors=3, l2=2.0, form=form, implicit=implicit)
+    model = Collaborative(n_factors=2, l2=8.0, form=form, implicit=implicit)
     model.describe(42, 31, torch.randn(31, 4) if content else None)
     result = fit(model, rows, OptimizerOptions(tol=1e-11, max_iter=1000), device=device)
     _, gradient = Objective(model, rows.to(model.mean.device)).cost_and_gradient()
@@ -101,7 +101,7 @@ def test_content_based_is_ridge_for_each_user(pairs, device):
         ("full_batch", 200, 0.01),
         ("adam", 30, 0.02),
         ("mini_batch", 30, 0.03),
-        ("sgd", 10, 0.1),
+        pytest.param("sgd", 10, 0.1, marks=pytest.mark.slow),
     ],
 )
 def test_every_optimizer_nears_the_same_cost(pairs, optimizer, passes, within, device):

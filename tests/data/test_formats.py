@@ -209,12 +209,12 @@ def test_mnist_download(tmp_path, monkeypatch):
     assert len(read_table(options)) == 8
 
 
-@pytest.mark.parametrize("name", SETS)
+@pytest.mark.parametrize("name", sorted({*SETS, "movielens"} - {"and", "xnor"}))
 def test_each_config_gives_every_option(name):
     with initialize_config_dir(str(files("thetalab.conf") / "data"), version_base=None):
         config = compose(name)
         assert set(config) == {field.name for field in fields(DataOptions)}
-        assert DataOptions(**config) == DataOptions(name=name)
+        assert DataOptions(**config) == DataOptions(name=name, split=list(config.split))
         options = DataOptions(**compose(name, ["drop=[3]", "+derived.r=a/b", "+types.z=label"]))
         listed = DataOptions(**compose(name, ['types=["post code:label"]']))
     assert listed.types == {"post code": "label"}

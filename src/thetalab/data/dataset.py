@@ -41,7 +41,16 @@ def load_dataset(
             raise UserError(f"data.{option} is for ratings. Use model=collaborative.")
     if options.path is None and options.name in ("movielens", "five_films"):
         raise UserError(f"data={options.name} holds ratings. Use model=collaborative.")
-    table = read_table(options)
+    return dataset_of(read_table(options), options, target_kind, seed, fitters)
+
+
+def dataset_of(
+    table: Table,
+    options: DataOptions,
+    target_kind: TargetKind,
+    seed: int,
+    fitters: Fitters = FITTERS,
+) -> Dataset:
     name = choose_target(table, options.target, target_kind)
     target, positions = None, np.arange(len(table))
     if name is not None:

@@ -42,6 +42,7 @@ class DataOptions:
     sheet: str | None = None
     image_size: list[int] = field(default_factory=list)
     max_megabytes: float = 2048
+    stream: bool = False
 
     def __post_init__(self) -> None:
         texts = "name path target test_path dir weight group time encoding separator sheet"
@@ -62,6 +63,7 @@ class DataOptions:
         sizes = self.image_size
         expected = {
             "decimal": (self.decimal in (None, ".", ","), "point or comma"),
+            "stream": (self.stream in (True, False), "true or false"),
             "day_first": (self.day_first in (None, True, False), "true or false"),
             "header": (
                 self.header is None or (isinstance(self.header, int) and self.header >= 0),

@@ -44,7 +44,12 @@ def read_titles(
     others = [column for column in table.columns if column != name]
     if not others:
         raise UserError(f"{table.source} needs two columns: each item's id, and its title.")
-    titles = as_text(table[recognised(table, _TITLE_NAMES, [name]) or others[0]]).to_pylist()
+    column = recognised(table, _TITLE_NAMES, [name])
+    if column is None and table.layout.has_header:
+        table.note(
+            f"{table.source} has no column 'title', so titles come from {quoted(others[0])}."
+        )
+    titles = as_text(table[column or others[0]]).to_pylist()
     ids, codes = read_ids(table, name)
     by_id = {ids[code]: title for code, title in zip(codes.tolist(), titles, strict=True)}
     _check_overlap(table, name, ids, items, "title")

@@ -1,7 +1,9 @@
 """Training on ratings. Without a λ, it is chosen on validation rows, which then join training."""
 
+import ctypes
 import gc
 import math
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -96,7 +98,7 @@ class Fitter:
         @cache
         def error(l2: float, implicit: float) -> float:
             options = self.options_at(l2, implicit, spread)
-            _free_earlier_fits(train)
+            self._release(train)
             job.fit(model := self.new_model(options), train)
             rmse = _rmse(model, validation)
             searched = {name: options.get(name) for name in SEARCHED}
@@ -112,9 +114,20 @@ class Fitter:
         return trials, best[1], best[2]
 
     def _final(self, options: Options, train: Rows, validation: Rows | None) -> Fitted:
-        _free_earlier_fits(train)
+        self._release(train)
         model = self.new_model(options)
-        return Fitted(model, options, self.job.fit(model, train, validation))
+        result = self.job.fit(model, train, validation)
+        self._release(train)
+        return Fitted(model, options, result)
+
+    def _release(self, rows: Rows) -> None:
+        """Give back the memory of earlier fits, which callbacks, cycles and glibc all hold on to."""
+        if len(rows) > _MANY_ROWS:
+            for callback in self.job.callbacks:
+                callback.log = callback.log_dict = None  # Lightning binds these to its last fit
+            gc.collect()
+            if platform.libc_ver()[0] == "glibc":
+                ctypes.CDLL(None).malloc_trim(0)
 
     def _held_out(self, rows: Rows) -> tuple[Rows, Rows]:
         order = torch.from_numpy(np.random.default_rng(self.job.seed).permutation(len(rows)))
@@ -151,11 +164,6 @@ def _spread(rows: Any) -> float:
 
 def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
-
-
-def _free_earlier_fits(rows: Rows) -> None:
-    if len(rows) > _MANY_ROWS:  # Lightning leaves each fit in a cycle of references
-        gc.collect()
 
 
 def _joined(first: Any, second: Any) -> Rows:

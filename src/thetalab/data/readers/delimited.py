@@ -34,14 +34,14 @@ def read(request: Request, text: bytes, encoding: str | None) -> Table:
     else:
         separator = separators.choose_separator(lines, request)
 
-    table = to_table(_split(request, text, separator), request)
+    table = to_table(split(request, text, separator), request)
     table.layout.separator, table.layout.encoding = separator, encoding
     if encoding:
         table.note(f"{request.path} is read as {encoding}; data.encoding overrides that.")
     return table
 
 
-def _split(request: Request, text: bytes, separator: str) -> Grid:
+def split(request: Request, text: bytes, separator: str, width: int | None = None) -> Grid:
     if separator == SPACE:
         lines = (line.removeprefix(b"# ").split() for line in text.splitlines())
         text = b"\n".join(b" ".join(cells) for cells in lines)
@@ -52,8 +52,9 @@ def _split(request: Request, text: bytes, separator: str) -> Grid:
         text, quoted = _check_quotes(request, text, separator)
     if not text.endswith((b"\n", b"\r")):
         text += b"\n"
-    sample = separators.split_lines(separators.sample_lines(text, request), separator, quoted)
-    width = separators.usual_width(sample)[0]
+    if width is None:
+        sample = separators.split_lines(separators.sample_lines(text, request), separator, quoted)
+        width = separators.usual_width(sample)[0]
     check_columns(request.path, width)
     if width > 20:  # every line, however short, becomes a row of this width
         check_unpacked(request.path, 4 * width * text.count(b"\n"), request.options)

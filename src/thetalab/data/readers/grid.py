@@ -42,6 +42,8 @@ class Grid:
 def to_table(grid: Grid, request: Request) -> Table:
     path, options = request.path, request.options
     grid = _without_blanks(grid, request)
+    if not len(grid.numbers):
+        raise UserError(f"{path} is empty, or the options leave out all of its rows.")
     count = min(TOP_ROWS, max(20, TOP_CELLS // len(grid.columns)))
     top = Top(grid.rows(0, count), grid.numbers[:count].tolist(), grid.widths)
     header, start = find_header(top, request)
@@ -76,7 +78,20 @@ def to_table(grid: Grid, request: Request) -> Table:
     columns = {name: body.columns[i] for name, i in zip(names, used, strict=True)}
     table = Table(str(path), columns, body.numbers, Layout(has_header=header is not None), notes)
     table.by_position = options.header is not None and header is None and bool(request.trained)
+    table.positions = used
     return _without_totals(table)
+
+
+def continued(grid: Grid, first: Table, above: int, request: Request, last: bool) -> Table:
+    """More rows of the table that began with `first`, `above` rows into the file."""
+    widths = {number + above: width for number, width in grid.widths.items()}
+    body = _without_blanks(replace(grid, numbers=grid.numbers + above, widths=widths), request)
+    if last:
+        body = body.keep(np.arange(_end_of_data(body, 0)))
+    _check_widths(body, None, first.positions[-1] + 1, request)
+    columns = dict(zip(first.columns, (body.columns[i] for i in first.positions), strict=True))
+    table = replace(first, columns=columns, row_numbers=body.numbers, notes=[])
+    return _without_totals(table) if last else table
 
 
 def _holds_anything(cells: Cells) -> bool:
@@ -91,12 +106,11 @@ def _without_blanks(grid: Grid, request: Request) -> Grid:
             blank = blank[mask(pc.equal(pc.utf8_trim(candidates, PADDING + "\x1a`"), ""))]
     kept = np.ones(len(grid.numbers), dtype=bool)
     kept[blank] = grid.blanks_are_gaps
-    kept[[number - 1 for number, width in grid.widths.items() if width > len(grid.columns)]] = True
+    long = [number for number, width in grid.widths.items() if width > len(grid.columns)]
+    kept[np.isin(grid.numbers, long)] = True
     header = request.options.header
     for rows in [*request.options.ignored_ranges(), range(1, header or 1)]:
         kept &= (grid.numbers < rows.start) | (grid.numbers >= rows.stop)
-    if not kept.any():
-        raise UserError(f"{request.path} is empty, or the options leave out all of its rows.")
     return grid.keep(np.flatnonzero(kept))
 
 
