@@ -7,9 +7,11 @@ from thetalab.models.linear import Linear
 from thetalab.models.logistic import Logistic
 from thetalab.models.mlp import MLP
 from thetalab.models.registry import model_class, model_options, register
+from thetalab.models.svm import SVM
 
 __all__ = [
     "MLP",
+    "SVM",
     "AffineModel",
     "Custom",
     "Linear",

@@ -1,0 +1,84 @@
+"""Products of rows with landmarks, in blocks, for dense and sparse rows alike."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from thetalab.models.kernels.base import Kernel, Similarity
+from thetalab.models.sparse import Matrix, SparseRows, dense
+
+_DENSE_VALUES = 2**22  # the most that sparse rows are spread out to at a time
+
+
+def slices(count: int, width: int, numbers: int) -> Iterator[slice]:
+    """Even runs of `count` rows, each holding at most `numbers` values at `width` a row."""
+    runs = -(-count // max(1, numbers // max(width, 1)))
+    return (slice(count * run // runs, count * (run + 1) // runs) for run in range(runs))
+
+
+def squared_norms(x: Matrix) -> Tensor:
+    if isinstance(x, SparseRows):
+        return x.square() @ x.values.new_ones(x.shape[1])
+    return torch.linalg.vector_norm(x, dim=1).square()
+
+
+def inner_products(landmarks: Matrix) -> Similarity:
+    """x ↦ x·l for every landmark l."""
+    if isinstance(landmarks, Tensor):
+        return lambda x: x @ landmarks.T
+    if 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]:  # BLAS is faster
+        full = landmarks.to_dense()
+        return lambda x: torch.cat([dense(x[rows]) @ full.T for rows in _spread_out(x)])
+    return lambda x: torch.cat([(landmarks @ dense(x[rows]).T).T for rows in _spread_out(x)])
+
+
+def _spread_out(x: Matrix) -> Iterator[slice]:
+    return slices(len(x), x.shape[1], _DENSE_VALUES)
+
+
+def kernel_product(
+    kernel: Kernel, x: Matrix, landmarks: Matrix, weight: Tensor, numbers: int
+) -> Tensor:
+    """k(x, landmarks) weightᵀ: (m, n), (L, n), (k, L) → (m, k), `numbers` values at a time."""
+    return _KernelProduct.apply(weight, _Operands(kernel, x, landmarks, numbers))
+
+
+class _Operands:
+    def __init__(self, kernel: Kernel, x: Matrix, landmarks: Matrix, numbers: int) -> None:
+        self.kernel, self.x, self.landmarks, self.numbers = kernel, x, landmarks, numbers
+
+    def blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
+        """Which rows, which landmarks, and their kernel values. Square blocks are the fastest."""
+        side = min(int(self.numbers**0.5), max(len(self.x), 1))
+        for columns in slices(len(self.landmarks), side, self.numbers):
+            some = self.landmarks[columns]
+            similarity = self.kernel.against(some)
+            for rows in slices(len(self.x), len(some), self.numbers):
+                yield rows, columns, similarity(self.x[rows])
+
+
+class _KernelProduct(torch.autograd.Function):
+    """Autograd would keep every block, and so the whole matrix. This computes each one again."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(weight: Tensor, operands: _Operands) -> Tensor:
+        total = weight.new_zeros(len(operands.x), len(weight))
+        for rows, columns, values in operands.blocks():
+            total[rows] += values @ weight[:, columns].T
+        return total
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.operands = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
+        operands = ctx.operands
+        total = upstream[0].new_zeros(upstream[0].shape[1], len(operands.landmarks))
+        for rows, columns, values in operands.blocks():
+            total[:, columns] += upstream[0][rows].T @ values
+        return total, None

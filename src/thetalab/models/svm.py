@@ -1,0 +1,241 @@
+"""The support vector machine, linear or with a kernel."""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.errors import UserError, unknown
+from thetalab.models.base import Example, Model
+from thetalab.models.contests import MULTICLASS, Contests
+from thetalab.models.kernels import KernelOptions, check_mercer, make_kernel
+from thetalab.models.kernels.base import positive
+from thetalab.models.kernels.products import kernel_product
+from thetalab.models.landmarks import Landmarks, choose_landmarks
+from thetalab.models.moments import column_moments, row_blocks
+from thetalab.models.products import affine
+from thetalab.models.registry import register
+from thetalab.models.sparse import Matrix
+
+LOSSES = ("hinge", "squared_hinge")
+PENALTIES = ("kernel", "landmark")
+MAX_WEIGHTS = 2**29
+_FLOAT32_WORK = 1e10  # rows² × features, below which float64 costs too little to give up
+
+
+@register("svm")
+class SVM(Model):
+    """J = (1/m) Σ max(0, 1 − y·h) + (1/2Cm) ‖θ‖², summed over the two-class problems.
+
+    A linear machine has h = θ·x + θ₀. With a kernel, h = Σ θᵢ k(x, lᵢ) + θ₀ over landmarks lᵢ
+    taken from the training rows, and ‖θ‖² is θᵀKθ unless `penalty` is "landmark".
+    """
+
+    tasks = ("svm",)
+    optimizers = ("dual_newton", "primal_newton")
+    sigmoids: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int = 2,
+        *,
+        C: float = 1.0,
+        kernel: str | Callable[..., Any] = "linear",
+        sigma: float | None = None,
+        gamma: float | None = None,
+        degree: int = 3,
+        coef0: float = 1.0,
+        substring_length: int = 3,
+        loss: str = "hinge",
+        penalty: str = "kernel",
+        multiclass: str = "one_vs_one",
+        probability: bool = False,
+        n_landmarks: int | None = None,
+        memory_megabytes: float | None = None,
+    ) -> None:
+        super().__init__(n_features, n_classes)
+        for name, value, known in (("loss", loss, LOSSES), ("penalty", penalty, PENALTIES)):
+            if value not in known:
+                raise unknown(name, value, known)
+        if probability not in (True, False):
+            raise UserError(f"probability must be true or false, not {probability!r}.")
+        self.C, self.probability = positive("C", C), probability
+        self.squared, self.kernel_norm = loss == "squared_hinge", penalty == "kernel"
+        self.n_landmarks = n_landmarks
+        self.megabytes = memory_megabytes
+        if n_landmarks is not None:
+            positive("n_landmarks", n_landmarks, whole=True)
+        if memory_megabytes is not None:
+            positive("memory_megabytes", memory_megabytes)
+        self.contests = Contests(n_classes, multiclass)
+        self.kernel = make_kernel(
+            kernel,
+            sigma=sigma,
+            gamma=gamma,
+            degree=degree,
+            coef0=coef0,
+            substring_length=substring_length,
+        )
+        linear = self.kernel.is_linear and self.kernel_norm and n_landmarks is None
+        self.landmarks = None if linear else Landmarks(n_features)
+        self._new_weight(n_features if linear else 0)
+        self.bias = nn.Parameter(torch.zeros(len(self.contests)))
+        # Each problem's slope and offset from h to log odds, once it is calibrated.
+        self.register_buffer("sigmoids", torch.empty(0, 2))
+        #: Which training rows are landmarks, and which are support vectors. A run keeps neither.
+        self.landmark_rows = self.support = torch.empty(0, dtype=torch.int64)
+
+    def forward(self, x: Matrix) -> Tensor:
+        """The output of each two-class problem, (m, P)."""
+        if x.dtype != self.weight.dtype:
+            x = x.to(dtype=self.weight.dtype)
+        if self.landmarks is None:
+            return affine(x, self.weight, self.bias)
+        return self._weighted_similarities(x, self.landmarks()) + self.bias
+
+    def loss(self, x: Matrix, y: Tensor) -> Tensor:
+        signs = self.contests.signs(y)
+        shortfall = (signs.abs() - signs * self(x)).relu()  # 0 in problems between other classes
+        return (shortfall.square() if self.squared else shortfall).sum(1)
+
+    def penalty(self) -> Tensor:
+        image = self.weight
+        if self.landmarks is not None and self.kernel_norm:
+            image = self._weighted_similarities(self.landmarks(), self.landmarks()).T
+        return (self.weight * image).sum() / (2 * self.C)
+
+    def scores(self, x: Matrix) -> Tensor:
+        """A score for each class, (m, n_classes). The highest is the prediction."""
+        return self.contests.scores(self(x))
+
+    def predict(self, x: Matrix) -> Tensor:
+        return self.scores(x).argmax(1)
+
+    def probabilities(self, x: Matrix) -> Tensor | None:
+        if not len(self.sigmoids):
+            return None
+        slope, offset = self.sigmoids.T
+        return self.contests.probabilities(self(x) * slope + offset)
+
+    def coefficients(self) -> tuple[Tensor, Tensor] | None:
+        return (self.weight, self.bias) if self.landmarks is None else None
+
+    def output_names(self, classes: list[str]) -> list[str]:
+        return self.contests.names(classes)
+
+    def place(self, x: Matrix) -> Self:
+        """Margins need float64. `prepare` goes back to float32 where that is safe and pays."""
+        return self.to(x.device, torch.float64)
+
+    def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
+        self.sigmoids = self.sigmoids[:0]
+        if self.landmarks is None:
+            return
+        self.kernel.prepare(x, weight)
+        if self.kernel_norm and not self.kernel.known_valid:
+            self._require_mercer(x)
+        rows = torch.arange(len(x), device=x.device)
+        rows = rows if weight is None else rows[weight > 0]
+        if self.n_landmarks is not None:
+            rows = choose_landmarks(y, rows, self.n_landmarks)
+        self.landmark_rows = rows.cpu()
+        self.landmarks.keep(x if len(rows) == len(x) else x[rows])
+        self._new_weight(len(rows))
+        large = self.is_dual and len(x) ** 2 * self.n_features > _FLOAT32_WORK
+        single = large and x.dtype == torch.float32 and self.kernel.suits_float32(x)
+        self.to(x.device, torch.float32 if single else torch.float64)
+
+    def conclude(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
+        """Gradient descent has no dual, so its support vectors are the rows inside a margin."""
+        blocks = row_blocks(x, self.working_width(x))
+        losses = torch.cat([self.loss(x[rows], y[rows]) for rows in blocks])
+        self.support = (losses if weight is None else losses * weight).nonzero()[:, 0].cpu()
+
+    def keep_support_vectors(self) -> None:
+        """Drop the other landmarks, whose weights are exactly 0."""
+        assert self.landmarks is not None
+        supports = torch.isin(self.landmark_rows, self.support).to(self.weight.device)
+        used = (supports | self.weight.any(0)).nonzero()[:, 0]
+        self.landmarks.keep(self.landmarks()[used])
+        self.landmark_rows = self.support = self.landmark_rows[used.cpu()]
+        self.weight = nn.Parameter(self.weight.detach()[:, used])
+
+    @property
+    def is_dual(self) -> bool:
+        """Whether θ is the dual variable, so that only support vectors need be kept."""
+        return self.landmarks is not None and self.kernel_norm and self.n_landmarks is None
+
+    def budget(self) -> int:
+        """The bytes that kernel values may take: by default 1 GB, or a quarter of a GPU."""
+        if self.megabytes is None and self.bias.is_cuda:
+            return torch.cuda.get_device_properties(self.bias.device).total_memory // 4
+        return int(1e6 * (self.megabytes or 1000))
+
+    def block_numbers(self) -> int:
+        """How many kernel values are computed at a time."""
+        return max(1, min(self.budget() // 64, 2**26 if self.bias.is_cuda else 2**21))
+
+    def unused_options(self) -> list[str]:
+        """The kernel options that were given and that this kernel does not read."""
+        given, defaults = vars(self.kernel.options), vars(KernelOptions())
+        return [n for n in given if given[n] != defaults[n] and n not in self.kernel.uses]
+
+    def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
+        if self.landmarks is not None:
+            return {}
+        return {"weight": (column_moments(x)[1] + 1 / (self.C * len(x))).rsqrt()}
+
+    def working_width(self, x: Matrix) -> int:
+        copied = isinstance(x, Tensor) and x.dtype != self.weight.dtype
+        return len(self.bias) + (self.n_features if copied else 0)
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        kernels = ("linear", "gaussian", "polynomial", "chi_square", "intersection", "string")
+        cases: list[tuple[int, dict[str, Any]]] = [
+            (2, {"kernel": kernel, "loss": loss, "penalty": penalty})
+            for kernel, loss, penalty in product((*kernels, _laplacian), LOSSES, PENALTIES)
+        ]
+        cases += [
+            (3, {"kernel": kernel, "loss": loss, "multiclass": multiclass})
+            for kernel, loss, multiclass in product(kernels[:2], LOSSES, MULTICLASS)
+        ]
+        cases.append((3, {"kernel": "gaussian", "n_landmarks": 5}))
+        for n_classes, options in cases:
+            generator = torch.Generator().manual_seed(0)
+            x = 2 * torch.rand(12, 4, dtype=torch.float64, generator=generator)
+            y, model = torch.arange(12) % n_classes, cls(4, n_classes, C=0.7, **options).double()
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                model.prepare(x, y, None)
+                for parameter in model.parameters():
+                    parameter.normal_(std=0.5, generator=generator)
+            shown = (getattr(value, "__name__", value) for value in options.values())
+            yield f"{n_classes} classes, {', '.join(map(str, shown))}", model, x, y
+
+    def _weighted_similarities(self, x: Matrix, landmarks: Matrix) -> Tensor:
+        return kernel_product(self.kernel, x, landmarks, self.weight, self.block_numbers())
+
+    def _new_weight(self, width: int) -> None:
+        if len(self.contests) * width > MAX_WEIGHTS:
+            raise UserError(
+                f"{len(self.contests):,} two-class problems of {width:,} weights each are past "
+                f"the limit of {MAX_WEIGHTS:,}. Use multiclass=one_vs_all, or n_landmarks."
+            )
+        self.weight = nn.Parameter(torch.zeros(len(self.contests), width))
+
+    def _require_mercer(self, x: Matrix) -> None:
+        rows = max(2, min(500, int(self.block_numbers() ** 0.5)))
+        if not (report := check_mercer(self.kernel, x, rows)):
+            raise UserError(
+                f"{report} The objective then has no minimum. Use a valid kernel, or "
+                "penalty=landmark, which takes any similarity."
+            )
+
+
+def _laplacian(a: Tensor, b: Tensor) -> Tensor:
+    """exp(−‖a − b‖₁), as an example of a user's own function."""
+    return torch.cdist(a, b, p=1).neg().exp()

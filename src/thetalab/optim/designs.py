@@ -1,0 +1,112 @@
+"""The feature matrix X of a machine with explicit features, in float64, however it is held."""
+
+import torch
+from torch import Tensor
+
+from thetalab.errors import UserError
+from thetalab.models.kernels.products import kernel_product, slices
+from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.models.svm import SVM
+
+
+class Design:
+    """A matrix in memory. Dense columns are centred, which only renames the intercept."""
+
+    def __init__(self, x: Matrix, basis: Tensor | None = None, own: bool = False) -> None:
+        self.count, self.width = x.shape
+        self.basis, self.x = basis, x.to(dtype=torch.float64)
+        self.centre = torch.zeros(self.width, dtype=torch.float64, device=x.device)
+        if isinstance(self.x, Tensor):
+            self.centre = self.x.mean(0)
+            self.x = self.x.sub_(self.centre) if own or self.x is not x else self.x - self.centre
+
+    def outputs(self, theta: Tensor) -> Tensor:
+        """θXᵀ: (B, d) → (B, m)."""
+        return _times(self.x, theta)
+
+    def sums(self, a: Tensor) -> Tensor:
+        """aX: (B, m) → (B, d)."""
+        return _times(self.x.T, a)
+
+    def take(self, rows: Tensor) -> Matrix:
+        return self.x.index_select(0, rows) if isinstance(self.x, Tensor) else self.x[rows]
+
+    def part(self, rows: Tensor) -> "Design":
+        """Some rows, for many products."""
+        some = object.__new__(Design)
+        some.x = self.take(rows)
+        return some
+
+    def row_cost(self) -> float:
+        """The multiplications per row in a product."""
+        return len(self.x.values) / self.count if isinstance(self.x, SparseRows) else self.width
+
+    def weights(self, theta: Tensor) -> Tensor:
+        """θ in terms of the model's own features."""
+        return theta if self.basis is None else theta @ self.basis.T
+
+
+class Similarities(Design):
+    """k(x, landmarks) · basis, too large to hold and so computed in blocks for each product."""
+
+    def __init__(self, model: SVM, x: Matrix, basis: Tensor | None) -> None:
+        assert model.landmarks is not None
+        self.model, self.landmarks, self.basis = model, model.landmarks(), basis
+        self.x = x.to(dtype=torch.float64)
+        self.count, self.width = len(x), len(self.landmarks) if basis is None else basis.shape[1]
+        self.centre = torch.zeros(self.width, dtype=torch.float64, device=x.device)
+        self.similarity, self.numbers = model.kernel.against(self.landmarks), model.block_numbers()
+
+    def outputs(self, theta: Tensor) -> Tensor:
+        weight = self.weights(theta)
+        return kernel_product(self.model.kernel, self.x, self.landmarks, weight, self.numbers).T
+
+    def sums(self, a: Tensor) -> Tensor:
+        used, total = a.any(0).nonzero()[:, 0], a.new_zeros(len(a), len(self.landmarks))
+        for some in slices(len(used), len(self.landmarks), self.numbers):
+            total += a[:, used[some]] @ self.similarity(self.x[used[some]])
+        return total if self.basis is None else total @ self.basis
+
+    def take(self, rows: Tensor) -> Tensor:
+        taken = self.centre.new_empty(len(rows), self.width)
+        for some in slices(len(rows), len(self.landmarks), self.numbers):
+            values = self.similarity(self.x[rows[some]])
+            taken[some] = values if self.basis is None else values @ self.basis
+        return taken
+
+    def part(self, rows: Tensor) -> Design:
+        if 8 * len(rows) * self.width <= self.model.budget() // 2:
+            return super().part(rows)
+        return Similarities(self.model, self.x[rows], self.basis)
+
+    def row_cost(self) -> float:
+        return self.width
+
+
+def design_for(model: SVM, x: Matrix) -> Design:
+    if model.landmarks is None:
+        return Design(x)
+    basis = _orthonormal_basis(model, model.landmarks()) if model.kernel_norm else None
+    design = Similarities(model, x, basis)
+    if 8 * design.count * design.width > model.budget() // 2:
+        return design
+    return Design(design.take(torch.arange(len(x), device=x.device)), basis, own=True)
+
+
+def _orthonormal_basis(model: SVM, landmarks: Matrix) -> Tensor:
+    """Nyström's change of variables, after which θᵀKθ is a plain sum of squares."""
+    if (needed := 3 * 8 * len(landmarks) ** 2) > model.budget():
+        raise UserError(
+            f"{len(landmarks):,} landmarks need about {needed / 1e6:,.1f} MB. Lower n_landmarks, "
+            "or raise memory_megabytes."
+        )
+    values, vectors = torch.linalg.eigh(model.kernel(landmarks, landmarks))
+    kept = values > 1e-13 * values[-1]  # the other directions are rounding error
+    return vectors[:, kept] / values[kept].sqrt()
+
+
+def _times(x: Matrix, vectors: Tensor) -> Tensor:
+    """vectors xᵀ, by the faster matrix-vector routine where there is one vector."""
+    if len(vectors) == 1:
+        return (x @ vectors[0])[None]
+    return vectors @ x.T if isinstance(x, Tensor) else (x @ vectors.T).T
