@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import math
 import os
 import pkgutil
 from importlib.metadata import version
@@ -17,7 +18,7 @@ def cells(timing: Timing | None) -> str:
         return " | "
     seconds = timing.seconds
     time = f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
-    return f"{time} | {timing.megabytes:,.0f}"
+    return f"{time} | {'' if math.isnan(timing.megabytes) else f'{timing.megabytes:,.0f}'}"
 
 
 def line(row: Row) -> str:

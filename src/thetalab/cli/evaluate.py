@@ -2,24 +2,30 @@
 
 from pathlib import Path
 
-from thetalab.cli.predict import open_run_and_data
+from thetalab.cli.predict import open_run_for_data
 from thetalab.cli.settings import Settings
 from thetalab.cli.terminal import show, show_notes
-from thetalab.data import check_not_input
+from thetalab.data.stream import labelled_pieces
 from thetalab.errors import UserError
 from thetalab.report.tables import Grid
 from thetalab.runs.folder import write_json
+from thetalab.tasks.tallies import streamed_metrics
 
 
 def main(settings: Settings) -> None:
-    run, options, table = open_run_and_data(settings)
-    metrics = run.evaluate(table)
+    run, options = open_run_for_data(settings)
+    path = None if settings["out"] is None else Path(settings["out"]).expanduser()
+    if path is not None and path.suffix.lower() != ".json":  # which no input can be
+        raise UserError(f"Metrics are saved as JSON. Give out a .json name, not {path}.")
+    if options.stream:
+        notes: list[str] = []
+        parts = (part for part, _ in labelled_pieces(options, run.pipeline.encoder, notes))
+        metrics = streamed_metrics(run.task, run.pipeline, parts)
+    else:
+        table = run.task.read(options, run.pipeline.encoder)
+        metrics, notes = run.evaluate(table), table.notes
     show(Grid(["metric", "value"], list(metrics.items())))
-    show_notes(table.notes)
-    if settings["out"] is not None:
-        path = Path(settings["out"]).expanduser()
-        check_not_input(path, table, options)
-        if path.suffix.lower() != ".json":
-            raise UserError(f"Metrics are saved as JSON. Give out a .json name, not {path}.")
+    show_notes(notes)
+    if path is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, metrics)

@@ -1,8 +1,14 @@
 """thetalab predict"""
 
+from collections.abc import Iterator
+from typing import Any
+
 from thetalab.cli.settings import Settings, options_from, refuse_unknown
 from thetalab.cli.terminal import say, show_notes
-from thetalab.data import DataOptions, Table, write_predictions
+from thetalab.data import DataOptions, Table
+from thetalab.data.output import write_pieces
+from thetalab.data.readers.pieces import read_pieces
+from thetalab.data.stream import collect_notes
 from thetalab.data.wording import counted
 from thetalab.errors import UserError
 from thetalab.runs import Run, load
@@ -10,19 +16,27 @@ from thetalab.runs.folder import check_outside_run
 
 
 def main(settings: Settings) -> None:
-    run, options, table = open_run_and_data(settings)
-    columns = run.outputs(table)
-    write_predictions(settings["out"], columns, table, options)
-    show_notes(table.notes)
-    say(f"Wrote {counted(len(table), 'row')} to {settings['out']}")
+    run, options = open_run_for_data(settings)
+    encoder, notes = run.pipeline.encoder, list[str]()
+
+    def pieces() -> Iterator[tuple[dict[str, Any], Table]]:
+        tables = (
+            read_pieces(options, encoder) if options.stream else [run.task.read(options, encoder)]
+        )
+        for table in tables:
+            yield run.outputs(table), table
+            collect_notes(notes, table)
+
+    count = write_pieces(settings["out"], pieces(), options)
+    show_notes(notes)
+    say(f"Wrote {counted(count, 'row')} to {settings['out']}")
 
 
-def open_run_and_data(settings: Settings) -> tuple[Run, DataOptions, Table]:
+def open_run_for_data(settings: Settings) -> tuple[Run, DataOptions]:
     refuse_unknown(settings, ("run", "data", "out", "device"))
     options = options_from(settings, "data", DataOptions)
     if options.path is None and options.name is None:
         raise UserError("Give data.path=FILE, or a named set such as data=digits.")
     if settings["out"] is not None:
         check_outside_run(settings["out"])
-    run = load(str(settings["run"]), settings["device"])
-    return run, options, run.task.read(options, run.pipeline.encoder)
+    return load(str(settings["run"]), settings["device"]), options

@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from thetalab.cli.arguments import literal
@@ -19,7 +20,10 @@ from thetalab.training.devices import checked_seed, resolve_device
 Settings = dict[str, Any]
 Options = TypeVar("Options")
 
-_TRAINING_KEYS = "model optimizer data features trainer device seed out gradcheck tensorboard"
+_TRAINING_KEYS = (
+    *("model", "optimizer", "data", "features", "threshold", "trainer", "device", "seed"),
+    *("out", "resume", "checkpoint_seconds", "gradcheck", "tensorboard"),
+)
 
 
 def refuse_unknown(settings: Settings, known: Iterable[str], prefix: str = "") -> None:
@@ -40,9 +44,7 @@ def options_from(settings: Settings, group: str, cls: type[Options]) -> Options:
 
 def job_from(settings: Settings) -> Job:
     """The job, with every option checked that can be checked without the data."""
-    refuse_unknown(settings, _TRAINING_KEYS.split())
-    if settings["trainer"] != {"devices": 1, "num_nodes": 1}:
-        raise UserError("Training runs in one process: trainer.devices and num_nodes must be 1.")
+    refuse_unknown(settings, _TRAINING_KEYS)
     resolve_device(settings["device"])
     given = dict(settings["model"])
     name = given.pop("name", None)
@@ -54,16 +56,28 @@ def job_from(settings: Settings) -> Job:
         features=options_from(settings, "features", FeatureOptions),
         device=settings["device"],
         seed=checked_seed(settings["seed"]),
+        threshold=settings.get("threshold"),
     )
 
 
-def repeatable_config(settings: Settings) -> str:
-    """YAML that repeats the run from any folder, into a new run folder."""
+def given_keys() -> list[str]:
+    """The options that the command line set."""
+    return [
+        override.partition("=")[0].lstrip("+~") for override in HydraConfig.get().overrides.task
+    ]
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
     data = dict(settings["data"])
     for key in ("path", "test_path", "dir", "titles", "item_features"):
         if data.get(key) and (path := Path(str(data[key])).expanduser()).exists():
             data[key] = str(path.absolute())
-    return OmegaConf.to_yaml(_literal(settings | {"data": data, "out": None}))
+    return settings | {"data": data}
+
+
+def repeatable_config(settings: Settings) -> str:
+    """YAML that repeats the run from any folder, into a new run folder."""
+    return OmegaConf.to_yaml(_literal(with_absolute_paths(settings) | {"out": None}))
 
 
 def _literal(value: Any) -> Any:

@@ -1,38 +1,61 @@
 """thetalab train"""
 
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from thetalab import tasks
 from thetalab.cli.gradcheck import check_job
-from thetalab.cli.settings import Settings, job_from, repeatable_config
+from thetalab.cli.processes import cluster_for
+from thetalab.cli.resume import resumed_settings
+from thetalab.cli.settings import Settings, job_from, repeatable_config, with_absolute_paths
 from thetalab.cli.terminal import say, show, show_notes
+from thetalab.data import Dataset
 from thetalab.errors import UserError
+from thetalab.models.base import non_negative
 from thetalab.report.page import Subject, write_report
 from thetalab.report.tables import coefficients_table, columns_table, metrics_table
 from thetalab.runs import folder as files
+from thetalab.runs.checkpoint import Checkpoint
 from thetalab.runs.storage import save_pipeline
 from thetalab.runs.summary import summarise, write_coefficients
 
 
-def main(settings: Settings) -> None:
-    job, out = job_from(settings), settings["out"]
-    if out is not None:
-        files.check_free(out)
+def main(settings: Settings) -> Path:
+    """Train, or go on training, and return the run's folder."""
+    resumed = None
+    if settings["resume"] is not None:
+        folder = Path(str(settings["resume"])).expanduser()
+        resumed = Checkpoint.load(folder)
+        settings = resumed_settings(resumed.settings, settings) | {"out": str(folder)}
+    job = job_from(settings)
+    non_negative("checkpoint_seconds", settings["checkpoint_seconds"])
     if settings["tensorboard"] and not find_spec("tensorboard"):
         raise UserError("tensorboard=true needs TensorBoard. Run: pip install tensorboard")
+    with cluster_for(settings) as cluster:
+        return _train(settings, job, cluster, resumed)
+
+
+def _train(settings: Settings, job: tasks.Job, cluster: Any, resumed: Checkpoint | None) -> Path:
+    out, config = settings["out"], repeatable_config(settings)
+    if out is not None and resumed is None:
+        files.check_free(out)
+    if cluster is not None and job.data.stream:
+        raise UserError("A stream is read by one process. Use trainer.devices=1.")
     task_name, dataset = tasks.load(job)
+    if resumed is not None and resumed.data_sha256 != dataset.digest:
+        raise UserError(f"The data has changed since {out} began. Restore it, or start a new run.")
     task, shown_notes = tasks.task_named(task_name), list(dataset.notes)
     show(columns_table(dataset.encoder, most=20))
     show_notes(shown_notes)
     if settings["gradcheck"]:
         check_job(job, task, dataset)
 
-    config = repeatable_config(settings)
-    with files.claim(out, job.model, config) as folder:
-        trained = task.train(_observed(job, folder, settings["tensorboard"]), dataset)
+    with files.reopen(Path(out)) if resumed else files.claim(out, job.model, config) as folder:
+        checkpoint = resumed or _first_checkpoint(folder, settings, dataset)
+        trained = task.train(_in_folder(job, folder, settings, checkpoint, cluster), dataset)
         summary = summarise(task, trained, dataset)
         save_pipeline(folder, task_name, trained.pipeline)
         write_coefficients(folder / files.COEFFICIENTS, trained.pipeline)
@@ -47,21 +70,33 @@ def main(settings: Settings) -> None:
     show(metrics_table(summary))
     show_notes(note for note in summary["notes"] if note not in shown_notes)
     say(result.message, "bold red" if result.fell_short else "")
-    say(
-        f"J = {result.objective:.7g}; {result.optimizer} on {result.device}, {result.seconds:.2f} s"
-    )
+    place = result.device + (f" × {cluster.size}" if cluster else "")
+    say(f"J = {result.objective:.7g}; {result.optimizer} on {place}, {result.seconds:.2f} s")
     say(f"Run:    {folder}", "bold")
     say(f"Report: {folder / files.REPORT}")
+    return folder
 
 
-def _observed(job: tasks.Job, folder: Path, tensorboard: bool) -> tasks.Job:
-    """The job with its logs and progress bar. Lightning is slow to import, so mistakes go first."""
+def _first_checkpoint(folder: Path, settings: Settings, dataset: Dataset) -> Checkpoint:
+    checkpoint = Checkpoint(with_absolute_paths(settings), dataset.digest)
+    checkpoint.save(folder, 0, None)
+    return checkpoint
+
+
+def _in_folder(
+    job: tasks.Job, folder: Path, settings: Settings, checkpoint: Checkpoint, cluster: Any
+) -> tasks.Job:
+    """The job with its logs and checkpoints. Lightning is slow to import, so mistakes go first."""
     from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
+    from thetalab.training.checkpoints import Checkpoints
     from thetalab.training.progress import ProgressBar
 
     loggers: list[Any] = [CSVLogger(folder, name="", version="")]
-    if tensorboard:
+    if settings["tensorboard"]:
         name = files.TENSORBOARD
         loggers.append(TensorBoardLogger(folder, name, version="", default_hp_metric=False))
-    return replace(job, loggers=loggers, callbacks=[ProgressBar()])
+    save, saved = partial(checkpoint.save, folder), (checkpoint.fit, checkpoint.state)
+    checkpoints = Checkpoints(save, settings["checkpoint_seconds"], saved)
+    bar = ProgressBar()
+    return replace(job, loggers=loggers, callbacks=[bar], cluster=cluster, checkpoints=checkpoints)

@@ -65,6 +65,8 @@ def dataset_of(
     if target and target_kind != "optional":
         target = target.fitted(table, rows["train"])
         _check_classes(table, target)
+    elif target and target.classes == [0]:  # normal rows only, whose anomalies are yet to come
+        target = replace(target, classes=[0, 1])
     outcome = target or _held_out_target(table)
     encoder = fit_encoder(table, rows["train"], outcome, options, fitters)
 

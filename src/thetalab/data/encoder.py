@@ -103,7 +103,7 @@ class Encoder:
         table = self.aligned(table)
         return self.gather(self.blocks(table), np.arange(len(table)))
 
-    def labelled(self, table: Table) -> tuple[Part, list[str]]:
+    def labelled(self, table: Table, allow_none: bool = False) -> tuple[Part, list[str]]:
         """The rows that can be scored, and notes on the others."""
         if self.outcome is None:
             raise UserError("This run was trained without a target, so it has nothing to score.")
@@ -113,10 +113,13 @@ class Encoder:
                 f"{table.source} lacks the target column {quoted(self.outcome.name)}, so it "
                 "cannot be scored. Add the column, or use thetalab predict."
             )
-        rows = rows_with_target(table, self.outcome)
+        if allow_none:  # a piece of a stream, whose rows without a target are counted at the end
+            rows = np.flatnonzero(self.outcome.present(table))
+        else:
+            rows = rows_with_target(table, self.outcome)
         table = table if len(rows) == len(table) else table.take(rows)
         part = self.part(table, self.blocks(table), np.arange(len(table)), "")
-        if not len(part.rows):
+        if not len(part.rows) and not allow_none:
             raise UserError(f"No row can be scored. {table.notes[-1]}")
         return replace(part, rows=rows[part.rows]), table.notes
 

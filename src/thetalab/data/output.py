@@ -5,9 +5,10 @@ import gzip
 import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 SIGNED_NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 NOT_WRITTEN = {".xlsx", ".xlsm", ".xls", ".ods", ".json", ".npz", ".npy", ".mat"}
 BLOCK_ROWS = 10_000
+
+Write = Callable[[dict[str, Any]], None]
 
 
 def inert(value: Any) -> Any:
@@ -37,48 +40,92 @@ def check_not_input(path: str | Path, table: Table, options: DataOptions) -> Non
         source = Path(given).expanduser()
         if path.exists() and source.exists() and path.samefile(source):
             raise UserError(f"{path} is the input, which is never overwritten. Choose another out.")
+        if options.stream and source.is_dir() and source.resolve() in path.resolve().parents:
+            raise UserError(f"{path} lies in the input folder {source}. Choose another out.")
 
 
 def write_predictions(
     path: str | Path, columns: Mapping[str, Any], table: Table, options: DataOptions
 ) -> None:
-    """Write the `data.ids` columns, then `columns`. The file appears whole or not at all."""
-    path = Path(path).expanduser()
-    check_not_input(path, table, options)
+    write_pieces(path, [(columns, table)], options)
+
+
+def write_pieces(
+    path: str | Path, pieces: Iterable[tuple[Mapping[str, Any], Table]], options: DataOptions
+) -> int:
+    """Write each table's `data.ids` columns, then its results, and return the number of rows.
+
+    The file appears whole or not at all.
+    """
+    path, count = Path(path).expanduser(), 0
     if path.suffix.lower() in NOT_WRITTEN or path.is_dir():
         raise UserError(f"Cannot write to {path}. Give out a .csv, .tsv or .parquet file name.")
-    ids = [table.resolve(name, "ids") for name in options.ids]
-    if not ids and table.layout.image_shape and "image" in table.columns:
-        ids = ["image"]
-    carried = {f"input {name}" if name in columns else name: table[name] for name in ids}
-    results = {name: np.asarray(values) for name, values in columns.items()}
-
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    writer = _parquet_writer if path.suffix.lower() in (".parquet", ".pq") else _text_writer
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix.lower() in (".parquet", ".pq"):
-            from pyarrow import parquet
-
-            parquet.write_table(pa.table(carried | results), partial)
-        else:
-            text = {name: as_text(cells).to_numpy() for name, cells in carried.items()}
-            _write_text(partial, [suffix.lower() for suffix in path.suffixes], text | results)
+        with writer(partial, [suffix.lower() for suffix in path.suffixes]) as write:
+            for columns, table in pieces:
+                check_not_input(path, table, options)
+                write(with_ids(columns, table, options))
+                count += len(table)
         partial.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         if os.path.lexists(partial):
             partial.unlink()
+    return count
 
 
-def _write_text(path: Path, suffixes: list[str], columns: dict[str, np.ndarray]) -> None:
+def with_ids(columns: Mapping[str, Any], table: Table, options: DataOptions) -> dict[str, Any]:
+    ids = [table.resolve(name, "ids") for name in options.ids]
+    if not ids and table.layout.image_shape and "image" in table.columns:
+        ids = ["image"]
+    carried = {f"input {name}" if name in columns else name: table[name] for name in ids}
+    return carried | {name: np.asarray(values) for name, values in columns.items()}
+
+
+def text_rows(file: TextIO, delimiter: str = ",") -> Write:
+    """A function that appends columns to the file as rows, under one header."""
+    writer, started = csv.writer(file, delimiter=delimiter), False
+
+    def write(columns: dict[str, Any]) -> None:
+        nonlocal started
+        if not started:
+            writer.writerow(map(inert, columns))
+            started = True
+        arrays = [
+            c if isinstance(c, np.ndarray) else as_text(c).to_numpy() for c in columns.values()
+        ]
+        for start in range(0, max(map(len, arrays)), BLOCK_ROWS):
+            block = [_cells(values[start : start + BLOCK_ROWS]) for values in arrays]
+            writer.writerows(zip(*block, strict=True))
+
+    return write
+
+
+@contextmanager
+def _text_writer(path: Path, suffixes: list[str]) -> Iterator[Write]:
     opener: Any = gzip.open if suffixes[-1:] == [".gz"] else open
     with opener(path, "wt", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t" if ".tsv" in suffixes else ",")
-        writer.writerow(map(inert, columns))
-        for start in range(0, max(map(len, columns.values())), BLOCK_ROWS):
-            block = [_cells(values[start : start + BLOCK_ROWS]) for values in columns.values()]
-            writer.writerows(zip(*block, strict=True))
+        yield text_rows(file, "\t" if ".tsv" in suffixes else ",")
+
+
+@contextmanager
+def _parquet_writer(path: Path, suffixes: list[str]) -> Iterator[Write]:
+    from pyarrow.parquet import ParquetWriter
+
+    with ExitStack() as stack:
+        opened: list[ParquetWriter] = []
+
+        def write(columns: dict[str, Any]) -> None:
+            table = pa.table(columns)
+            if not opened:
+                opened.append(stack.enter_context(ParquetWriter(path, table.schema)))
+            opened[0].write_table(table.cast(opened[0].schema))
+
+        yield write
 
 
 def _cells(values: np.ndarray) -> list[Any]:

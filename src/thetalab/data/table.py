@@ -57,6 +57,7 @@ class Table:
     target: str | None = None  # the column that the format itself marks as the target
     held_out: dict[str, "Table"] = field(default_factory=dict)  # ready-made "val" and "test"
     by_position: bool = False  # an array: its columns stand in training's order
+    positions: list[int] = field(default_factory=list)  # of the columns among a text's cells
     decimal: str | None = None
     day_first: bool | None = None
     # What has been worked out from the cells, so that nothing is parsed twice.

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from thetalab.errors import UserError
 from thetalab.models import Model, model_class, model_options
 from thetalab.optim import OptimizerOptions, Rows
+from thetalab.optim.online import Experience
 from thetalab.training.devices import apply, seeded
 from thetalab.training.fit import fit
 from thetalab.training.result import FitResult
@@ -73,11 +74,15 @@ class Estimator(BaseEstimator):
         return 0 if self.random_state is None else self.random_state
 
     def _fit(self, train: Rows, n_classes: int | None = None, held: Rows | None = None) -> None:
-        given, seed = self.get_params(deep=False), self._seed()
+        model, options = self._new_model(train, n_classes), self._optimizer_options()
+        self._keep(*self._train(model, train, options, held, self._seed()))
+        self._experience = Experience(len(train), train.total_weight())  # for partial_fit
+
+    def _new_model(self, train: Rows, n_classes: int | None) -> Model:
+        given = self.get_params(deep=False)
         own = {name: given[name] for name in model_options(self.model_name, {}) if name in given}
-        with seeded(seed), torch.inference_mode(False):
-            model = model_class(self.model_name)(train.x.shape[1], n_classes, **own)
-        self._keep(*self._train(model, train, self._optimizer_options(), held, seed))
+        with seeded(self._seed()), torch.inference_mode(False):
+            return model_class(self.model_name)(train.x.shape[1], n_classes, **own)
 
     def _train(
         self, model: Model, train: Rows, options: OptimizerOptions, held: Rows | None, seed: int

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from thetalab.estimators.base import Classifier, Regressor, parameters
+from thetalab.estimators.base import parameters
+from thetalab.estimators.online import OnlineClassifier, OnlineRegressor
 
 
 @parameters
-class LinearRegression(Regressor):
+class LinearRegression(OnlineRegressor):
     """Least squares. `l2` is λ, which equals Ridge's `alpha`."""
 
     model_name = "linear"
@@ -26,7 +27,7 @@ class LinearRegression(Regressor):
 
 
 @parameters
-class LogisticRegression(Classifier):
+class LogisticRegression(OnlineClassifier):
     """Binary, softmax or one-vs-all logistic regression. `l2` is λ, which equals 1/C."""
 
     model_name = "logistic"

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from thetalab.errors import UserError
-from thetalab.estimators.base import Classifier, Estimator, Regressor, parameters
+from thetalab.estimators.base import Estimator, parameters
+from thetalab.estimators.online import OnlineClassifier, OnlineRegressor
 from thetalab.optim import Rows
 
 
@@ -44,12 +45,12 @@ class Network(Estimator):
         return rows[order[~held]], rows[order[held]]
 
 
-class MLPClassifier(Classifier, Network):
+class MLPClassifier(OnlineClassifier, Network):
     """A network with softmax outputs or, with `activation="sigmoid"`, the course's form."""
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._apply("probabilities", X)
 
 
-class MLPRegressor(Regressor, Network):
+class MLPRegressor(OnlineRegressor, Network):
     """A network with the loss ½(h − y)². The target needs no scaling."""

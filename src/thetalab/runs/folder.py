@@ -3,20 +3,26 @@
 import itertools
 import json
 import math
+import os
+import shlex
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
 
 from thetalab.errors import UserError
 
 CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
 METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"
 RESULT, TENSORBOARD = "result.json", "tensorboard"
-_FILES = (RESULT, MODEL, WEIGHTS, METRICS, COEFFICIENTS, REPORT, CONFIG)
+CHECKPOINT, _LOCK = "checkpoint.pt", ".lock"
+_FILES = (RESULT, CHECKPOINT, MODEL, WEIGHTS, METRICS, COEFFICIENTS, REPORT, CONFIG)
 
 
 def new_folder(out: str | None, label: str) -> Path:
@@ -51,7 +57,10 @@ def check_outside_run(out: str) -> None:
 
 @contextmanager
 def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
-    """A folder that holds the config and is this run's alone. A failed run leaves nothing."""
+    """A folder that holds the config and is this run's alone.
+
+    A run that is refused, or diverges, leaves nothing. One that is cut short keeps its checkpoint.
+    """
     existed = out is not None and Path(out).expanduser().exists()
     folder = new_folder(out, label)
     try:
@@ -60,26 +69,58 @@ def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
     except FileExistsError:
         raise _taken(folder) from None
     try:
-        yield folder
-    except BaseException:
-        for name in _FILES:
-            (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
-        if not existed:
+        with reopen(folder):
+            yield folder
+    except UserError:
+        if not (folder / RESULT).exists():
+            for name in _FILES:
+                (folder / name).unlink(missing_ok=True)
+            shutil.rmtree(folder / TENSORBOARD, ignore_errors=True)
             with suppress(OSError):
-                folder.rmdir()
+                if not existed:
+                    folder.rmdir()
         raise
 
 
-def write_json(path: Path, content: Any) -> None:
-    """The file appears whole or not at all."""
+@contextmanager
+def reopen(folder: Path) -> Iterator[Path]:
+    """An unfinished run's folder, which no other process may be working in."""
+    try:
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)  # the system frees it if we are killed
+    except Timeout:
+        raise UserError(f"{folder} is still being trained by another process.") from None
+    try:
+        with lock:
+            for leftover in folder.glob(".*.partial"):
+                leftover.unlink()
+            yield folder
+    except BaseException as error:
+        if (folder / CHECKPOINT).exists() and not isinstance(error, UserError):
+            print(f"To go on: thetalab train resume={shlex.quote(str(folder))}", file=sys.stderr)
+        raise
+    else:
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+    finally:
+        (folder / _LOCK).unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of any earlier one only once it is complete."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        text = json.dumps(_finite(content), indent=1, ensure_ascii=False)
-        partial.write_text(text + "\n", encoding="utf-8")
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with whole_file(path) as file:
+        file.write(json.dumps(_finite(content), indent=1, ensure_ascii=False).encode() + b"\n")
 
 
 def _finite(content: Any) -> Any:

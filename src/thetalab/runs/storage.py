@@ -6,15 +6,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load as read_tensors
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as write_tensors
-from torch import nn
+from torch import Tensor, nn
 
 from thetalab.errors import UserError
 from thetalab.features import FeatureOptions
 from thetalab.models import model_class, model_options
-from thetalab.runs.folder import MODEL, RESULT, WEIGHTS, write_json
+from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, whole_file, write_json
 from thetalab.tasks import Pipeline, task_named
 from thetalab.tasks.pipeline import features_for
 from thetalab.training.devices import seeded
@@ -25,8 +24,10 @@ FORMAT = 1
 def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
     model = pipeline.model
     state = _modules(pipeline).state_dict()
-    weights = write_tensors({name: value.cpu().contiguous() for name, value in state.items()})
-    (folder / WEIGHTS).write_bytes(weights)
+    tensors = {name: value.cpu().contiguous() for name, value in state.items()}
+    # The checksum lies in the file that it guards, so newer weights can take its place alone.
+    with whole_file(folder / WEIGHTS) as file:
+        file.write(write_tensors(tensors, {"sha256": _checksum(tensors)}))
     description = {
         "format": FORMAT,
         "task": task,
@@ -35,7 +36,7 @@ def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
         "n_classes": model.n_classes,
         "options": pipeline.options,
         "features": asdict(pipeline.features.options),
-        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "threshold": pipeline.threshold,
         "encoder": pipeline.encoder.to_json(),
     }
     write_json(folder / MODEL, description)
@@ -46,32 +47,53 @@ def open_run(folder: Path) -> tuple[str, Pipeline, dict[str, Any]]:
     if not folder.is_dir():
         raise UserError(f"There is no run folder {folder}. Give the one that `train` printed.")
     if missing := [name for name in (MODEL, WEIGHTS, RESULT) if not (folder / name).is_file()]:
-        raise UserError(f"{folder} is not a finished run: it lacks {', '.join(missing)}.")
+        remedy = (
+            " Go on with `thetalab train resume=DIR`." if (folder / CHECKPOINT).exists() else ""
+        )
+        raise UserError(f"{folder} is not a finished run: it lacks {', '.join(missing)}.{remedy}")
     result, stored = (_read_json(folder / name) for name in (RESULT, MODEL))
     try:
         return stored["task"], _restore(stored, folder / WEIGHTS), result
     except UserError:
         raise
-    except (LookupError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise _damaged(folder / MODEL, f"{type(error).__name__}: {error}") from error
 
 
 def _restore(stored: dict[str, Any], weights_path: Path) -> Pipeline:
-    weights = weights_path.read_bytes()
-    if hashlib.sha256(weights).hexdigest() != stored["weights_sha256"]:
-        raise _damaged(weights_path, f"its checksum is not the one in {MODEL}")
+    tensors = _read_weights(weights_path)
     name, options = stored["model"], model_options(stored["model"], stored["options"])
     with seeded(0):  # a constructor may draw weights, which must not use the caller's generator
         model = model_class(name)(stored["n_features"], stored["n_classes"], **options)
     encoder = task_named(stored["task"]).restore_encoder(stored["encoder"])
     features = features_for(encoder, FeatureOptions(**stored["features"]))
-    pipeline = Pipeline(name, options, encoder, features, model.eval())
-    modules, tensors = _modules(pipeline), read_tensors(weights)
+    pipeline = Pipeline(name, options, encoder, features, model.eval(), stored["threshold"])
+    modules = _modules(pipeline)
     for key, tensor in modules.state_dict(keep_vars=True).items():
         if not tensor.numel():  # its shape comes from the data, as with support vectors
             tensor.data = tensor.new_empty(tensors[key].shape)
     modules.load_state_dict(tensors, assign=True)
     return pipeline
+
+
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        with safe_open(path, "pt") as file:
+            # Copies, because the library's tensors map a file that may be replaced.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            stated = (file.metadata() or {}).get("sha256")
+    except SafetensorError as error:
+        raise _damaged(path, str(error)) from error
+    if stated != _checksum(tensors):
+        raise _damaged(path, "its checksum is wrong")
+    return tensors
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].flatten().numpy().data)
+    return digest.hexdigest()
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
-from thetalab.data import Dataset, inert
+from thetalab.data import Dataset, Part, inert
 from thetalab.data.split import PARTS
+from thetalab.data.stream import StreamedPart
 from thetalab.runs.storage import FORMAT
 from thetalab.tasks import Pipeline, Task, Trained
+from thetalab.tasks.tallies import streamed_metrics
 
 LIBRARIES = ("thetalab", "torch", "lightning", "numpy", "scikit-learn")
 
@@ -36,15 +38,27 @@ def summarise(task: Task, trained: Trained, dataset: Dataset) -> dict[str, Any]:
         **trained.findings,
         "device": result.device,
         **({"gpu": torch.cuda.get_device_name()} if result.device == "gpu" else {}),
-        "rows": {name: len(parts[name].rows) if name in parts else 0 for name in PARTS},
-        "metrics": {
-            n: trained.metrics.get(n) or task.metrics(pipeline, p) for n, p in parts.items()
-        },
+        "rows": {name: _count(parts[name]) if name in parts else 0 for name in PARTS},
+        "metrics": {n: trained.metrics.get(n) or _score(task, pipeline, parts[n]) for n in parts},
         "baselines": {name: {last: metrics} for name, metrics in baselines.items()},
         "notes": [*dataset.notes, *unused],
         "data_sha256": dataset.digest,
-        "versions": {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+        "versions": versions(),
     }
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+
+
+def _count(part: Part) -> int:
+    return part.spool.count if isinstance(part, StreamedPart) else len(part.rows)
+
+
+def _score(task: Task, pipeline: Pipeline, part: Part) -> dict[str, float]:
+    if isinstance(part, StreamedPart):
+        return streamed_metrics(task, pipeline, part.read())
+    return task.metrics(pipeline, part)
 
 
 def write_coefficients(path: Path, pipeline: Pipeline) -> None:

@@ -22,6 +22,8 @@ class Job:
     features: FeatureOptions = field(default_factory=FeatureOptions)
     device: str = "auto"
     seed: int = 0
+    #: With two classes: a number, or a rule for choosing one on validation rows.
+    threshold: float | str | None = None
     #: Lightning's. A task that makes several fits gives the loggers to the one that it keeps.
     loggers: Sequence[Any] = ()
     callbacks: Sequence[Any] = ()

@@ -1,16 +1,19 @@
 """A model with everything that comes before it: raw table → encoder → features → model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from thetalab.data import Encoder, Part
+from thetalab.data.spool import take
+from thetalab.data.stream import StreamedPart
 from thetalab.features import FeatureOptions, Features
 from thetalab.models import Model
 from thetalab.models.moments import row_blocks
 from thetalab.optim import Rows
-from thetalab.optim.rows import as_matrix
+from thetalab.optim.rows import Stream, as_matrix
 from thetalab.training.devices import apply
 
 
@@ -22,10 +25,27 @@ class Pipeline:
     encoder: Encoder
     features: Features
     model: Model
+    #: The second of two classes is predicted above this score. None leaves it to the model.
+    threshold: float | None = None
 
     def rows(self, part: Part) -> Rows:
         """Encoded rows as the model takes them."""
-        return Rows.of(self.features(as_matrix(part.x)), part.y, part.weight)
+        rows = Rows.of(self.features(as_matrix(part.x)), part.y, part.weight)
+        return replace(rows, stream=self.stream(part))
+
+    def stream(self, part: Part) -> Stream | None:
+        """The rows of which the part holds only a sample, if it does."""
+        if not isinstance(part, StreamedPart):
+            return None
+
+        def read(seed: int | None) -> Iterator[Rows]:
+            growth = self.features.width // self.features.n_inputs
+            for piece in part.read(seed):
+                # Polynomial terms multiply a piece's size, so it is dealt into smaller ones.
+                for first in range(min(growth, len(piece.rows))):
+                    yield self.rows(take(piece, slice(first, None, growth)))
+
+        return Stream((part.spool.count, part.spool.weight), read)
 
     def apply(self, method: str, x: Any) -> np.ndarray:
         """The model's method on encoded rows."""

@@ -1,7 +1,7 @@
 """The steps from a job to a trained pipeline. A task overrides those that it does differently."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from thetalab.data import (
     load_dataset,
     read_table,
 )
-from thetalab.models import model_class, model_options
+from thetalab.data.stream import load_stream
+from thetalab.errors import UserError
+from thetalab.models import Model, model_class, model_options
 from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix
 from thetalab.registry import Registry
@@ -40,6 +42,7 @@ class Trained:
 
 class Task:
     target_kind: TargetKind
+    takes_threshold = False
 
     def load(self, job: Job) -> Dataset:
         return load_dataset(job.data, self.target_kind, job.seed)
@@ -60,7 +63,7 @@ class Task:
         pipeline = Pipeline(
             job.model, model_options(job.model, job.options), encoder, features, model
         )
-        return pipeline, Rows.of(x, part.y, part.weight)
+        return pipeline, replace(Rows.of(x, part.y, part.weight), stream=pipeline.stream(part))
 
     def train(self, job: Job, dataset: Dataset) -> Trained:
         pipeline, train = self.start(job, dataset)
@@ -102,10 +105,33 @@ def task_named(name: str) -> Task:
     return _tasks[name]()
 
 
+def can_stream(model: type[Model]) -> bool:
+    """Other tasks look at their training rows outside the fit, where a stream is only a sample."""
+    return set(model.tasks) <= {"regression", "classification"}
+
+
+def target_kind_of(model: type[Model]) -> TargetKind:
+    return "auto" if len(model.tasks) > 1 else task_named(model.tasks[0]).target_kind
+
+
+def task_of(model: type[Model], encoder: Encoder) -> str:
+    """The model's only task or, between two, the one that the target calls for."""
+    if len(model.tasks) == 1:
+        return model.tasks[0]
+    return "classification" if encoder.classes else "regression"
+
+
 def load(job: Job) -> tuple[str, Dataset]:
-    """The name of the job's task, and its data. Between two tasks, the target decides."""
-    first, *others = model_class(job.model).tasks
-    if not others:
-        return first, task_named(first).load(job)
-    dataset = load_dataset(job.data, "auto", job.seed)
-    return "classification" if dataset.encoder.classes else "regression", dataset
+    """The name of the job's task, and its data."""
+    model = model_class(job.model)
+    if can_stream(model):
+        loader = load_stream if job.data.stream else load_dataset
+        dataset = loader(job.data, target_kind_of(model), job.seed)
+    elif job.data.stream:
+        raise UserError(f"model={job.model} needs its rows in memory. Leave data.stream out.")
+    else:
+        dataset = task_named(model.tasks[0]).load(job)
+    name = task_of(model, dataset.encoder)
+    if job.threshold is not None and not task_named(name).takes_threshold:
+        raise UserError("threshold is for classifiers with two classes. Leave it out.")
+    return name, dataset

@@ -35,7 +35,9 @@ class Cluster:
         logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
             strategy = DDPStrategy(timeout=_PATIENCE)
-            fabric = Fabric(kind, strategy, devices, num_nodes)
+            fabric = Fabric(
+                accelerator=kind, strategy=strategy, devices=devices, num_nodes=num_nodes
+            )
             fabric.launch()
         self.place, self.size = fabric.device, fabric.world_size
         self.team = Team(fabric.global_rank, self.size)

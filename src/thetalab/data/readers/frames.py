@@ -39,6 +39,10 @@ def _spelled_out_size(cells: Cells) -> int:
     return sum(pc.sum(chunk).as_py() or 0 for chunk in lengths)
 
 
+def from_batch(source: str, batch: pa.RecordBatch) -> Table:
+    return _table(source, batch.column_names, pa.table(batch).columns)
+
+
 def from_object(data: Any) -> Table:
     import pandas as pd
 

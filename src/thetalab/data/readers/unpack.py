@@ -16,29 +16,13 @@ LEGACY = ["cp1252", "gb18030"]
 
 def read_text(request: Request) -> tuple[bytes, str | None]:
     """The text as UTF-8, and the file's encoding if that had to be guessed."""
-    path, encoding = request.path, request.options.encoding
+    path = request.path
     if path.is_file():
         check_unpacked(path, path.stat().st_size, request.options)
     data = path.read_bytes()
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, request)
-    guessed = None
-    if encoding is None:
-        # A few rows to predict say little about their encoding, so training's guess stands.
-        trained = request.trained.encoding if request.trained else None
-        allowed = UNICODE + ([trained] if trained in LEGACY else LEGACY)
-        # Tables are not prose, so no reading is too "messy", and valid Unicode ranks first.
-        matches = from_bytes(
-            data, chunk_size=4096, threshold=100, cp_isolation=allowed, preemptive_behaviour=False
-        )
-        match = min(matches, key=lambda match: match.encoding in LEGACY, default=None)
-        if match is None:
-            raise UserError(
-                f"{path} is not text in UTF-8, UTF-16, Windows-1252 or GBK. If it is text, name "
-                "its encoding, such as data.encoding=shift_jis."
-            )
-        encoding = match.encoding
-        guessed = encoding if encoding in LEGACY else None
+    encoding, guessed = choose_encoding(data, request)
     if encoding != "utf_8":
         try:
             data = data.decode(encoding).encode()
@@ -47,6 +31,26 @@ def read_text(request: Request) -> tuple[bytes, str | None]:
                 f"Cannot read {path} with data.encoding={encoding}: {error}."
             ) from error
     return data.removeprefix(codecs.BOM_UTF8), guessed
+
+
+def choose_encoding(data: bytes, request: Request) -> tuple[str, str | None]:
+    """The encoding, and the same again if it is a guess."""
+    if request.options.encoding is not None:
+        return request.options.encoding, None
+    # A few rows to predict say little about their encoding, so training's guess stands.
+    trained = request.trained.encoding if request.trained else None
+    allowed = UNICODE + ([trained] if trained in LEGACY else LEGACY)
+    # Tables are not prose, so no reading is too "messy", and valid Unicode ranks first.
+    matches = from_bytes(
+        data, chunk_size=4096, threshold=100, cp_isolation=allowed, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: match.encoding in LEGACY, default=None)
+    if match is None:
+        raise UserError(
+            f"{request.path} is not text in UTF-8, UTF-16, Windows-1252 or GBK. If it is text, "
+            "name its encoding, such as data.encoding=shift_jis."
+        )
+    return match.encoding, match.encoding if match.encoding in LEGACY else None
 
 
 def _gunzip(packed: bytes, request: Request) -> bytes:

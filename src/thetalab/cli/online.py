@@ -1,0 +1,142 @@
+"""thetalab online"""
+
+import itertools
+import signal
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from thetalab import tasks
+from thetalab.cli.settings import Settings, given_keys, job_from, repeatable_config
+from thetalab.data import Table, price_drift
+from thetalab.data.output import text_rows, with_ids
+from thetalab.data.readers.arrivals import lots
+from thetalab.data.readers.pieces import TextPieces
+from thetalab.data.readers.request import Request
+from thetalab.data.stream import MOST_NOTES
+from thetalab.data.wording import counted
+from thetalab.errors import DivergenceError, UserError
+from thetalab.models.base import non_negative
+from thetalab.report.online import save_plot
+from thetalab.report.tables import printable
+from thetalab.runs import folder as files
+from thetalab.runs import load
+from thetalab.runs.online import experience_of, save_online
+from thetalab.tasks.online import OnlineLearner, check_online
+
+_STEP = 100  # rows between points of the cost curve
+_SOURCE = Path("standard input")
+_BATCH_ONLY = ("trainer", "resume", "gradcheck", "tensorboard", "threshold", "data.path")
+
+
+def main(settings: Settings) -> None:
+    config = repeatable_config(settings)
+    run, warm_up, simulated = (settings.pop(key) for key in ("run", "warm_up", "price_drift"))
+    job, seconds = (
+        job_from(settings),
+        non_negative("checkpoint_seconds", settings["checkpoint_seconds"]),
+    )
+    _check(job, run, warm_up)
+    if settings["out"] is not None:
+        files.check_free(settings["out"])
+    lines = price_drift.visits(job.seed) if simulated else _standard_input(job.data.encoding)
+    learner, tables = _start(job, lines, run, warm_up)
+
+    write = (lambda columns: None) if simulated else text_rows(sys.stdout)
+    costs, prices, told = list[tuple[int, float]](), list[tuple[int, float]](), set[str]()
+    earlier_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with files.claim(settings["out"], "online", config) as folder:
+        due = 0.0
+        try:
+            for table in tables:
+                write(with_ids(learner.learn(table), table, job.data))
+                sys.stdout.flush()
+                for note in [note for note in table.notes if note not in told][
+                    : MOST_NOTES - len(told)
+                ]:
+                    told.add(note)
+                    _tell(f"Note: {note}")
+                if learner.learned >= (costs[-1][0] + _STEP if costs else 1):
+                    costs.append((learner.learned, learner.running_cost))
+                    prices += [(learner.learned, _indifferent_price(learner))] if simulated else []
+                if time.monotonic() >= due:
+                    _save(folder, learner, costs)
+                    due = time.monotonic() + seconds
+        finally:
+            signal.signal(signal.SIGTERM, earlier_handler)
+            # Also after an interrupt, but not after divergence: the last good weights stay.
+            if costs and not isinstance(sys.exception(), DivergenceError):
+                _save(folder, learner, costs)
+                save_plot(folder / "online.png", costs, prices)
+                _tell(f"Run: {folder}")
+
+
+def _check(job: tasks.Job, run: object, warm_up: object) -> None:
+    check_online(job.model)
+    if not isinstance(warm_up, int) or not 2 <= warm_up <= 10**6:
+        raise UserError(f"warm_up must be a number of rows from 2 to 1,000,000, not {warm_up!r}.")
+    if job.optimizer.name not in ("auto", "sgd", "mini_batch"):
+        raise UserError("Online learning makes plain gradient steps. Leave optimizer out.")
+    fixed = _BATCH_ONLY + (("model", "features") if run is not None else ())
+    for key in given_keys():
+        if key.startswith(fixed):
+            raise UserError(f"{key} does not apply here. Rows come on standard input: < FILE.")
+
+
+def _standard_input(encoding: str | None) -> Iterator[str]:
+    # A file of its own: the interpreter cannot exit while a thread is reading sys.stdin.
+    try:
+        with open(0, encoding=encoding or "utf-8-sig", newline="", closefd=False) as lines:
+            yield from lines
+    except (LookupError, UnicodeError) as error:
+        raise UserError(f"Cannot decode standard input ({error}). Give data.encoding.") from error
+
+
+def _start(
+    job: tasks.Job, lines: Iterable[str], run: object, warm_up: int
+) -> tuple[OnlineLearner, Iterator[Table]]:
+    opened = None if run is None else load(str(run), job.device)
+    encoder = None if opened is None else opened.pipeline.encoder
+    arriving = lots(lines, first=warm_up + 1 if encoder is None else 1 + encoder.layout.has_header)
+    pieces = TextPieces(Request.of(_SOURCE, job.data, encoder))
+    first = pieces.read("".join(next(arriving, [])))
+    if opened is None:
+        learner = OnlineLearner.warmed_up(job, first)
+    else:
+        learner = OnlineLearner(job, opened.pipeline, experience_of(opened.result))
+    steps = (lot[start : start + _STEP] for lot in arriving for start in range(0, len(lot), _STEP))
+    later = (table for rows in steps for table in _readable(pieces, learner, rows))
+    return learner, itertools.chain([first], filter(len, later))
+
+
+def _readable(pieces: TextPieces, learner: OnlineLearner, rows: list[str]) -> Iterator[Table]:
+    """The rows as tables. One that cannot be read is named and passed over."""
+    before = pieces.rows
+    try:
+        table = pieces.read("".join(rows))
+        learner.pipeline.encoder.labelled(table, allow_none=True)
+        yield table
+    except UserError as error:
+        pieces.rows = before + (len(rows) == 1)
+        if len(rows) == 1:
+            _tell(f"Skipped: {error}")
+        else:
+            yield from (table for row in rows for table in _readable(pieces, learner, [row]))
+
+
+def _indifferent_price(learner: OnlineLearner) -> float:
+    coefficients = learner.pipeline.coefficients()
+    if coefficients is None:
+        raise UserError("The price experiment reads a line's coefficients. Use model=logistic.")
+    intercept, slope = coefficients[2][:2, 0]
+    return -intercept / slope
+
+
+def _save(folder: Path, learner: OnlineLearner, costs: list[tuple[int, float]]) -> None:
+    save_online(folder, learner, costs)
+    _tell(f"{counted(learner.learned, 'row')}; running cost {learner.running_cost:.5g}; saved")
+
+
+def _tell(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)

@@ -1,0 +1,115 @@
+"""Tables that are read a piece at a time: large files, folders of them, and standard input."""
+
+import gzip
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from thetalab.data.encoder import Encoder
+from thetalab.data.options import DataOptions
+from thetalab.data.readers import delimited, frames, locate
+from thetalab.data.readers.grid import continued
+from thetalab.data.readers.request import Request, reading
+from thetalab.data.readers.unpack import choose_encoding
+from thetalab.data.table import Table
+from thetalab.data.wording import listing
+from thetalab.errors import UserError
+
+PIECE_BYTES = 2**23
+TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
+
+
+class TextPieces:
+    """One delimited text. Its first piece is read like a file, and settles the layout."""
+
+    def __init__(self, request: Request, encoding: str | None = None) -> None:
+        self.request, self.encoding = request, encoding
+        self._first: Table | None = None
+        self._width = 0
+        #: The rows so far, by which later ones are numbered.
+        self.rows = 0
+
+    def read(self, text: str, last: bool = False) -> Table:
+        """Whole rows only. The table may be empty."""
+        request, data, first = self.request, text.removeprefix("\ufeff").encode(), self._first
+        if first is None:
+            table = first = delimited.read(request, data, self.encoding)
+            grid = delimited.split(request, data, str(first.layout.separator))
+            self._first, self._width = first.take(np.arange(0)), len(grid.columns)
+        else:
+            grid = delimited.split(request, data, str(first.layout.separator), self._width)
+            table = continued(grid, first, self.rows, request, last)
+        self.rows += len(grid.numbers)
+        return replace(table, decimal=request.options.decimal, day_first=request.options.day_first)
+
+
+def read_pieces(options: DataOptions, like: Encoder | None = None) -> Iterator[Table]:
+    """The file at `data.path`, or each file under that folder in order of name."""
+    if options.path is None:
+        raise UserError("data.stream reads a file or folder. Give data.path.")
+    root = locate(options.path, options.dir)
+    paths = (
+        [root] if not root.is_dir() else [p for p in sorted(root.rglob("*")) if _is_data(p, root)]
+    )
+    if not paths or not _suffix(paths[0]):
+        kinds = listing(TEXT + PARQUET)
+        raise UserError(f"data.stream reads {kinds} files, and finds none at {root}.")
+    for path in paths:
+        request = Request.of(path, options, like)
+        pieces = _parquet_pieces(request) if _suffix(path) in PARQUET else _text_pieces(request)
+        yield from filter(len, pieces)
+
+
+def _suffix(path: Path) -> str:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix if suffix in TEXT + PARQUET else ""
+
+
+def _is_data(path: Path, root: Path) -> bool:
+    hidden = any(part.startswith((".", "_")) for part in path.relative_to(root).parts)
+    return path.is_file() and bool(_suffix(path)) and not hidden
+
+
+def _text_pieces(request: Request) -> Iterator[Table]:
+    opener: Any = gzip.open if request.path.suffix.lower() == ".gz" else open
+    with opener(request.path, "rb") as file:
+        with reading(request.path, "text"):
+            head = file.read(2**20)
+            whole_lines = head if b"\0" in head else head[: head.rfind(b"\n") + 1] or head
+            encoding, guessed = choose_encoding(whole_lines, request)
+            file.seek(0)
+            text = io.TextIOWrapper(file, encoding, newline="")
+        pieces, piece = TextPieces(request, guessed), _whole_rows(text, request)
+        while True:
+            following = _whole_rows(text, request)
+            yield pieces.read(piece, last=not following)
+            if not (piece := following):
+                return
+
+
+def _whole_rows(text: io.TextIOWrapper, request: Request) -> str:
+    """About PIECE_BYTES of text, ending at a line end that lies outside quotes."""
+    with reading(request.path, f"{text.encoding} text (data.encoding names another)"):
+        parts = [text.read(PIECE_BYTES) + text.readline(PIECE_BYTES)]
+        quotes, extra = parts[0].count('"'), 0
+        while quotes % 2 and extra < PIECE_BYTES and (line := text.readline(PIECE_BYTES)):
+            parts.append(line)
+            quotes, extra = quotes + line.count('"'), extra + len(line)
+    return "".join(parts)
+
+
+def _parquet_pieces(request: Request) -> Iterator[Table]:
+    from pyarrow import parquet
+
+    path, options, done = request.path, request.options, 0
+    with reading(path, "Parquet"), parquet.ParquetFile(path, buffer_size=2**20) as file:
+        size = max(1, PIECE_BYTES // (8 * file.metadata.num_columns))
+        for batch in file.iter_batches(size):
+            table = frames.from_batch(str(path), batch)
+            table.row_numbers += done
+            done += len(table)
+            yield replace(table, decimal=options.decimal, day_first=options.day_first)

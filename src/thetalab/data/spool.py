@@ -1,0 +1,61 @@
+"""Encoded rows in a temporary file, which can be read back in order or shuffled."""
+
+import pickle
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from thetalab.data.encoder import Part
+
+RUN_BYTES = 2**17
+RUNS_PER_PIECE = 128
+
+
+class Spool:
+    """Rows are kept in short runs. A shuffled piece draws its runs from all over the file, so a
+    source that is sorted by label still gives mixed batches."""
+
+    def __init__(self) -> None:
+        # It has no name, so nothing else can write what is unpickled here, and it cannot be left.
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._starts = [0]
+        self.count, self.weight = 0, 0.0
+
+    def add(self, part: Part) -> None:
+        m = len(part.rows)
+        values = 1.5 * part.x.nnz if sparse.issparse(part.x) else part.x.size
+        step = max(1, int(RUN_BYTES * m / (8 * values + 16 * m + 1)))
+        for start in range(0, m, step):
+            run = take(part, slice(start, start + step))
+            pickle.dump((run.x, run.y, run.weight, run.rows), self._file, protocol=5)
+            self._starts.append(self._file.tell())
+        self.count += m
+        self.weight += m if part.weight is None else float(part.weight.sum())
+
+    def read(self, seed: int | None = None) -> Iterator[Part]:
+        runs = np.array(list(pairwise(self._starts)))
+        runs = runs if seed is None else np.random.default_rng(seed).permutation(runs)
+        for some in np.array_split(runs, -(-len(runs) // RUNS_PER_PIECE)):
+            yield joined([self._run(start, stop) for start, stop in some.tolist()])
+
+    def _run(self, start: int, stop: int) -> Part:
+        self._file.seek(start)
+        return Part(*pickle.loads(self._file.read(stop - start)))
+
+
+def take(part: Part, rows: slice | np.ndarray) -> Part:
+    y, weight = (None if values is None else values[rows] for values in (part.y, part.weight))
+    return Part(part.x[rows], y, weight, part.rows[rows])
+
+
+def joined(parts: Sequence[Part]) -> Part:
+    def column(name: str) -> np.ndarray | None:
+        values = [getattr(part, name) for part in parts]
+        return None if values[0] is None else np.concatenate(values)
+
+    is_sparse = sparse.issparse(parts[0].x)
+    x = sparse.vstack([part.x for part in parts], format="csr") if is_sparse else column("x")
+    return Part(x, column("y"), column("weight"), np.concatenate([part.rows for part in parts]))

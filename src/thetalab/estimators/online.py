@@ -1,0 +1,67 @@
+"""partial_fit: learning from rows a lot at a time, with one update for each small batch."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+
+from thetalab.errors import UserError
+from thetalab.estimators.base import Classifier, Estimator, Regressor, row_weights, to_numpy
+from thetalab.optim import Rows
+from thetalab.optim.online import Experience
+from thetalab.training.fit import fit_online
+
+BATCH_SIZE = 32
+
+
+def learn(estimator: Estimator, rows: Rows, n_classes: int | None = None) -> None:
+    """Go on from the estimator's module, or start one."""
+    started = hasattr(estimator, "module_")
+    model = estimator.module_ if started else estimator._new_model(rows, n_classes)
+    experience = estimator._experience if started else Experience()
+    options = estimator._optimizer_options()
+    size = options.batch_size or (1 if options.name == "sgd" else BATCH_SIZE)
+    result = fit_online(
+        model,
+        rows,
+        replace(options, batch_size=size),
+        experience,
+        prepared=started,
+        device=estimator.device,
+        seed=estimator._seed(),
+    )
+    estimator._keep(model, result)
+    estimator._experience = experience
+
+
+class OnlineRegressor(Regressor):
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        X, y = self._validate(X, y, y_numeric=True, reset=not hasattr(self, "module_"))
+        learn(self, Rows.of(X, y.astype(X.dtype), row_weights(sample_weight, y)))
+        return self
+
+
+class OnlineClassifier(Classifier):
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
+        """The first call needs `classes`: every label that will ever come."""
+        started = hasattr(self, "module_")
+        X, y = self._validate(X, y, reset=not started)
+        check_classification_targets(y)
+        given = None if classes is None else np.unique(to_numpy(classes))
+        known = self.classes_ if started else given
+        if known is None or len(known) < 2:
+            raise UserError("The first call to partial_fit needs `classes`: two labels or more.")
+        if given is not None and not np.array_equal(given, known):
+            raise UserError(f"classes={given} is not the same as on the first call: {known}.")
+        if len(strangers := np.setdiff1d(y, known)):
+            raise UserError(f"y has labels that are not in classes: {strangers}.")
+        indices, weight = np.searchsorted(known, y), row_weights(sample_weight, y)
+        if (by_label := getattr(self, "class_weight", None)) is not None:
+            if isinstance(by_label, str):
+                raise UserError("partial_fit cannot balance classes. Give class_weight as a dict.")
+            by_class = np.array([by_label.get(label, 1.0) for label in known], dtype=np.float64)
+            weight = by_class[indices] * (1 if weight is None else weight)
+        learn(self, Rows.of(X, indices, weight), len(known))
+        self.classes_ = known
+        return self

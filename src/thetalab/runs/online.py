@@ -1,0 +1,46 @@
+"""An online learner's run folder, which is whole after every save."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from thetalab.errors import DivergenceError, UserError
+from thetalab.optim.online import Experience
+from thetalab.runs import folder as files
+from thetalab.runs.storage import FORMAT, save_pipeline
+from thetalab.runs.summary import versions, write_coefficients
+from thetalab.tasks.online import OnlineLearner
+
+
+def save_online(folder: Path, learner: OnlineLearner, costs: list[tuple[int, float]]) -> None:
+    pipeline, first = learner.pipeline, next(learner.pipeline.model.parameters())
+    if not all(parameter.isfinite().all() for parameter in pipeline.model.parameters()):
+        raise DivergenceError("Training diverged. Try a tenth of lr, or leave it unset.")
+    save_pipeline(folder, learner.task_name, pipeline)
+    write_coefficients(folder / files.COEFFICIENTS, pipeline)
+    with files.whole_file(folder / files.METRICS) as file:
+        file.write("".join(["cost,step\n", *(f"{cost},{rows}\n" for rows, cost in costs)]).encode())
+    result = {
+        "format": FORMAT,
+        "status": "max_iter",
+        "message": "Learned once from each row that has arrived.",
+        "objective": learner.running_cost,
+        "iterations": learner.experience.updates,
+        "model": pipeline.name,
+        "optimizer": "online",
+        "experience": asdict(learner.experience),
+        "device": "gpu" if first.is_cuda else "cpu",
+        "rows": {"train": learner.learned, "val": 0, "test": 0},
+        "metrics": {"train": {"running_cost": learner.running_cost}},
+        "versions": versions(),
+    }
+    files.write_json(folder / files.RESULT, result)
+
+
+def experience_of(result: dict[str, Any]) -> Experience:
+    """What a run has learned from, so that new rows do not sweep it away."""
+    try:
+        rows = result["rows"]["train"]
+        return Experience(**result.get("experience", {"updates": rows, "m": rows}))
+    except (LookupError, TypeError) as error:
+        raise UserError(f"The run's {files.RESULT} is damaged ({error}).") from error

@@ -1,0 +1,90 @@
+"""A pipeline that predicts each arriving row, and then learns from it."""
+
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from thetalab.data import Part, Table
+from thetalab.data.dataset import dataset_of
+from thetalab.errors import UserError
+from thetalab.models import model_class
+from thetalab.optim import Rows
+from thetalab.optim.online import Experience
+from thetalab.optim.sgd import TRACE_ROWS
+from thetalab.tasks.job import Job
+from thetalab.tasks.pipeline import Pipeline
+from thetalab.tasks.task import can_stream, target_kind_of, task_named, task_of
+from thetalab.training.fit import fit_online
+
+
+class OnlineLearner:
+    def __init__(self, job: Job, pipeline: Pipeline, experience: Experience) -> None:
+        check_online(pipeline.name)
+        self.job, self.pipeline, self.experience = job, pipeline, experience
+        self.task_name = task_of(type(pipeline.model), pipeline.encoder)
+        #: Rows learned from here, and the loss of the latest ones from before their updates.
+        self.learned, self._losses = 0, deque[float](maxlen=TRACE_ROWS)
+
+    @classmethod
+    def warmed_up(cls, job: Job, table: Table) -> "OnlineLearner":
+        """An untrained model, whose columns, classes and scaling are those of the first rows."""
+        model = model_class(job.model)
+        dataset = dataset_of(table, replace(job.data, split=[1, 0, 0]), target_kind_of(model), 0)
+        pipeline, rows = task_named(task_of(model, dataset.encoder)).start(job, dataset)
+        pipeline.model.place(rows.x).prepare(rows.x, rows.y, rows.weight)
+        table.notes[:] = dataset.notes
+        return cls(job, pipeline, Experience())
+
+    @property
+    def running_cost(self) -> float:
+        return sum(self._losses) / len(self._losses) if self._losses else np.nan
+
+    def learn(self, table: Table) -> dict[str, np.ndarray]:
+        """Each row's outputs from before its update. A row without a target is only predicted."""
+        pipeline, task, size = self.pipeline, task_named(self.task_name), self._batch_size()
+        part = self._part(table)
+        outputs: list[dict[str, np.ndarray]] = []
+
+        def foresee(batch: Rows) -> None:
+            start = size * len(outputs)
+            outputs.append(task.outputs(pipeline, part.x[start : start + len(batch)]))
+
+        result = fit_online(
+            pipeline.model,
+            pipeline.rows(part),
+            self.job.optimizer,
+            self.experience,
+            prepared=True,
+            device=self.job.device,
+            seed=self.job.seed,
+            foresee=foresee,
+        )
+        running = []
+        for loss, weight in zip(
+            np.repeat(result.trace, size), np.asarray(part.weight), strict=False
+        ):
+            if weight:
+                self._losses.append(loss)
+                self.learned += 1
+            running.append(self.running_cost)
+        columns = {name: np.concatenate([batch[name] for batch in outputs]) for name in outputs[0]}
+        return columns | {"running_cost": np.array(running)}
+
+    def _batch_size(self) -> int:
+        return self.job.optimizer.batch_size or 1
+
+    def _part(self, table: Table) -> Part:
+        """Every row, where those that cannot be learned from have weight 0."""
+        encoder, weight = self.pipeline.encoder, np.zeros(len(table))
+        y: Any = np.zeros(len(table), dtype=np.int64 if encoder.classes else np.float64)
+        known = encoder.labelled(table, allow_none=True)[0]
+        y[known.rows], weight[known.rows] = known.y, 1 if known.weight is None else known.weight
+        x = known.x if len(known.rows) == len(table) else encoder.encode(table)
+        return Part(x, y, weight, np.arange(len(table)))
+
+
+def check_online(model: str) -> None:
+    if not can_stream(model_class(model)):
+        raise UserError(f"model={model} cannot learn online. Use linear, logistic or mlp.")
