@@ -2,4 +2,4 @@
 name: palette
 n_clusters: 16  # colours
 init: k-means++
-n_init: auto
+n_init: 3

@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from thetalab import GaussianAnomalyDetector as Detector
 from thetalab.errors import UserError
-from thetalab.models.thresholds import best_f1_threshold
+from thetalab.models.thresholds import _distances_from_few, best_f1_threshold
 from thetalab.optim import Objective, Rows
 
 both = pytest.mark.parametrize("kind", ["full", "diag"])
@@ -106,6 +106,14 @@ def test_clean_rows_are_rarely_flagged(kind, m, n, draw, device):
     assert fitted.predict(x[-1:] + 100) == -1
 
 
+def test_the_shortcut_for_wide_rows_gives_the_fitted_distances():
+    few, new = map(torch.tensor, awkward(20))
+    model = Detector(device="cpu").fit(few).module_
+    with torch.no_grad():
+        found = _distances_from_few(model, few, None, new)
+        np.testing.assert_allclose(found, model.contributions(new).sum(1), rtol=1e-6)
+
+
 def test_the_false_alarm_rate_is_kept():
     x = np.random.default_rng(0).standard_t(4, size=(20_000, 3))
     flagged = Detector(false_alarm_rate=0.05).fit(x[:10_000]).predict(x[10_000:]) == -1
@@ -113,8 +121,9 @@ def test_the_false_alarm_rate_is_kept():
 
 
 @both
-def test_an_outlier_among_the_training_rows_is_flagged(kind):
-    x = TRAIN[:120].copy()
+@pytest.mark.parametrize("m", [35, 120])
+def test_an_outlier_among_the_training_rows_is_flagged(kind, m):
+    x = TRAIN[:m].copy()
     x[7, 1] = 1e4
     assert Detector(kind).fit(x).predict(x)[7] == -1
 

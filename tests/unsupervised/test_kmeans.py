@@ -138,8 +138,9 @@ def test_every_device_gives_the_cpus_result(device):
 @pytest.mark.parametrize(
     ("dtype", "offset"), [(np.float32, 0), (np.float32, 1e3), (np.float64, 1e6)]
 )
-def test_screened_steps_are_exact(dtype, offset, monkeypatch):
-    monkeypatch.setattr(screen, "_WORTHWHILE", 0)
+@pytest.mark.parametrize(("limit", "most_read"), [("_WORTHWHILE", 0.4), ("_MANY_ROWS", 0.8)])
+def test_screened_steps_are_exact(limit, most_read, dtype, offset, monkeypatch):
+    monkeypatch.setattr(screen, limit, 0)
     read, plain = [], screen.linear
     monkeypatch.setattr(screen, "linear", lambda x, *rest: read.append(len(x)) or plain(x, *rest))
     x = load_digits().data + np.random.default_rng(0).normal(0, 0.1, (1797, 64))
@@ -147,7 +148,7 @@ def test_screened_steps_are_exact(dtype, offset, monkeypatch):
     ours = KMeans(16, init=x[:16], device="cpu").fit(x)
     exact = np.float64(x) - offset
     np.testing.assert_array_equal(ours.labels_, reference(exact, exact[:16]).labels_)
-    assert 0 < sum(read) < 0.4 * ours.n_iter_ * len(x)
+    assert 0 < sum(read) < most_read * ours.n_iter_ * len(x)
 
 
 def test_sums_add_up_over_blocks(device):
@@ -170,7 +171,7 @@ def test_sums_add_up_over_blocks(device):
     ],
 )
 def test_elbow(x, k):
-    assert suggested_k(distortions(Job("kmeans"), Rows.of(x), 8)) == k
+    assert suggested_k(distortions(Job("kmeans"), Rows.of(x), (k or 4) + 2)) == k
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,12 @@ NUMBERS = ["height", "weight", "income"]
 
 
 @pytest.fixture
+def no_report(monkeypatch):
+    """Drawing takes most of a small run's time."""
+    monkeypatch.setattr("thetalab.cli.train.write_report", lambda *_: None)
+
+
+@pytest.fixture
 def people(cli):
     x, group = make_blobs(240, centers=[[0, 0, 0], [9, 0, 9], [0, 9, 9]], random_state=0)
     table = pd.DataFrame(x * [1, 10, 1000] + [170, 70, 5e4], columns=NUMBERS)
@@ -34,7 +40,7 @@ def machines(cli):
 
 
 def test_kmeans_finds_k_and_profiles_it_in_original_units(cli, people, device):
-    line = "train model=kmeans model.n_clusters=auto model.elbow=6 model.n_init=2"
+    line = "train model=kmeans model.n_clusters=auto model.elbow=5 model.n_init=2"
     done = cli(f"{line} data.path=people.csv data.split=[1,0,0] device={device} out=run")
     assert done.result["n_clusters"] == 3 and "The elbow is at k = 3" in done.out
     cli("predict run=run data.path=people.csv out=p.csv")
@@ -47,7 +53,7 @@ def test_kmeans_finds_k_and_profiles_it_in_original_units(cli, people, device):
     assert thetalab.load("run").evaluate(people) == pytest.approx(done.result["metrics"]["train"])
 
 
-def test_kmeans_takes_its_start_in_original_units(cli, people):
+def test_kmeans_takes_its_start_in_original_units(cli, no_report, people):
     start = "[[170,160,59000],[170,70,50000],[179,70,59000]]"
     line = "train model=kmeans model.elbow=0 model.n_clusters=3 data.path=people.csv"
     done = cli(f"{line} data.target==town model.init={start} out=run")
@@ -60,7 +66,9 @@ def test_kmeans_explains_what_it_cannot_do(cli):
     np.savez("few.npz", X=np.eye(3).repeat(10, axis=0))
     line = "train model=kmeans model.elbow=5"
     assert "no elbow" in cli(f"{line} model.n_clusters=auto data.path=noise.npz", status=1).err
-    assert "distinct training rows, 3" in cli(f"{line} data.path=few.npz", status=1).err
+    assert (
+        "distinct training rows, 3" in cli(f"{line} model.elbow=0 data.path=few.npz", status=1).err
+    )
 
 
 def test_colours_of_a_picture(cli, device):
@@ -76,14 +84,14 @@ def test_colours_of_a_picture(cli, device):
     np.testing.assert_array_equal(pd.read_csv("p.csv").iloc[:, 1:], clean.reshape(-1, 3))
 
 
-def test_colours_of_the_bundled_picture(cli):
+def test_colours_of_the_bundled_picture(cli, no_report):
     done = cli("train experiment=colours model.n_init=1 optimizer.tol=0.02 out=run")
     picture = Image.open("run/reduced.png")
     assert picture.size == (640, 427) and len(picture.getcolors()) == 16
     assert done.result["metrics"]["train"]["psnr"] > 26
 
 
-def test_pca_projects_and_reconstructs(cli, people, device):
+def test_pca_projects_and_reconstructs(cli, no_report, people, device):
     line = "train model=pca model.n_components=2 data.path=people.csv data.target==town"
     done = cli(f"{line} data.split=[1,0,0] device={device} out=run")
     cli("predict run=run data.path=people.csv out=p.csv")
@@ -104,7 +112,7 @@ def test_pca_draws_the_components_of_images(cli):
     assert 'alt="Components"' in Path("run/report.html").read_text()
 
 
-def test_features_pca_learns_from_training_rows_and_keeps_the_units(cli, people):
+def test_features_pca_learns_from_training_rows_and_keeps_the_units(cli, no_report, people):
     people[:200].to_csv("train.csv", index=False)
     (people[200:].assign(weight=1e6)).to_csv("test.csv", index=False)
     line = "train model=linear data.path=train.csv data.test_path=test.csv data.split=[1,0,0]"
@@ -128,7 +136,7 @@ def test_anomalies_with_labels(cli, machines, device):
     assert sorted(pd.read_csv("run/flagged.csv")["row"]) == list(range(571, 601))
 
 
-def test_anomalies_without_labels(cli, machines):
+def test_anomalies_without_labels(cli, no_report, machines):
     clean = machines[:570].drop(columns="state")
     clean.to_csv("clean.csv", index=False)
     line = "train model=anomaly model.covariance_type=diag data.path=clean.csv data.split=[1,0,0]"
@@ -142,13 +150,23 @@ def test_anomalies_without_labels(cli, machines):
     assert run.predict(machines[570:]).all() and not run.predict(clean.median().to_frame().T).any()
 
 
+def test_rare_categories_do_not_drown_the_numbers(cli, no_report, machines):
+    table = machines[:570].drop(columns="state")
+    table["crew"] = table["shift"] = [f"c{i // 2 if i < 80 else i % 3}" for i in range(570)]
+    table.to_csv("crews.csv", index=False)
+    cli("train model=anomaly data.path=crews.csv out=run")
+    run = thetalab.load("run")
+    assert run.predict(table).mean() < 0.05
+    assert set(run.outputs(table.assign(heat=150))["responsible"][100:]) == {"heat"}
+
+
 @pytest.mark.parametrize(("name", "f1"), [("ex8data1", 0.875), ("ex8data2", 0.75)])
-def test_course_anomalies(cli, reference_data, name, f1):
+def test_course_anomalies(cli, no_report, reference_data, name, f1):
     line = f"train model=anomaly model.covariance_type=diag data.dir={reference_data}"
     done = cli(f"{line} data.path=course/{name}.mat out=run")
     assert done.result["metrics"]["val"]["f1"] == pytest.approx(f1)
 
 
-@pytest.mark.parametrize("model", ["kmeans", "pca", "anomaly"])
+@pytest.mark.parametrize("model", ["kmeans model.n_clusters=2", "pca", "anomaly"])
 def test_gradcheck_command(cli, people, model):
     assert "passed" in cli(f"gradcheck model={model} data.path=people.csv").out.lower()

@@ -36,7 +36,9 @@ class Unskew(nn.Module):
         skews = skew(sample)
         for column, wanted in self.wanted.items():
             heights = sample[:, column, None]
-            if heights.min() == heights.max() or (wanted == "auto" and skews[column] <= SKEWED):
+            # If most rows share the lowest value, no bend makes a bell of the column.
+            promising = skews[column] > SKEWED and heights.median() > 0
+            if heights.min() == heights.max() or (wanted == "auto" and not promising):
                 continue
             margins = heights.std() * _MARGINS
             left = {

@@ -15,6 +15,7 @@ from thetalab.models.scatter import Scatter
 from thetalab.models.sparse import Matrix, dense
 from thetalab.models.thresholds import false_alarm_threshold
 
+INDICATOR_FLOOR = 0.01  # the variance of a category that 1% of the rows have
 COVARIANCES = ("full", "diag")
 MAX_FULL_FEATURES = 5000
 MAX_SPARSE_VALUES = 2**31  # rows × features, since scoring makes each block dense
@@ -25,10 +26,11 @@ class Anomaly(Model):
     """p(x) is one multivariate Gaussian, or a product of independent ones. J = −(1/m) Σ log p(x).
 
     The parameters describe u = (x − centre)/scale, the columns in training standard deviations,
-    so no column's unit or offset matters. u has mean `shift` and covariance AAᵀ + floor·I, where
-    A is `factor`, a vector in the independent form. No direction's variance can fall below the
-    floor, and a variance above it is fitted exactly. A column that never varied has no scale, so
-    any other value in it counts as u = ±1.
+    so no column's unit or offset matters. u has mean `shift` and covariance AAᵀ + diag(floors),
+    where A is `factor`, a vector in the independent form. No direction's variance can fall below
+    the floor, and a variance above it is fitted exactly. A column that never varied has no scale,
+    so any other value in it counts as u = ±1. Columns marked in `indicators` keep their own unit
+    and have a higher floor, or a rare category would outweigh every number.
 
     A row is an anomaly where log p(x) < `threshold`, which is log ε. Training sets it so that about
     `false_alarm_rate` of new normal rows are flagged. Everything is computed in float64.
@@ -39,6 +41,7 @@ class Anomaly(Model):
 
     centre: Tensor
     scale: Tensor
+    floors: Tensor
     #: For a constant column, how far a value may differ by rounding. Otherwise −1.
     resolution: Tensor
     #: What scoring needs of the trained parameters: cov(u)^(−½), and log p at the mean.
@@ -73,19 +76,21 @@ class Anomaly(Model):
             )
         self.false_alarm_rate, self.floor = float(false_alarm_rate), float(variance_floor)
         self.anomaly_label = anomaly_label
+        self.indicators = torch.zeros(n_features, dtype=torch.bool)
 
         zeros = torch.zeros(n_features, dtype=torch.float64)
         identity = zeros + 1 if self.diagonal else (zeros + 1).diag()
         self.shift, self.factor = nn.Parameter(zeros.clone()), nn.Parameter(identity.clone())
         self.register_buffer("centre", zeros.clone())
         self.register_buffer("scale", zeros + 1)
+        self.register_buffer("floors", zeros + self.floor)
         self.register_buffer("resolution", zeros - 1)
         self.register_buffer("whitening", identity)
         self.register_buffer("peak", zeros.sum())
         self.register_buffer("threshold", zeros.sum() - math.inf)
 
     def loss(self, x: Matrix, y: Any = None) -> Tensor:
-        u, covariance = self._deviations(x), self._covariance()
+        u, covariance = self.deviations(x), self._covariance()
         if self.diagonal:
             roots = covariance.sqrt()
             whitened = u / roots
@@ -108,15 +113,21 @@ class Anomaly(Model):
 
         The symmetric whitening keeps each result as close to its own feature as any whitening can.
         """
-        u = self._deviations(x)
+        u = self.deviations(x)
         return (u * self.whitening if self.diagonal else u @ self.whitening).square()
+
+    def deviations(self, x: Matrix) -> Tensor:
+        """u less its mean, (m, n)."""
+        offsets = dense(x).to(self.centre.dtype) - self.centre
+        changed = offsets.sign() * (offsets.abs() > self.resolution)
+        return (offsets / self.scale).where(self.resolution < 0, changed) - self.shift
 
     def mean(self) -> Tensor:
         return self.centre + self.scale * self.shift
 
     def covariance(self) -> Tensor:
         """In the columns' units: (n, n), or the n variances of the independent form."""
-        return self._covariance() * self._scale_products()
+        return self._covariance() * self._products(self.scale)
 
     def place(self, x: Matrix) -> Self:
         return self.to(x.device, torch.float64)
@@ -136,28 +147,31 @@ class Anomaly(Model):
         low, high = torch.stack([end for pair in ends for end in pair]).aminmax(dim=0)
         resolution = 4 * torch.finfo(x.dtype).eps * self.centre.abs()
         varies = (high - low > resolution) & (variance > 0)
-        self.scale, self.resolution = (
-            variance.sqrt().where(varies, 1),
-            resolution.where(~varies, -1),
-        )
+        indicators = self.indicators.to(x.device)
+        self.scale = variance.sqrt().where(varies & ~indicators, 1)
+        self.resolution = resolution.where(~varies & ~indicators, -1)
+        self.floors = self.floors.masked_fill(indicators, max(INDICATOR_FLOOR, self.floor))
+        spread = variance.sqrt() / self.scale * varies
         self.shift.data.zero_()
-        self.factor.data.copy_(varies if self.diagonal else varies.diag())
+        self.factor.data.copy_(spread if self.diagonal else spread.diag())
 
     @torch.no_grad()
     def estimate(self, scatter: Scatter) -> float:
         """Move to the minimum of J, which the rows' mean and covariance settle, and return it."""
         varies = self.resolution < 0
         self.shift.copy_((scatter.mean - self.centre) / self.scale * varies)
-        mask = varies if self.diagonal else varies.outer(varies)
-        found, axes = self._eigen(scatter.covariance / self._scale_products() * mask)
-        variances = found.clamp(min=self.floor)
-        roots = (variances - self.floor).sqrt()
-        self.factor.copy_(roots if axes is None else axes * roots)
-        self._settle(variances, axes)
-        return float((found / variances).sum() / 2 - self.peak)
+        unit = self.floors.sqrt()  # in which every floor is 1
+        found = scatter.covariance * self._products(varies / self.scale / unit)
+        if self.diagonal:
+            self.factor.copy_(unit * (found - 1).clamp(min=0).sqrt())
+        else:
+            found, axes = torch.linalg.eigh(found)
+            self.factor.copy_(unit[:, None] * axes * (found - 1).clamp(min=0).sqrt())
+        self._settle()
+        return float(found.clamp(max=1).sum() / 2 - self.peak)
 
     def conclude(self, x: Matrix, y: Any, weight: Tensor | None) -> None:
-        self._settle(*self._eigen(self._covariance()))
+        self._settle()
         self.threshold = false_alarm_threshold(self, x, weight)
 
     def working_width(self, x: Matrix) -> int:
@@ -172,25 +186,22 @@ class Anomaly(Model):
                 model.factor.data += 2 * model.whitening  # well away from a singular covariance
                 yield case
 
-    def _deviations(self, x: Matrix) -> Tensor:
-        offsets = dense(x).to(self.centre.dtype) - self.centre
-        changed = offsets.sign() * (offsets.abs() > self.resolution)
-        return (offsets / self.scale).where(self.resolution < 0, changed) - self.shift
-
     def _covariance(self) -> Tensor:
         if self.diagonal:
-            return self.factor.square() + self.floor
-        return self.factor @ self.factor.T + torch.full_like(self.shift, self.floor).diag()
+            return self.factor.square() + self.floors
+        return self.factor @ self.factor.T + self.floors.diag()
 
-    def _scale_products(self) -> Tensor:
-        return self.scale.square() if self.diagonal else self.scale.outer(self.scale)
+    def _products(self, sizes: Tensor) -> Tensor:
+        return sizes.square() if self.diagonal else sizes.outer(sizes)
 
-    def _eigen(self, covariance: Tensor) -> Any:
-        return (covariance, None) if self.diagonal else torch.linalg.eigh(covariance)
-
-    def _settle(self, variances: Tensor, axes: Tensor | None) -> None:
-        roots = variances.clamp(min=self.floor).sqrt()
-        self.whitening = 1 / roots if axes is None else axes / roots @ axes.T
+    def _settle(self) -> None:
+        if self.diagonal:
+            roots = self._covariance().sqrt()
+            self.whitening = 1 / roots
+        else:
+            variances, axes = torch.linalg.eigh(self._covariance())
+            roots = variances.clamp(min=self.floor).sqrt()
+            self.whitening = axes / roots @ axes.T
         self.peak = self._peak(roots)
 
     def _peak(self, roots: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ def clear_winner(scores: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
     The scores are used up. Counting the close ones by a product is much quicker than argmin.
     """
     places = torch.arange(scores.shape[1], device=scores.device, dtype=scores.dtype)
-    close = scores.le_((scores.amin(1) + slack)[:, None])
+    close = scores.le_((scores.amin(1) + slack + torch.finfo(scores.dtype).tiny)[:, None])
     return (close @ places).long(), close.sum(1) == 1
 
 

@@ -23,7 +23,7 @@ class Palette(KMeans):
         *,
         n_clusters: int = 16,
         init: Any = "k-means++",
-        n_init: int | str = "auto",
+        n_init: int | str = 3,
     ) -> None:
         super().__init__(n_features, n_clusters=n_clusters, init=init, n_init=n_init, elbow=0)
 

@@ -39,7 +39,9 @@ class PCA(Model):
     variances: Tensor
     total_variance: Tensor
 
-    def __init__(self, n_features: int, n_classes: Any = None, *, n_components: Size = 0.99):
+    def __init__(
+        self, n_features: int, n_classes: Any = None, *, n_components: Size = 0.99
+    ) -> None:
         super().__init__(n_features)
         self.n_components = checked_size("n_components", n_components)
         self.components = nn.Parameter(torch.empty(0, n_features))
@@ -93,8 +95,9 @@ class PCA(Model):
         return self.variances / self.total_variance.clamp(min=torch.finfo(self.mean.dtype).tiny)
 
     def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
-        # J holds the variance of every dropped axis, so one wrong axis moves it by about 1/n.
-        return {"components": torch.full_like(self.components, self.n_features)}
+        # J holds the variance of every dropped axis, and a wrong axis moves one part of it.
+        dropped = self.n_features - len(self.components)
+        return {"components": torch.full_like(self.components, dropped)}
 
     @classmethod
     def examples(cls) -> Iterator[Example]:

@@ -94,7 +94,7 @@ def _routes(
     share = (torch.ones(m, device=x.device) if weight is None else weight).double()
     share = share / total_weight(x, weight)
     too_large = side > MAX_SIDE or side * n > MAX_VALUES
-    costly = side > 4096 or (not isinstance(x, Tensor) and m * n * side > 1e11)
+    costly = side > (4096 if isinstance(x, Tensor) else 1024)
     if too_large or (costly and isinstance(size, int) and 16 * size <= side):
         yield _by_iteration(x, share, size or side), None
         return

@@ -41,7 +41,7 @@ def false_alarm_threshold(model: Any, x: Matrix, weight: Tensor | None) -> Tenso
         rows, distances = _left_out_distances(model, x, weight)
         weight = None if weight is None else weight[rows]
         # A gross outlier looks far worse when left out, and would lift the limit above itself.
-        bulk = _top(distances, weight, 2.5 * rate, at_least=len(rows) >= 30)
+        bulk = _top(distances, weight, 2.5 * rate, at_least=1 if len(rows) >= 30 else 0)
         limit = _top(distances, weight, rate).minimum(1.5 * bulk)
     return model.peak - (limit * (1 + 1e-9) + 1e-9) / 2  # a tie is no anomaly, however it rounds
 
@@ -64,13 +64,27 @@ def _left_out_distances(model: Any, x: Matrix, weight: Tensor | None) -> tuple[T
     m, n = x.shape
     order = torch.randperm(m, generator=torch.Generator().manual_seed(0)).to(x.device)
     folds = order.tensor_split(min(_FOLDS, m))
-    work = 50 * m * n if model.diagonal else (m + 10 * n) * n * n
+    work = 50 * m * n if model.diagonal else (m + n + 20 * min(m, n)) * n * min(m, n)
     affordable = max(int(_FOLD_WORK // work), 1 + 300 // len(folds[0]))
     twin, distances = copy.deepcopy(model), []
     for index, fold in enumerate(folds[:affordable]):
         rest = torch.cat([*folds[:index], *folds[index + 1 :]])
         others, weights = x[rest], None if weight is None else weight[rest]
         twin.prepare(others, None, weights)
+        if len(rest) < n and not model.diagonal:
+            distances.append(_distances_from_few(twin, others, weights, x[fold]))
+            continue
         twin.estimate(Scatter.of(others, weights, origin=twin.centre, diagonal=twin.diagonal))
         distances.append(_distances(twin, x[fold]))
     return torch.cat(folds[:affordable]), torch.cat(distances)
+
+
+def _distances_from_few(model: Any, few: Matrix, weight: Tensor | None, x: Matrix) -> Tensor:
+    """The distances that `estimate` would lead to, without decomposing an n × n matrix."""
+    rows, new = (model.deviations(part) / model.floors.sqrt() for part in (few, x))
+    weight = torch.ones_like(rows[:, 0]) if weight is None else weight.double()
+    rows *= (weight / weight.sum()).sqrt()[:, None]
+    variances, mixtures = torch.linalg.eigh(rows @ rows.T)
+    variances = variances.clamp(min=1)
+    along = (new @ rows.T @ mixtures).square() / variances
+    return new.square().sum(1) - along @ (1 - 1 / variances)

@@ -1,7 +1,7 @@
 """Lloyd's algorithm: move each centroid to the mean of its rows, then assign the rows again."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from thetalab.models.nearest import middle_row
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
-from thetalab.optim.screen import Screen
+from thetalab.optim.screen import screen_for
 from thetalab.optim.solver import Solver, register
 
 
@@ -35,7 +35,8 @@ class ClusterSums:
     @classmethod
     def empty(cls, origin: Tensor, k: int) -> "ClusterSums":
         origin = origin.double()
-        return cls(origin, *origin.new_zeros(2, k), origin.new_zeros(k, len(origin)))
+        zeros = origin.new_zeros
+        return cls(origin, zeros(k), zeros(k), zeros(k, len(origin)))
 
     def add(self, rows: Rows, labels: Tensor, leaving: Tensor | None = None) -> Tensor:
         """Put rows into their clusters, and out of those they leave. Returns Σ ‖x − origin‖²."""
@@ -72,18 +73,18 @@ class Lloyd(Solver):
     @torch.no_grad()
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
-        self.model: Any = objective.model
+        self.model = cast(KMeans, objective.model)
         self.rows, x = objective.rows, objective.rows.x
         self.tol = 1e-12 if options.tol is None else self.tol  # not one row
-        self._screen = Screen(x)
-        self.labels = self._screen.nearest(self.model.centroids)
+        self._nearest = screen_for(x, self.model.n_clusters)
+        self.labels = self._nearest(self.model.centroids)
         self._moved = len(x)
 
         origin = middle_row(x) if isinstance(x, Tensor) else x.values.new_zeros(x.shape[1])
         self._sums = ClusterSums.empty(origin, self.model.n_clusters)
         self._width = self.model.n_clusters + (4 * x.shape[1] if isinstance(x, Tensor) else 0)
         blocks = row_blocks(x, self._width)
-        self._squares = sum(self._sums.add(self.rows[r], self.labels[r]) for r in blocks)
+        self._squares = float(sum(self._sums.add(self.rows[r], self.labels[r]) for r in blocks))
         self.costs.append(self._cost())
 
     @classmethod
@@ -98,7 +99,7 @@ class Lloyd(Solver):
             farthest = self.model.farthest(x, weight, self.labels, len(empty))
             self._relabel(self.labels.index_put((farthest,), empty))
         centroids.copy_(self._sums.means().where(self._sums.sizes[:, None] > 0, centroids))
-        self._moved = len(empty) + self._relabel(self._screen.nearest(centroids))
+        self._moved = len(empty) + self._relabel(self._nearest(centroids))
         return self._cost()
 
     def gap(self) -> float:
@@ -127,7 +128,7 @@ class Lloyd(Solver):
         sums = self._sums
         centroids = self.model.centroids - sums.origin
         change = (centroids * (sums.weights[:, None] * centroids - 2 * sums.sums)).sum()
-        cost = float(torch.maximum(self._squares + change, 1e-13 * self._squares))
+        cost = max(self._squares + float(change), 1e-13 * self._squares)
         if not cost < torch.finfo(self.rows.x.dtype).max:
             raise UserError("The squared distances overflow. Divide the columns by a large number.")
         return cost / self.objective.m

@@ -1,5 +1,7 @@
 """Exact nearest centroids for a k-means step, without reading most of the rows."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -8,28 +10,76 @@ from thetalab.models.nearest import Nearest, clear_winner, linear, middle_row, r
 from thetalab.models.sparse import Matrix
 
 _WORTHWHILE = 2**28  # multiplications in a plain step
+_MANY_ROWS = 5000
 _MAX_SCORES = 2**27
 
 
-class Screen:
-    """Keeps a lower bound on every score ‖c‖² − 2x·c, and reads a row only when they disagree.
+def screen_for(x: Matrix, k: int) -> Callable[[Tensor], Tensor]:
+    """A function from each step's centroids to the rows' clusters."""
+    m, n = x.shape
+    if isinstance(x, Tensor) and not x.is_cuda and k > 1:  # a GPU is quicker to read every row
+        if n >= 4 * k >= 32 and m * n * k >= _WORTHWHILE and m * k <= _MAX_SCORES:
+            return SpanScreen(x)
+        if m >= _MANY_ROWS:
+            return MarginScreen(x)
+    return lambda centroids: Nearest(centroids)(x)
+
+
+class MarginScreen:
+    """Keeps how much nearer each row is to its centroid than to the next, as Hamerly does.
+
+    A step takes at most its own centroid's move and the longest move off that margin, and the row
+    is read again when none is left.
+    """
+
+    def __init__(self, x: Tensor) -> None:
+        self.x = x
+        self._labels = torch.zeros(len(x), dtype=torch.long)
+        self._margins = torch.zeros(len(x), dtype=torch.float64)
+        self._centroids: Tensor | None = None
+
+    def __call__(self, centroids: Tensor) -> Tensor:
+        x, nearest = self.x, Nearest(centroids)
+        if self._centroids is not None:
+            moves = (centroids - self._centroids).norm(dim=1)
+            self._margins -= (moves + moves.max()).take(self._labels)
+        self._centroids = centroids.to(torch.float64, copy=True)
+        origin, weight = nearest.origin.to(x.dtype), (-2 * nearest.centroids).to(x.dtype)
+        bias = nearest.squares.to(x.dtype)
+        (doubtful,) = torch.where(self._margins <= 0)
+        for block in row_blocks(doubtful, 4 * nearest.width(x)):
+            rows = doubtful[block]
+            centred = x.index_select(0, rows).sub_(origin)
+            squares = torch.linalg.vector_norm(centred, dim=1).square()
+            slack = 2 * rounding(x) * (squares + bias.max())
+            scores = linear(centred, weight, bias)
+            first, labels = scores.min(1)
+            second = scores.scatter_(1, labels[:, None], torch.inf).amin(1)
+            margins = (second + squares - slack).sqrt() - (first + squares + slack).sqrt()
+            (close,) = torch.where(~(margins > 0))
+            if len(close):
+                labels[close], margins[close] = nearest(x[rows[close]]), 0
+            self._labels[rows], self._margins[rows] = labels, margins.double()
+        return self._labels.clone()
+
+
+class SpanScreen:
+    """Keeps a lower bound on every score ‖c‖² − 2x·c, for rows of many features.
 
     Centroids move mostly within the span of where they stood after the first step. Each row is
     kept as its k coordinates z in that span and the length r of its remainder. With p and e the
     same two parts of a centroid's move, x·c changes by z·p, give or take r‖e‖. That is several
     times tighter than the triangle inequality, and one small product updates all the bounds.
-
-    Small or narrow data, and a GPU, are quicker without it.
     """
 
-    def __init__(self, x: Matrix) -> None:
+    def __init__(self, x: Tensor) -> None:
         self.x = x
         self._steps = 0
 
-    def nearest(self, centroids: Tensor) -> Tensor:
+    def __call__(self, centroids: Tensor) -> Tensor:
         x = self.x
         self._steps += 1
-        if self._steps == 1 or not isinstance(x, Tensor) or not _pays(x, len(centroids)):
+        if self._steps == 1:
             return Nearest(centroids)(x)
         if self._steps == 2:
             self._describe(x, centroids)
@@ -100,8 +150,3 @@ class Screen:
     def _adopt(self, centroids: Tensor) -> None:
         self._centroids, self._squares = centroids, centroids.square().sum(1)
         self._reach = float(self._squares.max().sqrt())
-
-
-def _pays(x: Tensor, k: int) -> bool:
-    m, n = x.shape
-    return not x.is_cuda and n >= 4 * k >= 32 and m * n * k >= _WORTHWHILE and m * k <= _MAX_SCORES

@@ -115,17 +115,18 @@ def _histograms(subject: Subject, names: list[str]) -> Section:
     skews, spreads = skew(x), model.covariance().detach().cpu()
     spreads = (spreads if model.diagonal else spreads.diagonal()).sqrt()
     many_valued = (x.sort(0).values.diff(dim=0) > 0).sum(0) > 1
-    shown = torch.argsort(skews.abs() * many_valued, descending=True, stable=True)
-    shown = shown[:MOST_HISTOGRAMS].sort().values.tolist()
+    order = torch.argsort(skews.abs().where(many_valued, -1), descending=True, stable=True)
+    shown = sorted(order[: int(many_valued.sum()) or None][:MOST_HISTOGRAMS].tolist())
     lines = -(-len(shown) // 4)
     figure = Figure(figsize=(9.6, 1.8 * lines), layout="constrained")
     for place, j in enumerate(shown, start=1):
         axes, values = figure.add_subplot(lines, 4, place), x[:, j].numpy()
         grid = span(values, 211)
-        axes.hist(values, grid[::7], density=True, histtype="stepfilled")
+        axes.hist(values, grid[::7].tolist(), density=True, histtype="stepfilled")
         axes.plot(grid, stats.norm.pdf(grid, model.mean()[j].item(), spreads[j].item()), "k", lw=1)
         axes.set_title(f"{label(names[j], 26)}, skew {skews[j]:.1f}", size=8)
         axes.set_yticks([])
+        axes.locator_params(axis="x", nbins=3)
     text = "Normal training rows, under the fitted Gaussian."
     if len(names) > len(shown):
         text += f" These are the {len(shown)} most skewed of {len(names):,} features."

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from thetalab.data import Dataset, Part
-from thetalab.data.columns.numbers import TRUTH
+from thetalab.data.columns.categories import Category
+from thetalab.data.columns.numbers import TRUTH, Boolean
 from thetalab.data.wording import counted, listing, quoted
 from thetalab.errors import UserError, unknown
 from thetalab.features.unskew import Unskew
@@ -37,7 +38,12 @@ class AnomalyDetection(Unlabelled):
         normal = normal_rows(dataset, label)
         if len(normal.rows) < 2:
             raise UserError("A Gaussian needs at least two normal training rows. Give more data.")
-        return super().start(job, replace(dataset, parts={"train": normal}), centre)
+        pipeline, rows = super().start(job, replace(dataset, parts={"train": normal}), centre)
+        if pipeline.features.pca is None:
+            columns, model = dataset.encoder.columns, pipeline.model
+            flags = [isinstance(c, Category | Boolean) for c in columns for _ in c.scalable()]
+            model.indicators = torch.tensor(flags + [False] * (model.n_features - len(flags)))
+        return pipeline, rows
 
     def train(self, job: Job, dataset: Dataset) -> Trained:
         pipeline, rows = self.start(job, dataset)

@@ -22,7 +22,7 @@ def distortions(job: Job, rows: Rows, largest: int) -> list[float]:
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(job.seed))
     rows = rows[order[:MOST_ROWS].sort().values]
     largest = min(largest, max(len(rows) // 3, 1))  # J falls to 0 as k nears m, whatever the data
-    job = replace(job, optimizer=OptimizerOptions(tol=2e-3), loggers=(), callbacks=())
+    job = Job("kmeans", optimizer=OptimizerOptions(tol=2e-3), device=job.device, seed=job.seed)
     costs = []
     with suppress(TooFewRows):
         for k in range(1, largest + 1):

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from thetalab.data import DataOptions, Dataset, Encoder, Part, Table, as_table
-from thetalab.data.dataset import _digest
+from thetalab.data.dataset import digest_of
 from thetalab.data.fitting import FITTERS, fit_encoder
-from thetalab.data.readers.images import SUFFIXES, opened
+from thetalab.data.readers import locate
+from thetalab.data.readers.images import SUFFIXES, opened, upright
 from thetalab.errors import UserError
 from thetalab.optim import Rows
 from thetalab.tasks.clustering import Clustering
@@ -44,7 +45,7 @@ class PaletteTask(Clustering):
         encoder = fit_encoder(table, rows, None, numbers, FITTERS)
         parts = {"train": Part(encoder.encode(table), None, counts.astype(float), rows)}
         note = f"The picture has {codes.size:,} pixels in {len(rows):,} colours, one to a row."
-        return Picture(encoder, parts, [note], _digest(parts), pixels.reshape(codes.shape))
+        return Picture(encoder, parts, [note], digest_of(parts), pixels.reshape(codes.shape))
 
     def read(self, options: DataOptions, encoder: Encoder) -> Table:
         """A picture's pixels, line by line, or a table of colours."""
@@ -90,18 +91,16 @@ def reduced_picture(pipeline: Pipeline, picture: Any) -> np.ndarray:
 
 def read_picture(options: DataOptions) -> np.ndarray:
     """(height, width, 3) at full size."""
-    from PIL import ImageOps
-
     if options.path is not None:
-        path = Path(options.path).expanduser()
+        path = locate(options.path, options.dir)
     elif options.name in BUNDLED:
         path = Path(str(files("sklearn") / "datasets" / "images" / f"{options.name}.jpg"))
     else:
         raise UserError("Give data.path=PICTURE, or data.name=china or flower for a bundled one.")
-    if not path.is_file():
-        raise UserError(f"There is no picture {path}. Check data.path.")
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give data.path one picture.")
     with opened(path) as image:
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        return np.asarray(upright(image).convert("RGB"))
 
 
 def _table(colours: np.ndarray) -> Table:
