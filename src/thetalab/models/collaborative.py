@@ -32,6 +32,13 @@ class Collaborative(Model):
     tasks = ("ratings",)
     optimizers = ("als",)
 
+    n_factors: int
+    form: str
+    l2: float
+    bias_l2: float
+    _sizes: tuple[int, int]
+    users: Factors
+    items: Factors
     mean: Tensor
     item_means: Tensor
     scale: Tensor

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -29,7 +29,7 @@ class ALS(Solver):
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
-        self._model: Any = objective.model
+        self._model = cast(Collaborative, objective.model)
         users, items = self._model.users, self._model.items
         with torch.no_grad():
             self._users = _Regressions(self._model, users, items, objective.rows)

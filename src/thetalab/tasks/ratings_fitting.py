@@ -91,7 +91,8 @@ class Fitter:
         self, train: Rows, validation: Rows
     ) -> tuple[list[Options], Options, Collaborative]:
         """Walk along λ without implicit feedback, and again with it."""
-        job, spread = replace(self.job, optimizer=_TRIAL, loggers=()), _spread(train)
+        job = replace(self.job, optimizer=_TRIAL, loggers=(), cluster=None, checkpoints=None)
+        spread = _spread(train)
         trials: list[Options] = []
         best: list[Any] = [math.inf]
 
@@ -111,6 +112,7 @@ class Fitter:
         without = best[0]
         if self.job.options.get("implicit") is None and error(2 * plain, 1.0) < without:
             _lowest(lambda l2: error(l2, 1.0), 2 * plain)
+        self._release(train)
         return trials, best[1], best[2]
 
     def _final(self, options: Options, train: Rows, validation: Rows | None) -> Fitted:
@@ -121,9 +123,9 @@ class Fitter:
         return Fitted(model, options, result)
 
     def _release(self, rows: Rows) -> None:
-        """Give back the memory of earlier fits, which callbacks, cycles and glibc all hold on to."""
+        """Give back the memory of earlier fits, which callbacks, cycles and glibc hold on to."""
         if len(rows) > _MANY_ROWS:
-            for callback in self.job.callbacks:
+            for callback in filter(None, [*self.job.callbacks, self.job.checkpoints]):
                 callback.log = callback.log_dict = None  # Lightning binds these to its last fit
             gc.collect()
             if platform.libc_ver()[0] == "glibc":
@@ -153,7 +155,7 @@ def _lowest(error: Callable[[float], float], start: float) -> float:
     return start * 2.0**power
 
 
-def _rmse(model: Collaborative, rows: Rows) -> float:
+def _rmse(model: Collaborative, rows: Any) -> float:
     errors = torch.from_numpy(apply(model, model.predict, rows.x)) - rows.y
     return math.sqrt(float(rows.weighted(errors.double().square()).sum()) / rows.total_weight())
 

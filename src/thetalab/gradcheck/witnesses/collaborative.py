@@ -21,7 +21,8 @@ def collaborative(model: Collaborative, x: Tensor, y: Tensor) -> dict[str, Tenso
         ("items", items, item, user, users),
     ):
         k = side.factors.shape[1]
-        values, inputs, l2 = side.factors, partner.vectors[other, :k], [model.l2] * k
+        values: Tensor = side.factors
+        inputs, l2 = partner.vectors[other, :k], [model.l2] * k
         if side.bias is not None:  # a bias is a factor whose partner is always 1
             values = torch.column_stack([values, side.bias])
             inputs, l2 = torch.column_stack([inputs, torch.ones_like(y)]), [*l2, model.bias_l2]
