@@ -51,7 +51,7 @@ class MarginScreen:
             rows = doubtful[block]
             centred = x.index_select(0, rows).sub_(origin)
             squares = torch.linalg.vector_norm(centred, dim=1).square()
-            slack = 2 * rounding(x) * (squares + bias.max())
+            slack = 2 * rounding(x) * (squares + bias.max()) + torch.finfo(x.dtype).tiny
             scores = linear(centred, weight, bias)
             first, labels = scores.min(1)
             second = scores.scatter_(1, labels[:, None], torch.inf).amin(1)

@@ -177,7 +177,7 @@ def _remarks(pipeline: Pipeline, dataset: Dataset, rows: Rows) -> list[str]:
             f"{quoted(encoder.target)} does not have two classes, so it is not used. "
             "model.anomaly_label names the class that marks anomalies."
         )
-    if not model.diagonal and m < ROWS_PER_FEATURE * n:
+    if not model.diagonal and n > 1 and m < ROWS_PER_FEATURE * n:
         remarks.append(
             f"{counted(m, 'row')} are few for a full covariance of {n:,} features, which wants "
             f"{ROWS_PER_FEATURE * n:,}. Try model.covariance_type=diag."
