@@ -13,6 +13,7 @@ from thetalab.models.contests import Contests
 from thetalab.optim.calibration import fit_sigmoids
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kernel", ["linear", "gaussian"])
 def test_scikit_learns_checks(kernel):
     # The checks compare weighted with repeated rows to seven digits, which needs a tight gap.

@@ -35,6 +35,7 @@ class SVM(Model):
 
     tasks = ("svm",)
     optimizers = ("dual_newton", "primal_newton")
+    weight: Tensor
     sigmoids: Tensor
 
     def __init__(
@@ -127,8 +128,8 @@ class SVM(Model):
         return self.contests.names(classes)
 
     def place(self, x: Matrix) -> Self:
-        """Margins need float64. `prepare` goes back to float32 where that is safe and pays."""
-        return self.to(x.device, torch.float64)
+        """Margins need float64. With a kernel, `prepare` keeps float32 where that is safe."""
+        return self.to(x.device, torch.float64 if self.landmarks is None else None)
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
         self.sigmoids = self.sigmoids[:0]

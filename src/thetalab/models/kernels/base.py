@@ -108,9 +108,9 @@ def make_kernel(kernel: str | Callable[..., Any], **options: Any) -> Kernel:
     return Function(KernelOptions(**options), found)
 
 
-def positive(name: str, value: Any, whole: bool = False) -> Any:
+def positive(name: str, value: Any, whole: bool = False) -> float:
     """An option's value, refused unless it is finite and above 0."""
     kind, wanted = (Integral, "a whole number") if whole else (Real, "a number")
     if not isinstance(value, kind) or not 0 < float(value) < math.inf:
         raise UserError(f"{name} must be {wanted} above 0, not {value!r}.")
-    return int(value) if whole else float(value)
+    return float(value)
