@@ -1,5 +1,7 @@
 """The objective and its solvers, against independent answers."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from thetalab.errors import UserError
 from thetalab.gradcheck import check_model
 from thetalab.models.collaborative import Collaborative
 from thetalab.optim import Objective, OptimizerOptions, Rows
+from thetalab.optim.als import ALS
 from thetalab.training.fit import fit
 
 FILMS = np.array([[5, 5, 0, 0], [5, -1, -1, 0], [-1, 4, 0, -1], [0, 0, 5, 4], [0, 0, 5, 0]])
@@ -64,6 +67,17 @@ def test_blocks_of_ratings_change_nothing(pairs, monkeypatch):
     whole = CollaborativeFilter(3, l2=1).fit(*pairs).result_.costs
     monkeypatch.setattr("thetalab.optim.als._BLOCK_RATINGS", 70)
     assert CollaborativeFilter(3, l2=1).fit(*pairs).result_.costs == pytest.approx(whole, rel=1e-6)
+
+
+def test_a_restored_solver_takes_the_same_step(pairs):
+    rows, models = Rows.of(*pairs), [Collaborative(n_factors=3, l2=1, implicit=1) for _ in range(2)]
+    for model in models:
+        model.prepare(rows.x, rows.y, None)
+    first, second = (ALS(Objective(model, rows), OptimizerOptions()) for model in models)
+    first.step()
+    models[1].load_state_dict(models[0].state_dict())
+    second.restore(copy.deepcopy(first.snapshot()))
+    assert (second.step(), second.gap()) == (first.step(), first.gap())
 
 
 def test_a_full_matrix_gives_the_soft_thresholded_svd(device):

@@ -26,6 +26,7 @@ class ALS(Solver):
     """A pass improves all the users at once, and then all the items."""
 
     default_max_iter = 200
+    remembered = ("_sizes",)
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
@@ -58,6 +59,11 @@ class ALS(Solver):
             return 1.0
         excess = (self._users.excess() + self._items.excess()) / self.objective.m
         return self.relative(max(excess, self.costs[-2] - self.costs[-1]))
+
+    @torch.no_grad()
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._users.pose()
 
     def _cost(self) -> float:
         """J, from the errors that the users' next turn needs anyway."""
