@@ -7,7 +7,11 @@ COMMANDS = {
     "predict": "Write one prediction for each row of a file",
     "evaluate": "Score a run on labelled data",
     "gradcheck": "Check a model's gradient against finite differences",
+    "diagnose": "Judge bias and variance, and rank what to try next",
+    "select": "Choose the best of a grid, as in model.l2=0.1,1,10, and save it as a run",
+    "descent": "Plot the cost under several optimizers or learning rates",
     "recommend": "List a user's best unseen items, or an item's nearest ones",
+    "online": "Learn from rows as they arrive on standard input",
 }
 
 _HELP = """\
@@ -20,6 +24,7 @@ Usage: thetalab COMMAND [key=value ...]
 Examples:
   thetalab train
   thetalab train model=linear data.path=houses.csv data.target=price
+  thetalab diagnose model=linear data.path=houses.csv data.target=price
   thetalab predict run=runs/NAME data.path=new.csv out=predictions.csv
 
 `thetalab COMMAND --help` lists a command's options."""

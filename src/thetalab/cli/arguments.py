@@ -3,18 +3,22 @@
 import csv
 import os
 import re
+import shlex
+from itertools import islice
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from thetalab.errors import UserError
 
 #: Options whose value is text, whatever it looks like: `007`, `a,b.csv`, `price [€]`.
 _TEXT = re.compile(
-    r"run|out|user|item|titles|ratings|data\.derived\..+"
+    r"run|resume|out|user|item|titles|ratings|data\.derived\..+"
     r"|data\.(path|test_path|dir|target|weight|group|time|sheet|separator|decimal)"
     r"|data\.(user|item|titles|item_features)"
 )
 _TEXT_LISTS = re.compile(r"data\.(features|drop|ids|types|derived|class_weight)")
+_GRID_KEYS, _MOST_GRID_VALUES = r"(model|features|optimizer)\.\w+|threshold", 1000
 _FLAGS_WITH_VALUE = {
     *("--cfg", "-c", "--package", "-p", "--config-dir", "-cd"),
     *("--config-name", "-cn", "--config-path", "-cp"),
@@ -34,6 +38,28 @@ def for_hydra(arguments: list[str], sweeps: bool) -> tuple[list[str], list[str]]
     return flags, [_override(argument, multirun) for argument in overrides]
 
 
+def as_grid(override: str) -> str:
+    """For `select`: model.l2=0.1,1 or features.degree=range(1,5) as an entry of its grid."""
+    parsed = OverridesParser.create().parse_override(override)
+    if not parsed.is_sweep_override():
+        return override
+    key = parsed.key_or_group
+    if not parsed.is_discrete_sweep() or not re.fullmatch(_GRID_KEYS, key):
+        raise UserError(
+            f"select takes lists of values for model.*, features.* and optimizer.*, not {override}. "
+            "Use thetalab train --multirun."
+        )
+    values = list(islice(parsed.sweep_string_iterator(), _MOST_GRID_VALUES + 1))
+    if len(values) > _MOST_GRID_VALUES:
+        raise UserError(f"{key} has over {_MOST_GRID_VALUES:,} values. Give fewer.")
+    return f"++select.grid.{key}=[{','.join(values)}]"
+
+
+def for_shell(overrides: list[str]) -> str:
+    """Overrides as they would be typed, without the quotes that were added for Hydra."""
+    return shlex.join(re.sub(r"(?<=[=\[,])'([\w./ -]+)'(?=$|[\],])", r"\1", o) for o in overrides)
+
+
 def _override(argument: str, multirun: bool) -> str:
     key, equals, value = argument.partition("=")
     if not equals and not argument.startswith("~"):
@@ -44,6 +70,8 @@ def _override(argument: str, multirun: bool) -> str:
     if _TEXT.fullmatch(name):
         sweep = multirun and name != "out" and not os.path.exists(value)  # noqa: PTH110
         return f"{key}={','.join(map(_quoted, value.split(',') if sweep else [value]))}"
+    if name == "threshold" and not re.fullmatch(r"[\w.:,+-]*", value, re.ASCII):
+        return f"{key}={_quoted(value)}"  # it ends in a class's name
     if _TEXT_LISTS.fullmatch(name) and not value.startswith("{") and value != "balanced":
         listed = re.fullmatch(r"\[.*\]", value)
         values = re.split(r"(?<=\]),(?=\[)", value) if listed and multirun else [value]

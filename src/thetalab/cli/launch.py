@@ -1,9 +1,11 @@
 """Running a command under Hydra, and turning a user's mistake into a message and a status."""
 
+import gc
 import os
 import re
 import signal
 import sys
+import traceback
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -16,7 +18,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from thetalab.cli import COMMANDS
-from thetalab.cli.arguments import for_hydra
+from thetalab.cli.arguments import as_grid, for_hydra
+from thetalab.cli.sweep import Sweep
 from thetalab.errors import UserError, unknown
 
 MISTAKES = (UserError, HydraException, OmegaConfBaseException, OSError, MemoryError)
@@ -32,21 +35,31 @@ _HYDRA_SETTINGS = [
 ]
 
 
+# An experiment that holds one of these blocks is run by the command of that name.
+_STUDIES = ("select", "descent")
+
+
 def launch(command: str, arguments: list[str]) -> int:
     """Run `main(settings)` of the module named like the command, and return the exit status."""
-    failures = 0
+    sweep = Sweep()
 
-    def job(config: DictConfig) -> None:
-        nonlocal failures
+    def job(config: DictConfig) -> float | None:
+        run = HydraConfig.get()
+        if run.mode != RunMode.MULTIRUN:
+            _run(command, _settings(config))
+            return None
+        print(f"\n[{run.job.num}] {' '.join(run.overrides.task)}")
+        entry = sweep.add(run.job.num, list(run.overrides.task), run.sweep.dir)
         try:
-            settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-            if (run := HydraConfig.get()).mode == RunMode.MULTIRUN:
-                settings["out"] = run.runtime.output_dir
-                print(f"\n[{run.job.num}] {' '.join(run.overrides.task)}")
-            import_module(f"thetalab.cli.{command}").main(settings)
-        except MISTAKES as error:  # the other jobs of a sweep go on
-            _explain(error)
-            failures += 1
+            settings = _settings(config) | {"out": run.runtime.output_dir}
+            sweep.rank_by = settings.pop("rank_by", None)
+            entry.folder = _run(command, settings)
+        except Exception as error:  # whatever it is, the other jobs go on
+            if not isinstance(error, MISTAKES):
+                traceback.print_exc()
+            entry.failure = _explain(error)
+        gc.collect()  # trainers and figures refer to themselves, and would pile up
+        return sweep.error_of(entry)  # what a sweeper such as Optuna's minimises
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the reporting to us
     OmegaConf.register_new_resolver("sweep_folder", cache(_sweep_folder), replace=True)
@@ -54,16 +67,32 @@ def launch(command: str, arguments: list[str]) -> int:
         if command not in COMMANDS:
             raise unknown("command", command, COMMANDS)
         flags, overrides = for_hydra(arguments, sweeps=command == "train")
+        if command == "select":
+            overrides = list(map(as_grid, overrides))
         about = [f"hydra.help.app_name={command}", f"hydra.help.header='{_escaped(command)}'"]
         sys.argv = [f"thetalab {command}", *flags, *_HYDRA_SETTINGS, *about, *overrides]
-        hydra.main("pkg://thetalab.conf", command, version_base="1.3")(job)()
+        try:
+            hydra.main("pkg://thetalab.conf", command, version_base="1.3")(job)()
+        finally:  # an interrupted sweep still ranks the jobs that it finished
+            sweep.conclude()
     except MISTAKES as error:
         _explain(error)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
-    return 1 if failures else 0
+    return 1 if any(entry.failure for entry in sweep.entries) else 0
+
+
+def _settings(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+
+
+def _run(command: str, settings: dict[str, Any]) -> Any:
+    if command == "train":
+        command = next((name for name in _STUDIES if name in settings), command)
+    own = {key: value for key, value in settings.items() if key == command or key not in _STUDIES}
+    return import_module(f"thetalab.cli.{command}").main(own)
 
 
 def _escaped(command: str) -> str:
@@ -76,7 +105,7 @@ def _sweep_folder(out: str | None) -> str:
     return str(new_folder(out, "multirun"))
 
 
-def _explain(error: BaseException) -> None:
+def _explain(error: BaseException) -> str:
     message = str(error) or "Out of memory. Use fewer rows or features."
     if missing := re.match(r"Missing mandatory value: \S+\s+full_key: (\S+)", message):
         message = f"Give {missing[1]}=… (see --help)."
@@ -86,3 +115,4 @@ def _explain(error: BaseException) -> None:
         message = re.split(r"\s+(?:Config search path|full_key):|\nSee https", message)[0]
         message = re.sub(r"^\w+ raised while resolving interpolation: |\n\t_\w+", "", message)
     print(f"Error: {message}", file=sys.stderr)
+    return message

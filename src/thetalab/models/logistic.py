@@ -38,6 +38,11 @@ class Logistic(AffineModel):
         super().__init__(n_features, n_classes, n_outputs=1 if binary else n_classes, l2=l2)
         if multiclass not in MULTICLASS:
             raise unknown("multiclass", multiclass, MULTICLASS)
+        if isinstance(threshold, str):
+            raise UserError(
+                f"The model's threshold is a probability, not {threshold!r}. To have one chosen on "
+                f"validation rows, run thetalab train with threshold={threshold}."
+            )
         if non_negative("threshold", threshold) > 1:
             raise UserError(f"threshold is a probability from 0 to 1, not {threshold}.")
         if threshold != 0.5 and not binary:

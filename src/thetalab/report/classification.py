@@ -1,4 +1,4 @@
-"""The confusion matrix, and the decision boundary."""
+"""The confusion matrix, precision against recall, the decision boundary and hidden units."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,10 +8,14 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
+from thetalab.models import MLP
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, label, over_plane, sample, span
+from thetalab.report.views import gallery
+from thetalab.tasks.classification import class_scores, decisions
+from thetalab.tasks.threshold import TradeOff
 
-MOST_CLASSES = 25
+MOST_CLASSES, MOST_UNITS = 25, 32
 
 
 @register("classification")
@@ -19,12 +23,13 @@ def sections(subject: Subject) -> Iterator[Section]:
     if len(subject.dataset.encoder.feature_names) <= 2:
         yield Section("Decision boundary", "With the training rows.", [boundary(subject).figure])
     yield confusion(subject)
+    yield from _hidden_units(subject)
 
 
 def confusion(subject: Subject) -> Section:
     name, part = subject.held_out()
     classes = subject.dataset.encoder.classes or []
-    actual, predicted = np.asarray(part.y), subject.pipeline.apply("predict", part.x)
+    actual, predicted = np.asarray(part.y), decisions(subject.pipeline, part.x)
     text = f"On {name} rows."
     if len(classes) == 2:
         text += f" Precision, recall and F1 take {label(classes[1])} as the positive class."
@@ -33,14 +38,59 @@ def confusion(subject: Subject) -> Section:
     shown = np.sort(np.argsort(-np.bincount(actual, minlength=len(classes)))[:MOST_CLASSES])
     counts = [np.bincount(predicted[actual == k], minlength=len(classes))[shown] for k in shown]
     names = [label(classes[k], 18) for k in shown]
-    return Section("Confusion matrix", text, [_heat_map(np.array(counts), names)])
+    figures = [_heat_map(np.array(counts), names)]
+    weight = np.ones(len(actual)) if part.weight is None else part.weight
+    if len(classes) == 2 and weight[actual == 1].any():
+        text += " The threshold option moves along the curve between precision and recall."
+        scores = class_scores(subject.pipeline, part.x)[:, 1]
+        figures.append(trade_off_plot(scores, actual, predicted, weight, 1, classes[1]))
+    return Section("Confusion matrix", text, figures)
+
+
+def trade_off_plot(
+    scores: np.ndarray, actual: Any, predicted: Any, weight: Any, positive: int, name: object
+) -> Figure:
+    """Precision against recall, with the points of the model, the best F1 and a constant."""
+    curve = TradeOff.of(scores, actual, weight, positive)
+    axes = canvas(
+        xlabel=f"recall of {label(name)}", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02)
+    )
+    step, best = len(curve.recall) // 2000 + 1, curve.f1.argmax()
+    axes.plot(curve.recall[::step], curve.precision[::step], linewidth=1.3)
+    axes.axhline(curve.precision[-1], color="0.5", linestyle=":", label="a constant prediction")
+    text = f"best F1, {curve.f1[best]:.3g}"
+    axes.plot(curve.recall[best], curve.precision[best], "C1*", markersize=11, label=text)
+    is_it, said = actual == positive, predicted == positive
+    found, there, flagged = (np.average(v, weights=weight) for v in (is_it & said, is_it, said))
+    if flagged:
+        axes.plot(found / there, found / flagged, "ko", markersize=4, label="this model")
+    axes.legend(loc="lower left")
+    return axes.figure
+
+
+def _hidden_units(subject: Subject) -> Iterator[Section]:
+    model, shape = subject.pipeline.model, subject.dataset.encoder.image_shape
+    if (
+        isinstance(model, MLP)
+        and shape
+        and model.n_features == np.prod(shape)
+        and len(model.weights) > 1
+    ):
+        weights = model.weights[0].detach().cpu().numpy()
+        units = np.sort(np.argsort(-np.linalg.norm(weights, axis=1))[:MOST_UNITS])
+        text = (
+            f"The input weights of the {len(units)} strongest of the first layer's {len(weights):,} "
+            "units. In a grey picture, red pixels excite a unit and blue ones calm it."
+        )
+        titles = [f"unit {unit + 1}" for unit in units]
+        yield Section("Hidden units", text, [gallery(weights[units], shape, titles, signed=True)])
 
 
 def boundary(subject: Subject) -> Any:
     """Axes that show the predicted class over one or two features."""
     encoder, part = subject.dataset.encoder, sample(subject.dataset.parts["train"])
     classes, x = encoder.classes or [], dense(part.x)
-    predict = partial(subject.pipeline.apply, "predict")
+    predict = partial(decisions, subject.pipeline)
     names = [label(name) for name in encoder.feature_names]
     if len(names) == 2:
         points, plane = x, over_plane(predict, x)

@@ -1,7 +1,7 @@
 """report.html: one file with no script, which loads nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,27 @@ class Section:
     text: str = ""
     figures: Sequence[Figure] = ()
     table: Grid | None = None
+
+
+@dataclass
+class Page:
+    """What stands above and below a page's sections."""
+
+    title: str
+    subtitle: str
+    outcome: str
+    is_good: bool = True
+    notes: Sequence[str] = ()
+    config: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    def write(self, path: Path, sections: Iterable[Section]) -> None:
+        """Sections that are made as they are asked for are drawn in the house style."""
+        templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+        template = templates.get_template("page.html.jinja")
+        with house_style():
+            text = template.render(page=self, sections=list(sections), data_url=data_url)
+        path.write_text(text, encoding="utf-8")
 
 
 @dataclass
@@ -48,20 +69,27 @@ register = _sections.register
 
 
 def write_report(path: Path, task: str, subject: Subject, summary: Any, config: str) -> None:
-    with house_style():
-        sections = [
-            Section("Metrics", table=metrics_table(summary)),
-            Section("Cost", figures=cost_plots(subject.trained.result)),
-            *_sections[task](subject),
-        ]
+    def sections() -> Iterator[Section]:
+        yield Section("Metrics", table=metrics_table(summary))
+        yield Section("Cost", figures=cost_plots(subject.trained.result))
+        yield from _sections[task](subject)
         if table := coefficients_table(subject.pipeline, most=60, most_outputs=12):
             text = "In the columns' original units. coefficients.csv holds them all."
-            sections.append(Section("Coefficients", text, table=table))
-        sections.append(Section("Columns", table=columns_table(subject.dataset.encoder, 200)))
-        data = subject.job.data
-        title = f"{subject.pipeline.name} on {Path(data.path).name if data.path else data.name}"
-        templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
-        page = templates.get_template("page.html.jinja").render(
-            title=title, summary=summary, sections=sections, config=config, data_url=data_url
-        )
-    path.write_text(page, encoding="utf-8")
+            yield Section("Coefficients", text, table=table)
+        yield Section("Columns", table=columns_table(subject.dataset.encoder, 200))
+
+    place = summary.get("gpu") or summary["device"]
+    Page(
+        job_title(subject.job),
+        f"{summary['optimizer']} on {place} · J = {summary['objective']:.6g} · "
+        f"{summary['fit_seconds']:.2f} s",
+        summary["message"],
+        summary["status"] in ("converged", "early_stopped"),
+        summary["notes"],
+        config,
+        summary["versions"],
+    ).write(path, sections())
+
+
+def job_title(job: Job) -> str:
+    return f"{job.model} on {Path(job.data.path).name if job.data.path else job.data.name}"

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -81,16 +81,37 @@ def over_plane(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> t
     return across, up, function(np.column_stack([across.ravel(), up.ravel()])).reshape(up.shape)
 
 
+def log_if_wide(axes: Any, values: np.ndarray) -> None:
+    if values.min() > 0 and values.max() > 30 * values.min():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+
+
+def overlaid_costs(curves: Sequence[tuple[str, Any, Any]], xlabel: str) -> Figure:
+    """Curves of (name, x, J) on one plot. One that runs away leaves by the top."""
+    axes = canvas(9, 3.8, xlabel=xlabel, ylabel="cost J")
+    lines = [
+        axes.plot(x, costs, linewidth=1.3, marker="." if len(x) < 30 else None)[0]
+        for _, x, costs in curves
+    ]
+    costs = np.concatenate([costs for _, _, costs in curves])
+    costs = costs[costs <= 1.5 * max(costs[0] for _, _, costs in curves)]
+    if len(costs) and np.ptp(costs):
+        log_if_wide(axes, costs)
+        pad = 0.2 * costs.min() if axes.get_yscale() == "log" else 0.05 * np.ptp(costs)
+        axes.set_ylim(costs.min() - pad, costs.max() * 1.05 + pad)
+    axes.figure.legend(lines, [label(name, 48) for name, _, _ in curves], loc="outside right upper")
+    return axes.figure
+
+
 def cost_plots(result: FitResult) -> list[Figure]:
     axes = canvas(xlabel="pass over the data", ylabel="cost")
     costs, errors = np.array(result.costs), result.validation_errors
     axes.plot(costs, marker="." if len(costs) < 60 else None, label="J on training rows")
     if errors:
         axes.plot(range(1, len(errors) + 1), errors, label="validation error")
-    if costs.min() > 0 and costs.max() > 30 * costs.min():
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
+    log_if_wide(axes, costs)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend()
     if len(result.trace) < 2:

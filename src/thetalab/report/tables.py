@@ -1,12 +1,14 @@
 """The tables that the terminal and the page both show."""
 
+import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from thetalab.data import Encoder
+from thetalab.data import Encoder, inert
 from thetalab.tasks import Pipeline
 
 
@@ -20,6 +22,12 @@ class Grid:
 
     def is_numeric(self, column: int) -> bool:
         return not any(isinstance(row[column], str) for row in self.rows)
+
+
+def write_table(path: Path, grid: Grid) -> None:
+    """As CSV, with every digit, and with text that a spreadsheet will not run."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(inert, row) for row in [grid.header, *grid.rows])
 
 
 def cell_text(value: Any) -> str:

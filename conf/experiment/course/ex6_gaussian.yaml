@@ -1,0 +1,15 @@
+# @package _global_
+# A Gaussian SVM on a winding boundary.
+defaults:
+  - override /model: svm
+
+data:
+  path: ex6data2.mat
+  split: [1, 0, 0]
+
+model:
+  kernel: gaussian
+  sigma: 0.1
+
+features:
+  scale: none

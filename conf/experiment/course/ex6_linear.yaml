@@ -1,0 +1,11 @@
+# @package _global_
+# A linear SVM. At model.C=100 the one outlier moves the boundary.
+defaults:
+  - override /model: svm
+
+data:
+  path: ex6data1.mat
+  split: [1, 0, 0]
+
+features:
+  scale: none

@@ -1,0 +1,7 @@
+# @package _global_
+# The bird in 16 colours.
+defaults:
+  - override /model: palette
+
+data:
+  path: bird_small.png

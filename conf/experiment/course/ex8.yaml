@@ -1,0 +1,11 @@
+# @package _global_
+# Failing servers, from latency and throughput. ε is chosen by F1.
+defaults:
+  - override /model: anomaly
+
+data:
+  path: ex8data1.mat
+  split: [1, 0, 0]
+
+model:
+  covariance_type: diag

@@ -1,0 +1,99 @@
+"""thetalab diagnose"""
+
+from dataclasses import asdict
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+
+from thetalab.cli.arguments import for_shell
+from thetalab.cli.settings import Settings, options_from, repeatable_config
+from thetalab.cli.studies import FORMAT, keep_config, spinner, study_job
+from thetalab.cli.terminal import say, show, show_notes
+from thetalab.diagnostics.diagnosis import DiagnoseOptions, Diagnosis, diagnose
+from thetalab.diagnostics.mistakes import operating_points
+from thetalab.diagnostics.remedies import Remedy
+from thetalab.diagnostics.verdict import TITLES
+from thetalab.report.diagnosis import groups_table, remedies_table, sections
+from thetalab.report.page import Page, job_title
+from thetalab.runs.folder import new_folder, write_json
+
+
+def main(settings: Settings) -> None:
+    job, options = (
+        study_job(settings, "diagnose"),
+        options_from(settings, "diagnose", DiagnoseOptions),
+    )
+    with spinner("Reading the data") as status:
+        found = diagnose(job, options, status.update)
+    folder, config = new_folder(settings["out"], "diagnosis"), repeatable_config(settings)
+    keep_config(folder, config)
+    title, is_good = TITLES[found.verdict], found.verdict == "good_fit"
+    outcome = " ".join([f"{title}.", *found.reasons])
+    page = Page(
+        f"Diagnosis: {title.lower()}", job_title(job), outcome, is_good, found.notes, config
+    )
+    page.write(folder / "diagnosis.html", sections(found))
+    write_json(folder / "diagnosis.json", _plain(found))
+
+    say(f"Verdict: {title.lower()}", "bold green" if is_good else "bold red")
+    for sentence in found.reasons:
+        say(f"  {sentence}")
+    say("")
+    show(remedies_table(found))
+    if found.groups:
+        show(groups_table(found))
+    if found.advice:
+        say(found.advice)
+    show_notes(found.notes)
+    best = next(iter(found.remedies), None)
+    if (
+        best
+        and best.overrides
+        and best.gain > (best.uncertainty if not is_good else 2 * best.uncertainty)
+    ):
+        say(f"Next:   {_command(best)}", "bold")
+    say(f"Report: {folder / 'diagnosis.html'}")
+
+
+def _plain(found: Diagnosis) -> dict[str, Any]:
+    """The contents of diagnosis.json."""
+    classes = found.study.classes or []
+    points = (
+        operating_points(found.predictions, found.measure.rare, classes)
+        if len(classes) == 2
+        else []
+    )
+    return {
+        "format": FORMAT,
+        "verdict": found.verdict,
+        "converged": found.verdict != "not_converged",
+        "reasons": found.reasons,
+        "error": found.measure.label,
+        "evidence": asdict(found.evidence),
+        "remedies": [asdict(r) | {"command": _command(r)} for r in found.remedies],
+        "advice": found.advice,
+        "repeats": found.repeats,
+        "rows": len(found.study),
+        "learning_curve": list(map(asdict, found.learning_curve)),
+        "validation_curves": {
+            curve.knob.key: list(map(asdict, curve.points())) for curve in found.validation_curves
+        },
+        "operating_points": list(map(asdict, points)),
+        "worst_rows": list(map(asdict, found.worst_rows)),
+        "groups": list(map(asdict, found.groups)),
+        "notes": found.notes,
+    }
+
+
+def _command(remedy: Remedy) -> str | None:
+    """The user's own command line, as a training run with the remedy applied."""
+    if remedy.estimate:
+        return None
+    replaced = {"diagnose", "out", *(override.partition("=")[0] for override in remedy.overrides)}
+
+    def stays(override: str) -> bool:
+        key = override.partition("=")[0].lstrip("+~")
+        return not replaced & {key, key.partition(".")[0]}
+
+    kept = filter(stays, HydraConfig.get().overrides.task)
+    return f"thetalab train {for_shell([*kept, *remedy.overrides])}"

@@ -1,0 +1,98 @@
+"""thetalab select"""
+
+import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from thetalab.cli import train
+from thetalab.cli.settings import Settings, given_keys, options_from, repeatable_config
+from thetalab.cli.studies import FORMAT, spinner, study_job, training_settings
+from thetalab.cli.terminal import say, show, show_notes
+from thetalab.diagnostics.changes import Changes, overrides
+from thetalab.diagnostics.selection import Grid, Selection, select
+from thetalab.diagnostics.trials import Trial
+from thetalab.errors import UserError
+from thetalab.report.page import Page, job_title
+from thetalab.report.selection import candidates_table, sections
+from thetalab.report.tables import write_table
+from thetalab.runs.folder import write_json
+
+MOST_SHOWN = 12
+
+
+@dataclass
+class SelectOptions:
+    grid: Any = None
+    folds: int | None = None
+    metric: str | None = None
+
+
+def main(settings: Settings) -> Path:
+    """Choose, and then train the winner as an ordinary run, whose folder also gets the choice."""
+    job, options = study_job(settings, "select"), options_from(settings, "select", SelectOptions)
+    written, plain = _flat(options.grid or {}), training_settings(settings, "select")
+    # A value on the command line takes the place of an experiment's grid for that option.
+    grid = {key: values for key, values in written.items() if key not in given_keys()}
+    if written and not grid:
+        return train.main(plain)
+    with spinner("Trying the candidates"):
+        selection = select(job, grid, options.folds, options.metric)
+
+    winner = selection.winner
+    how = "the validation rows" if selection.folds is None else f"{selection.folds} folds"
+    outcome = (
+        f"Chose {' '.join(overrides(winner.changes))} on {how}: its {selection.measure.label} "
+        f"is {winner.val_error:.5g}."
+    )
+    show(candidates_table(selection, MOST_SHOWN))
+    show_notes(selection.notes)
+    say(outcome, "bold")
+    say("")
+
+    folder = train.main(_with(plain, winner.changes))
+    write_table(folder / "selection.csv", candidates_table(selection))
+    write_json(folder / "selection.json", _plain(selection))
+    subtitle, config = job_title(job), repeatable_config(settings)
+    page = Page("Model selection", subtitle, outcome, True, selection.notes, config)
+    page.write(folder / "selection.html", sections(selection))
+    say(f"Choice: {folder / 'selection.html'}")
+    return folder
+
+
+def _flat(grid: Any, prefix: str = "") -> Grid:
+    if isinstance(grid, list) and prefix:
+        return {prefix[:-1]: grid}
+    if not isinstance(grid, dict):
+        raise UserError("A grid holds a list of values for each option, as in model.l2=0.1,1,10.")
+    return {k: v for key, inner in grid.items() for k, v in _flat(inner, f"{prefix}{key}.").items()}
+
+
+def _with(settings: Settings, changes: Changes) -> Settings:
+    settings = copy.deepcopy(settings)
+    for key, value in changes.items():
+        group, _, name = key.rpartition(".")
+        (settings[group] if group else settings)[name] = value
+    return settings
+
+
+def _plain(selection: Selection) -> dict[str, Any]:
+    def candidate(trial: Trial) -> dict[str, Any]:
+        if trial.failure is not None:
+            return {"options": trial.changes, "failure": str(trial.failure)}
+        return {
+            "options": trial.changes,
+            "train_error": trial.train_error,
+            "val_error": trial.val_error,
+            "uncertainty": trial.val.uncertainty(),
+            "fold_errors": [fit.val.value for fit in trial.fits],
+        }
+
+    return {
+        "format": FORMAT,
+        "error": selection.measure.label,
+        "folds": selection.folds,
+        "best": selection.winner.changes,
+        "candidates": list(map(candidate, selection.trials)),
+        "notes": selection.notes,
+    }

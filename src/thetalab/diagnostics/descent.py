@@ -1,0 +1,101 @@
+"""Optimizers and learning rates side by side: J against passes, and against time."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from thetalab import tasks
+from thetalab.data import Dataset
+from thetalab.errors import DivergenceError, UserError
+from thetalab.optim import Objective, OptimizerOptions
+
+MOST_DESCENTS = 60
+_STEPS = (1, 3)
+
+
+@dataclass
+class Descent:
+    optimizer: str
+    #: The rate that was asked for. None leaves it to the optimizer.
+    lr: float | None
+    #: converged, max_iter and the like, or diverged.
+    status: str = "diverged"
+    #: J on all training rows before the first pass and after each, and the time until then.
+    costs: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.optimizer + ("" if self.lr is None else f", α = {self.lr:g}")
+
+    @property
+    def final_cost(self) -> float:
+        return math.inf if self.status == "diverged" else self.costs[-1]
+
+
+def descents(
+    job: tasks.Job, optimizers: Sequence[str], rates: Sequence[float] | str | None, passes: int
+) -> list[Descent]:
+    """One fit for each optimizer and rate, all from the same start. The lowest J comes first.
+
+    `rates="auto"` takes steps of about three round a rate that works.
+    """
+    if job.data.stream:
+        raise UserError("Optimizers are compared on rows in memory. Leave data.stream out.")
+    job = replace(job, optimizer=replace(job.optimizer, max_iter=passes, early_stopping=False))
+    if isinstance(rates, str) and rates != "auto":
+        raise UserError(f"descent.rates must be auto, null or a list of numbers, not {rates!r}.")
+    if not 0 < len(optimizers) * (8 if rates == "auto" else len(rates or [0])) <= MOST_DESCENTS:
+        raise UserError(f"Give 1 to {MOST_DESCENTS} combinations of optimizer and rate.")
+    name, dataset = tasks.load(job)
+    task, found = tasks.task_named(name), []
+    for optimizer in optimizers:
+        options = replace(job.optimizer, name=optimizer)
+        # The first fit pays for imports, which must not count against it.
+        _, usual = _descend(task, job, dataset, replace(options, lr=None, max_iter=1))
+        if rates and usual is None:
+            raise UserError(f"optimizer={optimizer} has no learning rate. Set descent.rates=null.")
+        for rate in _around(usual or 1) if isinstance(rates, str) else rates or [options.lr]:
+            found.append(_descend(task, job, dataset, replace(options, lr=rate))[0])
+    return sorted(found, key=lambda descent: descent.final_cost)
+
+
+def _descend(
+    task: tasks.Task, job: tasks.Job, dataset: Dataset, options: OptimizerOptions
+) -> tuple[Descent, float | None]:
+    """The descent and, where the optimizer has a rate, one that works."""
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    pipeline, rows = task.start(job, dataset)
+    descent, working = Descent(options.name, options.lr), list[float | None]()
+    started = time.perf_counter()
+
+    def record(_: Any, learner: Any, *__: Any) -> None:
+        """An optimizer's own cost may be a mean over batches. Taking J is not on its clock."""
+        nonlocal started
+        paused, objective = time.perf_counter(), learner.solver.objective
+        descent.seconds.append(paused - started)
+        descent.costs.append(Objective(objective.model, objective.rows).cost())
+        started += time.perf_counter() - paused
+
+    def suggest(_: Any, learner: Any) -> None:
+        solver = learner.solver
+        asked = solver.max_iter == 1 and "lr" in solver.uses
+        working.append(solver.working_rate() if asked else None)
+
+    watcher = LambdaCallback(on_train_start=record, on_train_batch_end=record, on_train_end=suggest)
+    try:
+        descent.status = (
+            replace(job, optimizer=options, callbacks=[watcher]).fit(pipeline.model, rows).status
+        )
+    except DivergenceError:
+        return descent, None
+    return descent, working[0]
+
+
+def _around(rate: float) -> list[float]:
+    """The course's 0.001, 0.003, 0.01, … from well below this rate to well above."""
+    middle = round(2 * math.log10(rate))
+    return [float(f"{_STEPS[step % 2]}e{step // 2}") for step in range(middle - 4, middle + 4)]

@@ -1,0 +1,191 @@
+"""Error analysis: the worst validation rows, and the groups in which errors gather."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse, stats
+
+from thetalab.diagnostics.study import Fold, Study, taken
+from thetalab.diagnostics.trials import Trial
+from thetalab.errors import UserError
+from thetalab.tasks.classification import class_scores, decisions
+from thetalab.tasks.threshold import TradeOff, read_threshold
+
+_MOST_COLUMNS, _MOST_GROUPS, _MOST_BINNED = 12, 10, 300
+_FEWEST_ROWS, _FEWEST_ERRORS, _LEAST_RATIO = 8, 4, 1.25
+
+
+@dataclass
+class Predictions:
+    """For each row of the pool that was validated, what a model that never saw it predicted."""
+
+    places: np.ndarray
+    actual: np.ndarray
+    predicted: np.ndarray
+    weight: np.ndarray | None
+    #: A score for each class, if there are classes.
+    scores: np.ndarray | None
+
+    @classmethod
+    def of(cls, study: Study, folds: Sequence[Fold], trial: Trial) -> "Predictions":
+        pipelines: list[Any] = [fit.pipeline for fit in trial.fits]
+        pairs = [(p, fold.dataset.parts["val"].x) for p, fold in zip(pipelines, folds, strict=True)]
+        places, first = np.unique(np.concatenate([f.split.val for f in folds]), return_index=True)
+        predicted = np.concatenate([decisions(*pair) for pair in pairs])[first]
+        scores = (
+            np.vstack([class_scores(*pair) for pair in pairs])[first] if study.classes else None
+        )
+        part = taken(study.pool, places)
+        return cls(places, np.asarray(part.y), predicted, part.weight, scores)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """1 for a wrong class, or the distance from the right number."""
+        if self.scores is None:
+            return np.abs(self.predicted - self.actual)
+        return (self.predicted != self.actual).astype(float)
+
+    @property
+    def badness(self) -> np.ndarray:
+        """For classes, how far the predicted class's score is above the right one's."""
+        if self.scores is None:
+            return self.errors
+        rows = np.arange(len(self.actual))
+        return self.scores[rows, self.predicted] - self.scores[rows, self.actual]
+
+
+@dataclass
+class WorstRow:
+    #: As a spreadsheet would number it.
+    row: int
+    actual: Any
+    predicted: Any
+    cells: dict[str, str]
+
+
+@dataclass
+class Group:
+    name: str
+    rows: int
+    #: The error rate or the mean absolute error, inside the group and outside it.
+    error: float
+    error_elsewhere: float
+    share_of_errors: float
+
+
+@dataclass
+class OperatingPoint:
+    name: str
+    precision: float
+    recall: float
+    f1: float
+
+
+def operating_points(found: Predictions, positive: int, classes: list[Any]) -> list[OperatingPoint]:
+    """Of two classes, how one is found by the model, by a constant, and under other thresholds."""
+    is_it, said = found.actual == positive, found.predicted == positive
+    hits, there, flagged = (
+        float(np.average(rows, weights=found.weight)) for rows in (is_it & said, is_it, said)
+    )
+    if found.scores is None or not there:
+        return []
+    points = [
+        OperatingPoint(
+            "this model", hits / (flagged or 1), hits / there, 2 * hits / (there + flagged)
+        ),
+        OperatingPoint(f"always {classes[positive]}", there, 1.0, 2 * there / (there + 1)),
+    ]
+    curve = TradeOff.of(found.scores[:, 1], found.actual, found.weight, positive)
+    for text in ("f1", "precision:0.9", "recall:0.9"):
+        text += "" if positive else f":{classes[0]}"
+        with suppress(UserError):  # that precision is out of reach
+            rule: Any = read_threshold(text, classes)
+            place = rule.place_on(curve)
+            reached = (float(v[place]) for v in (curve.precision, curve.recall, curve.f1))
+            points.append(OperatingPoint(f"threshold={text}", *reached))
+    return points
+
+
+def worst_rows(study: Study, found: Predictions, count: int) -> tuple[list[WorstRow], np.ndarray]:
+    """The rows with the worst predictions, and their places in the pool."""
+    wrong = np.flatnonzero(found.errors > 0)
+    worst = wrong[np.argsort(-found.badness[wrong], kind="stable")[:count]]
+    table, classes = study.cells(found.places[worst]), study.classes
+    names = [n for n in (*study.job.data.ids, *study.encoder.inputs) if table.find(n)]
+    columns = {name: table[name].to_pylist() for name in names[:_MOST_COLUMNS]}
+    rows = [
+        WorstRow(
+            int(table.row_numbers[index]),
+            *(
+                classes[v[row]] if classes else float(v[row])
+                for v in (found.actual, found.predicted)
+            ),
+            {name: _cell(cells[index]) for name, cells in columns.items()},
+        )
+        for index, row in enumerate(worst)
+    ]
+    return rows, found.places[worst]
+
+
+def weak_groups(study: Study, found: Predictions) -> list[Group]:
+    """Groups whose error is higher than chance explains, given how many were looked at."""
+    names, blocks = zip(*_groups(study, found), strict=True)
+    every = [name for some in names for name in some]
+    member = sparse.hstack([sparse.csr_matrix(block, dtype=float) for block in blocks]).T.tocsr()
+    errors, m = found.errors, len(found.places)
+    size, total = member @ np.ones(m), member @ errors
+    tested = (size >= _FEWEST_ROWS) & (size <= m - _FEWEST_ROWS)
+    if not tested.any() or not errors.std():
+        return []
+    inside, outside = total / size.clip(min=1), (errors.sum() - total) / (m - size).clip(min=1)
+    if study.classes:
+        chance = stats.hypergeom.sf(total - 1, m, errors.sum(), size)
+    else:  # by ranks, so that one wild row does not condemn each of its groups
+        lift = member @ (stats.rankdata(errors) - (m + 1) / 2)
+        chance = stats.norm.sf(lift / np.sqrt((size * (m - size) * (m + 1) / 12).clip(min=1)))
+    clear = tested & (chance < 0.05 / tested.sum()) & (inside > _LEAST_RATIO * outside)
+    clear &= member @ (errors > 0) >= _FEWEST_ERRORS
+    kept = sorted(np.flatnonzero(clear), key=lambda g: chance[g])[:_MOST_GROUPS]
+    return [
+        Group(every[g], int(size[g]), *map(float, (inside[g], outside[g], total[g] / errors.sum())))
+        for g in kept
+    ]
+
+
+def _groups(study: Study, found: Predictions) -> Iterator[tuple[list[str], Any]]:
+    """Names of groups, with a column of 0 and 1 for each."""
+    encoder, x = study.encoder, study.pool.x[found.places]
+    if classes := study.classes:
+        members = sparse.eye(len(classes), format="csr")[found.actual]
+        yield [f"{encoder.target} = {label}" for label in classes], members
+    else:
+        yield _ranges(str(encoder.target), found.actual)
+    if study.is_ratings:
+        for column, side in enumerate(("user", "item")):
+            counts = np.bincount(study.pool.x[:, column])
+            yield _ranges(f"ratings of the {side}", counts[x[:, column]])
+    elif not encoder.image_shape:
+        names, flags = encoder.feature_names, np.flatnonzero(~encoder.scalable)
+        yield [names[j] for j in flags], x[:, flags] > 0
+        for j in np.flatnonzero(encoder.scalable)[:_MOST_BINNED]:
+            yield _ranges(names[j], x[:, [j]].toarray()[:, 0] if encoder.is_sparse else x[:, j])
+
+
+def _ranges(name: str, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Each value if there are few, and else four ranges of about equal size."""
+    if len(levels := np.unique(values)) <= 6:
+        return [f"{name} = {level:.4g}" for level in levels], values[:, None] == levels
+    cuts = np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="lower"))
+    between = [f"{low:.4g} < {name} ≤ {high:.4g}" for low, high in pairwise(cuts)]
+    names = [f"{name} ≤ {cuts[0]:.4g}", *between, f"{name} > {cuts[-1]:.4g}"]
+    return names, np.searchsorted(cuts, values)[:, None] == np.arange(len(names))
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = " ".join(text.split())
+    return text if len(text) <= 300 else text[:299] + "…"

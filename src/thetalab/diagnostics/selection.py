@@ -1,0 +1,104 @@
+"""Choosing among the points of a grid, on validation rows or by k folds."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from thetalab.diagnostics.changes import Changes, changed, overrides
+from thetalab.diagnostics.measures import Measure
+from thetalab.diagnostics.splits import k_folds
+from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.trials import Bench, Trial, open_options
+from thetalab.errors import UserError
+from thetalab.tasks import Job
+
+MOST_CANDIDATES, MOST_FOLDS = 10_000, 1000
+COURSE_L2 = [0.0, *(0.01 * 2**power for power in range(11))]
+
+Grid = dict[str, list[Any]]
+
+
+@dataclass
+class Selection:
+    grid: Grid
+    measure: Measure
+    #: None where the job's own validation rows did the choosing.
+    folds: int | None
+    #: The best first, and those that failed last.
+    trials: list[Trial]
+    notes: list[str]
+
+    @property
+    def winner(self) -> Trial:
+        return self.trials[0]
+
+
+def select(
+    job: Job, grid: Grid | None = None, folds: int | None = None, metric: str | None = None
+) -> Selection:
+    """Try every combination of the grid's values. Of equal errors, the lower loss wins."""
+    grid = grid or default_grid(job)
+    candidates = _candidates(job, grid)
+    if folds is not None and not (type(folds) is int and 2 <= folds <= MOST_FOLDS):
+        raise UserError(f"select.folds must be from 2 to {MOST_FOLDS:,}, not {folds!r}.")
+    study = Study(job)
+    if folds is None and study.n_train == len(study):
+        raise UserError("The split leaves no validation rows. Give select.folds=5, or change it.")
+    splits = [study.given_split()] if folds is None else k_folds(study, folds, job.seed)
+    measure = Measure.named(metric, study.pool, study.classes)
+    bench = Bench(study, measure, {} if "model.l2" in grid else open_options(study))
+    trials = bench.run(candidates, map(study.fold, splits))
+
+    failed = [trial for trial in trials if trial.failure is not None]
+    scored = sorted((trial for trial in trials if trial.failure is None), key=_merit)
+    if not scored:
+        raise UserError(f"No candidate could be fitted. {failed[0].failure}")
+    return Selection(grid, measure, folds, scored + failed, list(_remarks(grid, scored, failed)))
+
+
+def default_grid(job: Job) -> Grid:
+    if "C" in job.options:
+        grid: Grid = {"model.C": [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0]}
+        gaussian = job.options["kernel"] == "gaussian" and not job.options["gamma"]
+        return grid | ({"model.sigma": grid["model.C"]} if gaussian else {})
+    if "n_factors" in job.options:
+        return {"model.l2": [1.0, 3.0, 10.0, 30.0, 100.0]}
+    if "l2" in job.options:
+        return {"model.l2": COURSE_L2}
+    raise UserError("Give the values to choose among, as in model.OPTION=1,2,3.")
+
+
+def _candidates(job: Job, grid: Grid) -> list[Changes]:
+    count = math.prod(map(len, grid.values()))
+    if not 0 < count <= MOST_CANDIDATES:
+        raise UserError(f"A grid has 1 to {MOST_CANDIDATES:,} points, and this one has {count:,}.")
+    for key, values in grid.items():
+        if key.partition(".")[0] == "data" or key in ("model", "model.name", "optimizer"):
+            raise UserError(f"{key} cannot be varied here. Use thetalab train --multirun.")
+        for value in values:
+            changed(job, {key: value})  # a wrong name is refused before any data is read
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def _merit(trial: Trial) -> tuple[float, float]:
+    """Sums in another order must not break a tie."""
+    return float(f"{trial.val_error:.12g}"), float(np.mean([fit.val_loss for fit in trial.fits]))
+
+
+def _remarks(grid: Grid, scored: list[Trial], failed: list[Trial]) -> Any:
+    winner = scored[0]
+    if ties := sum(_merit(trial)[0] == _merit(winner)[0] for trial in scored[1:]):
+        yield f"{ties + 1:,} candidates share the best error. The lowest validation loss won."
+    for key, values in grid.items():
+        value = winner.changes[key]
+        if len(values) > 2 and all(type(v) in (int, float) for v in values):
+            lowest = value == min(values) and value > (1 if key == "features.degree" else 0)
+            if lowest or value == max(values):
+                yield f"The best {key} is at an end of its grid. A better one may lie beyond."
+    if short := sum(trial.fell_short for trial in scored):
+        yield f"{short:,} of the candidates stopped short of an optimum."
+    for trial in failed[:5]:
+        yield f"{' '.join(overrides(trial.changes))} failed: {trial.failure}"

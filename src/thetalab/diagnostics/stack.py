@@ -1,0 +1,203 @@
+"""Logistic regression at many values of λ, fitted as one model whose J is the sum of theirs.
+
+One fit multiplies the rows by a few weights and spends its time waiting for memory. A stack makes
+the same pass serve every λ, and finds the change of variables once.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.linalg import vecdot
+from torch.nn import functional as F
+
+from thetalab.models import Logistic, Model
+from thetalab.models.products import gram
+from thetalab.models.sparse import Matrix
+from thetalab.optim import Objective, OptimizerOptions, Rows, Solver
+from thetalab.optim.solver import register
+
+TOL = 1e-5
+_MOST_FEATURES, _MOST_OUTPUTS = 2048, 2**25
+_STEPS, _MEMORY = 6, 8
+
+
+class Stack(Model):
+    optimizers = ("stacked_lbfgs",)
+
+    def __init__(self, members: Sequence[Logistic]) -> None:
+        super().__init__(members[0].n_features, members[0].n_classes)
+        self.members: Any = nn.ModuleList(members)
+
+    @staticmethod
+    def room(model: Model, rows: Rows) -> int:
+        """How many such models one stack can hold."""
+        plain = type(model) is Logistic and isinstance(rows.x, Tensor)
+        if not plain or model.n_features > _MOST_FEATURES:
+            return 0
+        return _MOST_OUTPUTS // (len(rows) * (model.n_classes or 1))
+
+    def loss(self, x: Matrix, y: Tensor) -> Tensor:
+        return torch.stack([member.loss(x, y) for member in self.members]).sum(0)
+
+    def penalty(self) -> Tensor:
+        return torch.stack([member.penalty() for member in self.members]).sum()
+
+
+@register("stacked_lbfgs")
+class StackedLBFGS(Solver):
+    """L-BFGS for each member, in step. A member leaves the stack when it has converged.
+
+    The rows are turned to their principal axes, which leaves ‖Θ‖ as it is and makes the Hessian
+    nearly diagonal. With L members, k outputs and d = n + 1, θ is (L, k, d), and costs are m · J.
+    """
+
+    default_max_iter = 150
+
+    def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
+        super().__init__(objective, options)
+        rows: Any = objective.rows
+        self.tol, self.members = TOL, list(objective.model.get_submodule("members").children())
+        first: Any = self.members[0]
+        self.softmax, k = first.softmax, len(first.bias)
+        self.mean = rows.x.mean(0)
+        centred = rows.x - self.mean
+        self.axes = torch.linalg.eigh(gram(centred).double()).eigenvectors
+        self.x = F.pad((centred @ self.axes.to(centred.dtype)).float(), (0, 1), value=1.0)
+        self.squares = self.x.square()
+        self.y, self.weight = rows.y, None if rows.weight is None else rows.weight.float()
+        self.targets = F.one_hot(rows.y, first.n_classes).T[-k:].float().contiguous()  # (k, m)
+
+        self.active = torch.arange(len(self.members), device=self.x.device)
+        self.theta = torch.stack([self._turned(member) for member in self.members])
+        self.ridge = self.x.new_tensor([[[m.l2]] for m in self.members]).repeat(
+            1, 1, self.x.shape[1]
+        )
+        self.ridge[..., -1] = 0
+        self.cost, self.gradient, self.slopes = self._evaluate(self.theta)
+        self.reach = torch.ones_like(self.cost, dtype=torch.float32)
+        self.history = deque[tuple[Tensor, Tensor, Tensor]](maxlen=_MEMORY)
+        self.totals, self.gaps = self.cost.clone(), torch.ones_like(self.cost)
+        self.costs.append(float(self.totals.sum()) / objective.m)
+
+    @torch.no_grad()
+    def advance(self) -> float:
+        """Measure the curvature, then take a few steps: one alone costs less than the loop's turn."""
+        self._measure_curvature()
+        before = self.cost
+        for _ in range(_STEPS):
+            promised = self._step()
+        # An approximate Hessian can flatter, so J must also have stopped falling.
+        gaps = (before - self.cost).maximum(promised) / self.cost
+        self.totals[self.active], self.gaps[self.active] = self.cost, gaps
+        self._retire(gaps <= self.tol)
+        return float(self.totals.sum()) / self.objective.m
+
+    def gap(self) -> float:
+        return float(self.gaps.max())
+
+    def stalled(self) -> bool:
+        return bool((self.reach < 1e-9).all())
+
+    @torch.no_grad()
+    def finish(self) -> float:
+        self._retire(torch.ones_like(self.active, dtype=torch.bool))
+        return self.costs[-1]
+
+    def details(self) -> dict[str, Any]:
+        costs = self.totals / self.objective.m
+        return {"objectives": costs.tolist(), "converged": (self.gaps <= self.tol).tolist()}
+
+    def _evaluate(self, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's cost, its gradient, and ∂loss/∂h for each row, (L, k, m)."""
+        h = (theta.flatten(0, 1) @ self.x.T).view(*theta.shape[:2], -1)
+        if self.softmax:
+            slopes = h.softmax(1)
+            losses = -slopes.gather(1, self.y.expand(len(h), 1, -1))[:, 0].log()
+        else:
+            slopes, losses = h.sigmoid(), F.softplus(h * (1 - 2 * self.targets)).sum(1)
+        slopes -= self.targets
+        weighted = slopes
+        if self.weight is not None:
+            losses, weighted = (losses * self.weight).nan_to_num(0, torch.inf), slopes * self.weight
+        pull = self.ridge * theta
+        cost = losses.sum(1, dtype=torch.float64) + (pull * theta).sum((1, 2)) / 2
+        return cost, pull + (weighted.flatten(0, 1) @ self.x).view_as(theta), slopes
+
+    def _measure_curvature(self) -> None:
+        """Each output's diagonal of the Hessian, about the mean of the rows that curve it."""
+        bend = self.slopes.abs()
+        bend = torch.addcmul(bend, bend, bend, value=-1).clamp_(min=1e-9).flatten(0, 1)
+        bend = bend if self.weight is None else bend * self.weight
+        sums, squares = ((bend @ x).view_as(self.theta) for x in (self.x, self.squares))
+        self.centre = sums / sums[..., -1:]
+        self.centre[..., -1] = 0
+        self.diagonal = (squares - self.centre * sums).clamp_(min=0) + self.ridge
+
+    def _direction(self) -> Tensor:
+        """H⁻¹∇J by the two-loop recursion, (L, k·d)."""
+        q, shares = self.gradient.flatten(1).clone(), []
+        for _, change, scaled in reversed(self.history):
+            shares.append(vecdot(scaled, q)[:, None])
+            q.addcmul_(shares[-1], change, value=-1)
+        z = self._precondition(q)
+        if self.history:
+            step, change, _ = self.history[-1]
+            size = vecdot(step, change) / vecdot(change, self._precondition(change))
+            z *= size.where(size > 0, 1)[:, None]
+        for (step, change, scaled), share in zip(self.history, reversed(shares), strict=True):
+            z.addcmul_(vecdot(change, z)[:, None], scaled, value=-1).addcmul_(share, step)
+        return z
+
+    def _precondition(self, gradient: Tensor) -> Tensor:
+        g = gradient.view_as(self.theta)
+        z = torch.addcmul(g, g[..., -1:], self.centre, value=-1).div_(self.diagonal)
+        z[..., -1] -= vecdot(z, self.centre)
+        # Softmax ignores whatever all classes share, and only the penalty would pull that back.
+        return (z - z.mean(1, keepdim=True) if self.softmax else z).flatten(1)
+
+    def _step(self) -> Tensor:
+        """Try one step for each member, and return the fall in cost that a whole one promises.
+
+        A member whose cost does not fall stays put, and reaches less far next time.
+        """
+        direction = self._direction()
+        promised = vecdot(direction, self.gradient.flatten(1)) / 2
+        step = -self.reach[:, None] * direction
+        theta = self.theta + step.view_as(self.theta)
+        cost, gradient, slopes = self._evaluate(theta)
+        change = (gradient - self.gradient).flatten(1)
+        bend = vecdot(step, change)
+        self.history.append((step, change, step * (1 / bend).where(bend > 1e-20, 0)[:, None]))
+        fell = cost < self.cost
+        if not fell.all():
+            for new, old in zip(
+                (theta, cost, gradient, slopes),
+                (self.theta, self.cost, self.gradient, self.slopes),
+                strict=True,
+            ):
+                new[~fell] = old[~fell]
+        self.theta, self.cost, self.gradient, self.slopes = theta, cost, gradient, slopes
+        self.reach = torch.where(fell, (4 * self.reach).clamp(max=1), self.reach / 4)
+        return promised.abs()
+
+    def _retire(self, done: Tensor) -> None:
+        """Give these members their weights, and go on without them."""
+        if not done.any():
+            return
+        for index, theta in zip(self.active[done].tolist(), self.theta[done].double(), strict=True):
+            member: Any = self.members[index]
+            member.weight.copy_(weight := theta[:, :-1] @ self.axes.T)
+            member.bias.copy_(theta[:, -1] - weight @ self.mean.double())
+        for name in ("active", "theta", "ridge", "cost", "gradient", "slopes", "reach"):
+            setattr(self, name, getattr(self, name)[~done])
+        self.history = deque(((s[~done], c[~done], r[~done]) for s, c, r in self.history), _MEMORY)
+
+    @torch.no_grad()
+    def _turned(self, member: Any) -> Tensor:
+        weight = member.weight.double()
+        return torch.column_stack(
+            [weight @ self.axes, member.bias + weight @ self.mean.double()]
+        ).float()

@@ -1,0 +1,246 @@
+"""Fitting variants of a job on folds, and scoring them. Fits that differ only in λ share work."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from thetalab.data import Part
+from thetalab.diagnostics.changes import Changes, Strongest, changed, default_optimizer
+from thetalab.diagnostics.measures import Measure, Tally
+from thetalab.diagnostics.screening import narrowed
+from thetalab.diagnostics.stack import Stack
+from thetalab.diagnostics.study import Fold, Study, taken
+from thetalab.errors import UserError
+from thetalab.models import AffineModel
+from thetalab.optim import Objective, Rows
+from thetalab.tasks import Job, Pipeline
+from thetalab.tasks.classification import class_scores, decisions, wanted_threshold
+from thetalab.tasks.threshold import Rule
+from thetalab.training.result import FitResult
+
+_SCORED_TRAINING_ROWS = 5000
+_FEWEST_STACKED = 3
+_LITTER = 2**24  # values fitted on, after which their memory is worth a collection
+
+
+@dataclass
+class Fit:
+    train_error: float
+    val: Tally
+    #: The mean of the model's own loss on the validation rows.
+    val_loss: float
+    result: FitResult
+    pipeline: Pipeline | None
+
+
+@dataclass
+class Trial:
+    """One variant of the job, with a fit for each fold unless one of them failed."""
+
+    changes: Changes
+    fits: list[Fit] = field(default_factory=list)
+    failure: UserError | None = None
+
+    @property
+    def val(self) -> Tally:
+        return Tally.joined([fit.val for fit in self.fits])
+
+    @property
+    def val_error(self) -> float:
+        return self.val.value
+
+    @property
+    def train_error(self) -> float:
+        return float(np.mean([fit.train_error for fit in self.fits]))
+
+    @property
+    def objective(self) -> float:
+        return float(np.mean([fit.result.objective for fit in self.fits]))
+
+    @property
+    def fell_short(self) -> bool:
+        return 2 * sum(fit.result.fell_short for fit in self.fits) >= len(self.fits)
+
+    def gain_over(self, other: "Trial") -> tuple[float, float]:
+        """How much lower its validation error is, and the standard error of that."""
+        return other.val_error - self.val_error, self.val.uncertainty(other.val)
+
+
+@dataclass
+class Bench:
+    """Where variants of a study's job are tried."""
+
+    study: Study
+    measure: Measure
+    #: Changes that every variant starts from.
+    common: Changes = field(default_factory=dict)
+    _litter: int = 0
+
+    def run(
+        self, variants: Sequence[Changes], folds: Iterable[Fold], keep: bool = False
+    ) -> list[Trial]:
+        """A trial for each variant. Only with `keep` do the fits hold on to their models."""
+        trials = [Trial(self._with_common(changes)) for changes in variants]
+        for fold in folds:
+            families = defaultdict(list)
+            for trial in trials:
+                if trial.failure is None:
+                    shared = {k: v for k, v in trial.changes.items() if k != "model.l2"}
+                    families[repr(shared)].append(trial)
+            for family in families.values():
+                self._run_family(family, fold, keep)
+        return trials
+
+    def one(self, changes: Changes, folds: Iterable[Fold], keep: bool = False) -> Trial:
+        """A trial that must succeed."""
+        (trial,) = self.run([changes], folds, keep)
+        if trial.failure is not None:
+            raise trial.failure
+        return trial
+
+    def _with_common(self, changes: Changes) -> Changes:
+        """Another model takes none of this one's options."""
+        kept = (key for key in self.common if "model" not in changes or key[:6] != "model.")
+        return {key: self.common[key] for key in kept} | changes
+
+    def _run_family(self, family: list[Trial], fold: Fold, keep: bool) -> None:
+        wanted = family[0].changes.get("data.features")
+        dataset = narrowed(fold, wanted) if isinstance(wanted, Strongest) else fold.dataset
+        shared: tuple[Pipeline, Rows, Rows] | None = None
+        started = []
+        for trial in family:
+            try:
+                job = changed(self.study.job, trial.changes)
+                if shared is None or not isinstance(shared[0].model, AffineModel):
+                    pipeline, train = self.study.task_of(job).start(job, dataset)
+                    shared = pipeline, train, pipeline.rows(dataset.parts["val"])
+                else:
+                    model = job.new_model(pipeline.model.n_features, pipeline.model.n_classes)
+                    pipeline = replace(pipeline, options=job.options, model=model)
+                started.append((trial, job, pipeline))
+            except UserError as error:
+                trial.failure = error
+        if shared is None:
+            return
+        _, train, val = shared
+        scored = _sampled(replace(dataset.parts["train"], weight=fold.plain_weight))
+        for trial, job, pipeline, result in _fitted(started, train, val):
+            try:
+                errors = self._errors(job, pipeline, scored, dataset.parts["val"], fold.split.val)
+            except UserError as error:
+                trial.failure = error
+                continue
+            like = next(pipeline.model.parameters())
+            loss = Objective(pipeline.model, val.to(like.device, like.dtype)).error()
+            trial.fits.append(Fit(*errors, loss, result, pipeline if keep else None))
+        self._tidy(train)
+
+    def _errors(
+        self, job: Job, pipeline: Pipeline, train: Part, val: Part, places: np.ndarray
+    ) -> tuple[float, Tally]:
+        wanted, on_val = wanted_threshold(job, self.study.classes), None
+        if isinstance(wanted, Rule) and self.measure.metric != "log_loss":
+            scores = class_scores(pipeline, val.x)[:, 1].astype(np.float64)
+            pipeline.threshold = wanted.threshold(scores, val.y, val.weight)
+            on_val = _cross_thresholded(wanted, scores, val, pipeline.threshold)
+        elif isinstance(wanted, float):
+            pipeline.threshold = wanted
+        on_val = self._predicted(pipeline, val) if on_val is None else on_val
+        on_train = self.measure.tally(
+            self._predicted(pipeline, train), train.y, train.weight, places
+        )
+        tally = self.measure.tally(on_val, val.y, val.weight, places)
+        if not np.isfinite(tally.value):
+            raise UserError("Its predictions overflow. Scale the features, or lower the degree.")
+        return on_train.value, tally
+
+    def _predicted(self, pipeline: Pipeline, part: Part) -> np.ndarray:
+        if self.measure.metric != "log_loss":
+            return decisions(pipeline, part.x)
+        if hasattr(pipeline.model, "scores"):
+            raise UserError("A margin is no probability, so it has no log loss. Use accuracy.")
+        return pipeline.apply("probabilities", part.x)
+
+    def _tidy(self, train: Rows) -> None:
+        """Lightning's objects refer to each other, and keep a fit's rows until a collection."""
+        self._litter += len(train) * min(train.x.shape[1], 1000)
+        if self._litter > _LITTER:
+            self._litter = 0
+            gc.collect()
+
+
+Started = tuple[Trial, Job, Pipeline]
+
+
+def _fitted(
+    started: list[Started], train: Rows, val: Rows
+) -> Iterator[tuple[Trial, Job, Pipeline, FitResult]]:
+    """A convex model has one optimum, so its fits may share a stack or start from each other."""
+    _, job, first = started[0]
+    convex = isinstance(first.model, AffineModel) and not default_optimizer(job)
+    results: dict[int, FitResult] = {}
+    if convex:
+        started = sorted(started, key=lambda entry: -entry[2].options.get("l2", 0))
+        results = _stacked(job, [pipeline.model for _, _, pipeline in started], train)
+    previous: Any = None
+    for index, (trial, job, pipeline) in enumerate(started):
+        if convex and previous is not None and index not in results:
+            pipeline.model.to(previous.bias).load_state_dict(previous.state_dict())
+        try:
+            result = results.get(index) or job.fit(pipeline.model, train, val)
+        except UserError as error:
+            trial.failure = error
+            continue
+        previous = pipeline.model
+        yield trial, job, pipeline, result
+
+
+def _stacked(job: Job, models: list[Any], train: Rows) -> dict[int, FitResult]:
+    """By position, the results of the models that converged in a stack. λ = 0 may have no end."""
+    room, results = Stack.room(models[0], train), {}
+    penalised = [model for model in models if room and model.l2]
+    if min(room, len(penalised)) < _FEWEST_STACKED:
+        return {}
+    for start in range(0, len(penalised), room):
+        result = job.fit(Stack(penalised[start : start + room]), train)
+        members = zip(result.details["objectives"], result.details["converged"], strict=True)
+        for index, (objective, converged) in enumerate(members, start):
+            if converged:
+                own: Any = {"status": "converged", "fell_short": False, "objective": objective}
+                results[index] = replace(result, **own)
+    return results
+
+
+def _cross_thresholded(rule: Rule, scores: np.ndarray, val: Part, overall: float) -> np.ndarray:
+    """Decisions for each quarter of the rows by a threshold from the rest, which flatters none."""
+    y, predicted = np.asarray(val.y), np.empty(len(scores), dtype=np.int64)
+    quarter = np.argsort(np.argsort(y, kind="stable")) % 4
+    for held in (quarter == index for index in range(4)):
+        try:
+            weight = None if val.weight is None else val.weight[~held]
+            threshold = rule.threshold(scores[~held], y[~held], weight)
+        except UserError:  # the rest are too few for the rule
+            threshold = overall
+        predicted[held] = scores[held] > threshold
+    return predicted
+
+
+def _sampled(part: Part) -> Part:
+    if len(part.rows) <= _SCORED_TRAINING_ROWS:
+        return part
+    return taken(part, np.random.default_rng(0).permutation(len(part.rows))[:_SCORED_TRAINING_ROWS])
+
+
+def open_options(study: Study) -> Changes:
+    """Where the job leaves λ to its task, as for ratings, the values that the task chooses."""
+    if study.job.options.get("l2", 0) is not None:
+        return {}
+    split = study.given_split()
+    trained = study.task_of(study.job).train(study.job, study.fold(split).dataset)
+    chosen = trained.pipeline.options
+    unset = (name for name, value in study.job.options.items() if value is None)
+    return {f"model.{name}": chosen[name] for name in unset if chosen[name] is not None}

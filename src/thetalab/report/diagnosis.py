@@ -1,0 +1,125 @@
+"""The sections of a diagnosis: remedies, curves, skewed classes and error analysis."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from thetalab.data.wording import counted
+from thetalab.diagnostics.changes import written
+from thetalab.diagnostics.curves import Point, ValidationCurve
+from thetalab.diagnostics.diagnosis import Diagnosis
+from thetalab.diagnostics.mistakes import operating_points
+from thetalab.report.classification import trade_off_plot
+from thetalab.report.page import Section
+from thetalab.report.plots import canvas, label, log_if_wide
+from thetalab.report.tables import Grid
+from thetalab.report.views import gallery
+
+MOST_PICTURES = 64
+
+
+def sections(found: Diagnosis) -> Iterator[Section]:
+    text = (
+        f"The gain is the fall in the {found.measure.label} on validation rows, with its standard "
+        "error. Each is the best of a few tries, so a gain under twice its error may be luck."
+    )
+    yield Section("What to try next", text, table=remedies_table(found))
+    if found.advice:
+        yield Section("Choosing a model", found.advice)
+    spread = f"Bands are one standard deviation over {counted(found.repeats, 'repeat')}."
+    yield Section("Learning curve", spread, [_learning_plot(found)])
+    figures = [_validation_plot(curve, found.measure.label) for curve in found.validation_curves]
+    yield Section("Validation curves", f"{spread} A dashed line marks your value.", figures)
+    if len(found.study.classes or []) == 2:
+        yield from _precision_and_recall(found)
+    if found.worst_rows:
+        yield _worst(found)
+    text = "Groups of validation rows with more error than chance explains."
+    if found.groups:
+        yield Section("Where errors gather", text, table=groups_table(found))
+    else:
+        yield Section("Where errors gather", "No group of rows has clearly more than its share.")
+
+
+def remedies_table(found: Diagnosis) -> Grid:
+    rows = [
+        [
+            remedy.name,
+            remedy.treats,
+            float(f"{remedy.gain:.3g}"),
+            float(f"{remedy.uncertainty:.2g}"),
+            "estimate" if remedy.estimate else "clear" if remedy.is_clear else "",
+            shlex.join(remedy.overrides),
+        ]
+        for remedy in found.remedies
+    ]
+    return Grid(["remedy", "for", "gain", "±", "", "overrides"], rows)
+
+
+def groups_table(found: Diagnosis) -> Grid:
+    rows = [
+        [g.name, g.rows, g.error, g.error_elsewhere, round(100 * g.share_of_errors)]
+        for g in found.groups
+    ]
+    error = "error rate" if found.study.classes else "mean error"
+    return Grid(["group", "rows", error, "elsewhere", "% of all error"], rows)
+
+
+def _learning_plot(found: Diagnosis) -> Figure:
+    points = found.learning_curve
+    axes = canvas(6, 3.8, xlabel="training rows", ylabel=label(found.measure.label, 48))
+    axes.axhline(found.evidence.reachable_error, color="0.4", linestyle=":", label="reachable")
+    return _draw(axes, [point.value for point in points], points)
+
+
+def _validation_plot(curve: ValidationCurve, ylabel: str) -> Figure:
+    """Values are evenly spaced, since a grid runs in factors and may hold 0."""
+    points, values = curve.points(), list(curve.trials)
+    axes = canvas(xlabel=curve.knob.symbol, ylabel=label(ylabel, 48))
+    axes.set_xticks(range(len(points)), map(written, values), rotation=30 * (len(points) > 8))
+    axes.axvline(values.index(curve.knob.current), color="0.4", linestyle="--", linewidth=1)
+    return _draw(axes, range(len(points)), points)
+
+
+def _draw(axes: Any, x: Sequence[float], points: Sequence[Point]) -> Figure:
+    errors = np.array([(p.train, p.train_spread, p.val, p.val_spread) for p in points]).T
+    for name, mean, spread in (("training", *errors[:2]), ("validation", *errors[2:])):
+        axes.plot(x, mean, marker=".", label=name)
+        axes.fill_between(x, (mean - spread).clip(min=mean / 10), mean + spread, alpha=0.2, lw=0)
+    log_if_wide(axes, errors[2])
+    if axes.get_yscale() == "log":  # an exact fit's rounding error must not stretch the axis
+        axes.set_ylim(bottom=max(errors[0].min() / 2, errors[2].min() / 100))
+    axes.legend()
+    return axes.figure
+
+
+def _precision_and_recall(found: Diagnosis) -> Iterator[Section]:
+    seen: Any = found.predictions
+    classes, rare = found.study.classes or [], found.measure.rare
+    if not (points := operating_points(seen, rare, classes)):
+        return
+    figure = trade_off_plot(
+        seen.scores[:, 1], seen.actual, seen.predicted, seen.weight, rare, classes[rare]
+    )
+    rows = [[p.name, p.precision, p.recall, p.f1] for p in points]
+    text = f"For the rarer class, {label(classes[rare])}, on validation rows."
+    yield Section(
+        "Precision and recall", text, [figure], Grid(["", "precision", "recall", "F1"], rows)
+    )
+
+
+def _worst(found: Diagnosis) -> Section:
+    title, rows = "The worst validation rows", found.worst_rows
+    text = "Each was predicted by a fit that had not seen it. Look for what they share."
+    if not found.study.is_ratings and (shape := found.study.encoder.image_shape):
+        pictures = found.study.pool.x[found.worst_places[:MOST_PICTURES]]
+        titles = [
+            f"row {row.row}\n{label(row.actual, 9)}, not {label(row.predicted, 9)}"
+            for row in rows[:MOST_PICTURES]
+        ]
+        return Section(title, text, [gallery(pictures, shape, titles)])
+    lines = [[row.row, row.actual, row.predicted, *row.cells.values()] for row in rows]
+    return Section(title, text, table=Grid(["row", "actual", "predicted", *rows[0].cells], lines))

@@ -1,0 +1,87 @@
+"""Trading precision against recall: the curve between them, and a threshold chosen on it."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetalab.errors import UserError, unknown
+
+_RULE = re.compile(r"(?:f1|(precision|recall):(\d*\.?\d+))(?::(.+))?")
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """One class's precision and recall at each threshold on the second class's score."""
+
+    thresholds: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, y: Any, weight: Any = None, positive: int = 1) -> "TradeOff":
+        sign = 1 if positive else -1
+        weight = np.ones(len(scores)) if weight is None else weight
+        counted = np.flatnonzero(weight)
+        order = counted[np.argsort(-sign * scores[counted], kind="stable")]
+        ranked = sign * scores[order].astype(np.float64)
+        found = np.cumsum(weight[order] * (y[order] == positive))
+        if not len(found) or not found[-1]:
+            raise UserError("No validation row has the class that the threshold is to find.")
+        following = np.append(ranked[1:], ranked[-1] - 1e-6 * max(1, abs(ranked[-1])))
+        cuts = ranked > following  # no threshold separates equal scores
+        halfway = sign * (ranked / 2 + following / 2)
+        precision = found / np.cumsum(weight[order])
+        return cls(halfway[cuts], precision[cuts], found[cuts] / found[-1])
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.precision * self.recall / (self.precision + self.recall).clip(min=1e-300)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The best F1, or the most of one of precision and recall with enough of the other."""
+
+    required: str | None = None
+    level: float = 0.0
+    #: The class that precision and recall are about.
+    positive: int = 1
+
+    def place_on(self, curve: TradeOff) -> int:
+        if self.required is None:
+            return int(curve.f1.argmax())
+        bound, other = curve.precision, curve.recall
+        if self.required == "recall":
+            bound, other = other, bound
+        (enough,) = np.where(bound >= self.level - 1e-12)
+        if not len(enough):
+            raise UserError(
+                f"No threshold reaches a precision of {self.level:g} on the validation rows; the "
+                f"most is {bound.max():.3g}. Ask for less, or improve the model."
+            )
+        return int(enough[np.lexsort((bound[enough], other[enough]))[-1]])
+
+    def threshold(self, scores: np.ndarray, y: Any, weight: Any = None) -> float:
+        curve = TradeOff.of(scores, y, weight, self.positive)
+        return float(curve.thresholds[self.place_on(curve)])
+
+
+def read_threshold(given: object, classes: list[Any] | None) -> float | Rule:
+    """The `threshold` option as a number, or as a rule that is to choose one."""
+    if len(classes or []) != 2:
+        raise UserError("threshold needs a target with two classes. Leave it out.")
+    if isinstance(given, int | float) and not isinstance(given, bool) and math.isfinite(given):
+        return float(given)
+    match = _RULE.fullmatch(str(given))
+    if not match or not 0 < float(match[2] or 1) <= 1:
+        raise UserError(
+            "threshold must be a number, f1, or a required share from 0 to 1, as in "
+            f"precision:0.9 or recall:0.9, not {given!r}."
+        )
+    names = [str(label) for label in classes or []]
+    if match[3] not in (None, *names):
+        raise unknown("class in threshold", match[3], names)
+    return Rule(match[1], float(match[2] or 0), names.index(match[3] or names[1]))
