@@ -30,7 +30,8 @@ if not cluster.team.leads:
 rng = np.random.default_rng(0)
 x = rng.normal(size=(201, 5)) * [1, 2, 3, 4, 5] + 10
 y = x @ rng.normal(size=5) + rng.normal(size=201)
-labels, weight = np.digitize(y + 3 * rng.normal(size=201), np.quantile(y, [0.3, 0.7])), rng.random(201)
+labels = np.digitize(y + 3 * rng.normal(size=201), np.quantile(y, [0.3, 0.7]))
+weight = rng.random(201)
 pairs = np.argwhere(np.ones((20, 15)))[rng.permutation(300)[:201]]
 numbers, classes, bare = Rows.of(x, y, weight), Rows.of(x, labels, weight), Rows.of(x, None, weight)
 thin = Rows.of(sparse.csr_array((x - 10).clip(0)), labels)
@@ -50,7 +51,8 @@ cases = [
     ("kmeans", {"n_clusters": 4, "init": far}, bare, None, "auto"),
     ("pca", {"n_components": 2}, bare, None, "auto"),
     *(("anomaly", {"covariance_type": kind}, bare, None, "auto") for kind in ("full", "diag")),
-    *(("logistic", {"l2": 50}, Rows.of((x - 10) / 3, labels), 3, name) for name in ("mini_batch", "adam")),
+    *(("logistic", {"l2": 50}, Rows.of((x - 10) / 3, labels), 3, name)
+      for name in ("mini_batch", "adam")),
 ]
 for name, options, rows, n_classes, optimizer in cases:
     shared = model_class(name)(rows.x.shape[1], n_classes, **options)

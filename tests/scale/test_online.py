@@ -17,7 +17,6 @@ from sklearn.preprocessing import scale
 import thetalab
 from thetalab import LinearRegression, LogisticRegression, MLPClassifier, MLPRegressor
 from thetalab.cli import online
-from thetalab.data import price_drift
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(300, 2)).round(3)
@@ -60,6 +59,14 @@ def test_the_chosen_rate_suits_any_target(estimator, unit):
     assert model.score(X, unit * Y) > LinearRegression().fit(X, Y).score(X, Y) - 0.05
 
 
+def test_kmeans_keeps_each_centroid_at_the_mean_of_its_rows(device):
+    x, group = X + 20 * (np.arange(300) % 3)[:, None], np.arange(300) % 3
+    model = thetalab.KMeans(3, init=x[:3], device=device)
+    for rows in np.split(np.arange(300), [9, 10, 150]):
+        model.partial_fit(x[rows])
+    assert_allclose(model.cluster_centers_, [x[group == k].mean(0) for k in range(3)])
+
+
 @pytest.fixture
 def feed(monkeypatch):
     return lambda lines: monkeypatch.setattr(online, "_standard_input", lambda _: iter(lines))
@@ -89,8 +96,8 @@ def test_a_run_goes_on_past_bad_rows_and_rows_without_a_target(cli, feed):
     )
 
 
-def test_it_follows_a_drifting_price(cli, monkeypatch):
-    monkeypatch.setattr(price_drift, "VISITS", 3000)
+@pytest.mark.slow
+def test_it_follows_a_drifting_price(cli):
     cli("online experiment=price_drift out=run")
     intercept, slope = pd.read_csv("run/coefficients.csv").iloc[:, 1]
     assert -intercept / slope == pytest.approx(55, abs=4)  # the mean over all visits is 62

@@ -9,10 +9,12 @@ from thetalab.cli.settings import Settings, job_from
 from thetalab.data import Dataset
 from thetalab.errors import UserError
 from thetalab.gradcheck import check_model
+from thetalab.models import Model
+from thetalab.optim import Rows
 from thetalab.runs.folder import new_folder
 from thetalab.training.devices import resolve_device, seeded
 
-ROWS = 64
+ROWS, MOST_ROWS = 64, 4096
 
 
 def main(settings: Settings) -> None:
@@ -29,9 +31,11 @@ def check_job(
     pipeline, train = task.start(job, dataset)
     device = resolve_device(job.device)
     with seeded(job.seed, device), torch.no_grad():
-        rows = train[torch.randperm(len(train))[:ROWS]].to(device)
-        model = pipeline.model.place(rows.x)
-        model.prepare(rows.x, rows.y, None)
+        order = torch.randperm(len(train))
+        try:
+            model, rows = _prepared(pipeline.model, train[order[:ROWS]].to(device))
+        except UserError:  # too few for its clusters or components
+            model, rows = _prepared(pipeline.model, train[order[:MOST_ROWS]].to(device))
         # At θ = 0 the penalty has no gradient to check. A small θ saturates nothing.
         values = rows.x if isinstance(rows.x, torch.Tensor) else rows.x.values
         size = 1 / max(1.0, float(values.double().norm()) / len(rows) ** 0.5)
@@ -46,3 +50,8 @@ def check_job(
         print(f"The report and its plot are in {folder}")
     if not report.passed:
         raise UserError("The gradient check failed. The table above shows where.")
+
+
+def _prepared(model: Model, rows: Rows) -> tuple[Model, Rows]:
+    model.place(rows.x).prepare(rows.x, rows.y, None)
+    return model, rows[:ROWS]

@@ -122,7 +122,8 @@ def _readable(pieces: TextPieces, learner: OnlineLearner, rows: list[str]) -> It
         if len(rows) == 1:
             _tell(f"Skipped: {error}")
         else:
-            yield from (table for row in rows for table in _readable(pieces, learner, [row]))
+            yield from _readable(pieces, learner, rows[: len(rows) // 2])
+            yield from _readable(pieces, learner, rows[len(rows) // 2 :])
 
 
 def _indifferent_price(learner: OnlineLearner) -> float:

@@ -15,7 +15,7 @@ def check_unpacked(source: object, size: float, options: DataOptions) -> None:
     if size > options.max_megabytes * 2**20:
         raise UserError(
             f"{source} unpacks to more than the limit of {options.max_megabytes:,g} MB. "
-            "Give data.stream=true for CSV or Parquet, or raise data.max_megabytes if there is memory for it."
+            "Raise data.max_megabytes or, for CSV and Parquet, give data.stream=true."
         )
 
 

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
+import torch
+from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -15,6 +17,7 @@ from thetalab.estimators.base import Estimator, parameters, row_weights, to_nump
 from thetalab.models import Model
 from thetalab.models.seeding import TooFewRows
 from thetalab.optim import OptimizerOptions, Rows
+from thetalab.training.devices import apply
 from thetalab.training.fit import fit
 from thetalab.training.restarts import best_of_starts
 from thetalab.training.result import FitResult
@@ -41,6 +44,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.labels_ = to_numpy(self.module_.training_labels)
         self.inertia_ = self.result_.objective * rows.total_weight()
         self._n_features_out = len(self.cluster_centers_)
+        self._weights = np.bincount(self.labels_, to_numpy(rows.weight), self._n_features_out)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """The first call is `fit`. Later rows join their nearest centroid, which is their mean."""
+        if not hasattr(self, "module_"):
+            return self.fit(X, sample_weight=sample_weight)
+        X = self._validate(X, reset=False)
+        self.labels_, weight = apply(self.module_, self.module_, X), row_weights(sample_weight, X)
+        weight, k = np.ones(X.shape[0]) if weight is None else weight, len(self._weights)
+        members = sparse.csr_array(
+            (weight, (self.labels_, np.arange(len(weight)))), (k, len(weight))
+        )
+        centres, sums, added = self.cluster_centers_, members @ X, members.sum(1)
+        self._weights = self._weights + added
+        pull = (sums.toarray() if sparse.issparse(sums) else sums) - added[:, None] * centres
+        moved = torch.from_numpy(centres + pull / self._weights[:, None])
+        self.module_.get_parameter("centroids").detach().copy_(moved)
+        self.inertia_ = float(apply(self.module_, self.module_.loss, X) @ weight)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

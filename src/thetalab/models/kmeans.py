@@ -104,15 +104,17 @@ class KMeans(Model):
             (empty,) = torch.where(torch.bincount(counted, minlength=self.n_clusters) == 0)
             if not len(empty):
                 break
-            self.centroids[empty] = dense(x[self.farthest(x, weight, labels, len(empty))])
+            self.centroids[empty] = dense(
+                x[self.misfits(x, weight, labels).topk(len(empty)).indices]
+            )
             labels = self(x)
         self.training_labels = labels.cpu()
         return labels
 
-    def farthest(self, x: Matrix, weight: Tensor | None, labels: Tensor, count: int) -> Tensor:
-        """The rows that lie farthest from their centroids."""
+    def misfits(self, x: Matrix, weight: Tensor | None, labels: Tensor) -> Tensor:
+        """How well each row would start an empty cluster: the farther from its own, the better."""
         errors = self.errors(x, labels)
-        return (errors if weight is None else errors.where(weight > 0, -1)).topk(count).indices
+        return errors if weight is None else errors.where(weight > 0, -1)
 
     @torch.no_grad()
     def errors(self, x: Matrix, labels: Tensor) -> Tensor:

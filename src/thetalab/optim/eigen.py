@@ -1,12 +1,15 @@
 """PCA in one step: the leading eigenvectors of Σ."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from thetalab.errors import UserError
 from thetalab.models import Model
 from thetalab.models.pca import PCA
-from thetalab.models.spectrum import principal_axes
+from thetalab.models.spectrum import MAX_SIDE, Spectrum, of_scatter, principal_axes, signed
+from thetalab.optim.moments import summed_scatter
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, register
 
@@ -15,6 +18,7 @@ from thetalab.optim.solver import Solver, register
 class Eigen(Solver):
     """J starts at the whole variance, with no component, and ends at what the components drop."""
 
+    distributes = True
     default_max_iter = 1
 
     @classmethod
@@ -26,8 +30,7 @@ class Eigen(Solver):
         if self.costs:
             return self.costs[-1]
         model: Any = self.objective.model
-        x, weight = self.objective.rows.x, self.objective.rows.weight
-        spectrum = model.solution or principal_axes(x, weight, model.mean, model.n_components)
+        spectrum = model.solution or self._spectrum(model)
         model.adopt(spectrum)
         self._route = spectrum.route
         self.costs.append(float(spectrum.total))
@@ -43,3 +46,14 @@ class Eigen(Solver):
 
     def details(self) -> dict[str, Any]:
         return {"decomposition": self._route}
+
+    def _spectrum(self, model: Any) -> Spectrum:
+        rows = self.objective.rows
+        if self.objective.team.size == 1:
+            return principal_axes(rows.x, rows.weight, model.mean, model.n_components)
+        if rows.x.shape[1] > MAX_SIDE:
+            raise UserError(
+                f"Several processes add up Σ, which is limited to {MAX_SIDE:,} features."
+            )
+        found = of_scatter(summed_scatter(self.objective, model.mean)).leading(model.n_components)
+        return replace(found, axes=signed(found.axes))

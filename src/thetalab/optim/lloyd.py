@@ -1,7 +1,7 @@
 """Lloyd's algorithm: move each centroid to the mean of its rows, then assign the rows again."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
 from thetalab.optim.screen import screen_for
 from thetalab.optim.solver import Solver, register
+from thetalab.optim.team import Team
 
 
 @dataclass
@@ -60,6 +61,13 @@ class ClusterSums:
         self.sums += (x.T @ members).T
         return weight @ (x.square() @ torch.ones_like(self.origin))
 
+    def __add__(self, other: "ClusterSums") -> "ClusterSums":
+        sizes, weights = self.sizes + other.sizes, self.weights + other.weights
+        return ClusterSums(self.origin, sizes, weights, self.sums + other.sums)
+
+    def total(self, team: Team) -> "ClusterSums":
+        return ClusterSums(self.origin, *map(team.total, (self.sizes, self.weights, self.sums)))
+
     def means(self) -> Tensor:
         return self.origin + self.sums / self.weights[:, None]
 
@@ -68,23 +76,27 @@ class ClusterSums:
 class Lloyd(Solver):
     """Only rows that change cluster touch the sums. The test is the share of rows that did."""
 
+    distributes = True
+    remembered = ("_moved",)
     default_max_iter = 300
 
     @torch.no_grad()
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
         self.model = cast(KMeans, objective.model)
-        self.rows, x = objective.rows, objective.rows.x
+        self.rows, self.team, x = objective.rows, objective.team, objective.rows.x
         self.tol = 1e-12 if options.tol is None else self.tol  # not one row
         self._nearest = screen_for(x, self.model.n_clusters)
         self.labels = self._nearest(self.model.centroids)
-        self._moved = len(x)
+        self._moved = objective.count
 
         origin = middle_row(x) if isinstance(x, Tensor) else x.values.new_zeros(x.shape[1])
-        self._sums = ClusterSums.empty(origin, self.model.n_clusters)
+        self._sums = ClusterSums.empty(self.team.gather(origin, x.device)[0], self.model.n_clusters)
         self._width = self.model.n_clusters + (4 * x.shape[1] if isinstance(x, Tensor) else 0)
         blocks = row_blocks(x, self._width)
-        self._squares = float(sum(self._sums.add(self.rows[r], self.labels[r]) for r in blocks))
+        squares = torch.stack([self._sums.add(self.rows[r], self.labels[r]) for r in blocks]).sum()
+        self._squares = float(self.team.total(squares))
+        self._sums = self._sums.total(self.team)
         self.costs.append(self._cost())
 
     @classmethod
@@ -93,22 +105,35 @@ class Lloyd(Solver):
 
     @torch.no_grad()
     def advance(self) -> float:
-        x, weight, centroids = self.rows.x, self.rows.weight, self.model.centroids
+        centroids = self.model.centroids
         (empty,) = torch.where(self._sums.sizes == 0)
         if len(empty):
-            farthest = self.model.farthest(x, weight, self.labels, len(empty))
-            self._relabel(self.labels.index_put((farthest,), empty))
+            misfits = self.model.misfits(self.rows.x, self.rows.weight, self.labels)
+            farthest = self.team.interleave(misfits, self.objective.count).topk(len(empty)).indices
+            here, rows = self.team.own(farthest)
+            self._relabel(self.labels.index_put((rows,), empty[here]))
         centroids.copy_(self._sums.means().where(self._sums.sizes[:, None] > 0, centroids))
         self._moved = len(empty) + self._relabel(self._nearest(centroids))
         return self._cost()
 
     def gap(self) -> float:
-        return self._moved / len(self.rows)
+        return self._moved / self.objective.count
 
     def stalled(self) -> bool:
         return False
 
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"sums": vars(self._sums)}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        super().restore(snapshot)
+        self._sums = ClusterSums(**snapshot["sums"])
+        with torch.no_grad():
+            self.labels = self._nearest(self.model.centroids)
+
     def finish(self) -> float:
+        if self.team.size > 1:
+            return super().finish()
         labels = self.model.fill_empty(self.rows.x, self.rows.weight, self.labels)
         m = self.objective.m
         if labels is self.labels and self.costs[-1] * m > 1e-4 * self._squares:
@@ -117,11 +142,12 @@ class Lloyd(Solver):
 
     def _relabel(self, labels: Tensor) -> int:
         (moved,) = torch.where(labels != self.labels)
+        change = ClusterSums.empty(self._sums.origin, self.model.n_clusters)
         for block in row_blocks(moved, self._width):
             rows = moved[block]
-            self._sums.add(self.rows[rows], labels[rows], leaving=self.labels[rows])
-        self.labels = labels
-        return len(moved)
+            change.add(self.rows[rows], labels[rows], leaving=self.labels[rows])
+        self.labels, self._sums = labels, self._sums + change.total(self.team)
+        return int(self.team.total(moved.new_tensor(len(moved))))
 
     def _cost(self) -> float:
         """Σ ‖x − c‖², expanded into the sums. It cannot fall below their rounding error."""

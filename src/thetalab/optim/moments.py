@@ -3,17 +3,20 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from thetalab.models import Model
 from thetalab.models.anomaly import Anomaly
 from thetalab.models.scatter import Scatter
 from thetalab.models.thresholds import false_alarm_threshold
+from thetalab.optim.objective import Objective
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, register
 
 
 @register("moments")
 class Moments(Solver):
+    distributes = True
     default_max_iter = 1
 
     @classmethod
@@ -24,16 +27,26 @@ class Moments(Solver):
         if self.costs:
             return self.costs[-1]
         model: Any = self.objective.model
-        rows = self.objective.rows
         self.costs.append(self.objective.cost())
-        scatter = Scatter.of(rows.x, rows.weight, origin=model.centre, diagonal=model.diagonal)
-        return model.estimate(scatter)
+        return model.estimate(summed_scatter(self.objective, model.centre, model.diagonal))
 
     def gap(self) -> float:
         return 0.0
 
     @torch.no_grad()
     def finish(self) -> float:
-        model, rows = self.objective.model, self.objective.rows
-        model.threshold = false_alarm_threshold(model, rows.x, rows.weight)
+        model = self.objective.model
+        threshold = self.objective.on_all_rows(
+            lambda r: false_alarm_threshold(model, r.x, r.weight)
+        )
+        model.threshold = threshold.to(self.objective.rows.x.device)
         return self.costs[-1]
+
+
+def summed_scatter(objective: Objective, origin: Tensor, diagonal: bool = False) -> Scatter:
+    """The scatter of every process's rows."""
+    rows, team = objective.rows, objective.team
+    own = Scatter.of(rows.x, rows.weight, origin=origin, diagonal=diagonal)
+    parts = (team.gather(part, rows.x.device) for part in (own.count, own.mean, own.squares))
+    first, *others = map(Scatter, *parts)
+    return sum(others, first)
