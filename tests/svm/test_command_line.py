@@ -73,3 +73,14 @@ def test_a_registered_kernel_is_stored_by_name(cli, moons):
     assert thetalab.load("run").evaluate(moons)["accuracy"] > 0.9
     refused = cli("train model=svm model.kernel=os.getcwd out=other", status=1)
     assert "Unknown kernel" in refused.err
+
+
+@pytest.mark.parametrize("probability", [False, True])
+def test_metrics_and_predictions_share_a_chosen_threshold(cli, moons, probability):
+    result = cli(f"{MOONS} model.probability={probability} threshold=f1").result
+    run = thetalab.load("run")
+    predicted = run.predict(moons)
+    assert run.evaluate(moons)["accuracy"] == pytest.approx((predicted == moons.label).mean())
+    assert result["metrics"]["val"]["f1"] > 0.8
+    h = run.pipeline.apply("forward", moons[["a", "b"]].to_numpy())[:, 0]
+    np.testing.assert_array_equal(predicted, h > result["threshold"])

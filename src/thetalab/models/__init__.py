@@ -1,19 +1,27 @@
 """One plain nn.Module per method. This package needs torch alone."""
 
 from thetalab.models.affine import AffineModel
+from thetalab.models.anomaly import Anomaly
 from thetalab.models.base import Model
+from thetalab.models.collaborative import Collaborative
 from thetalab.models.custom import Custom
+from thetalab.models.kmeans import KMeans
 from thetalab.models.linear import Linear
 from thetalab.models.logistic import Logistic
 from thetalab.models.mlp import MLP
+from thetalab.models.pca import PCA
 from thetalab.models.registry import model_class, model_options, register
 from thetalab.models.svm import SVM
 
 __all__ = [
     "MLP",
+    "PCA",
     "SVM",
     "AffineModel",
+    "Anomaly",
+    "Collaborative",
     "Custom",
+    "KMeans",
     "Linear",
     "Logistic",
     "Model",

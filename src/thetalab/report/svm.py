@@ -83,12 +83,12 @@ def _effects(subject: Subject) -> Section:
     lines: list[list[Any]] = []
     for width, factor in product(sigmas, C_FACTORS):
         changes = {"C": model.C * factor} | width
-        other = replace(subject.pipeline, model=refit(job, model, rows, **changes))
+        other = replace(subject.pipeline, model=refit(job, model, rows, **changes), threshold=None)
         errors = [_error(other, part) for part in scored.values()]
         lines.append([*changes.values(), len(machine(other).support), *errors])
         if planar:
             axes = figure.add_subplot(len(sigmas), len(C_FACTORS), len(lines), xticks=[], yticks=[])
-            shown = ", ".join(f"{key} = {value:.3g}" for key, value in changes.items())
+            shown = ", ".join(f"{key} = {value:.4g}" for key, value in changes.items())
             axes.set_title(shown.replace("sigma", "σ"))
             _draw_fit(axes, other, train)
     varied = ["C"] if sigma is None else ["C", "σ"]

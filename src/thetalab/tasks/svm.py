@@ -15,7 +15,7 @@ from thetalab.models.kernels import Kernel, check_mercer
 from thetalab.models.kernels.standard import String
 from thetalab.optim import Rows
 from thetalab.optim.calibration import calibrate
-from thetalab.tasks.classification import Classification, decision_metrics, ranking_metrics
+from thetalab.tasks.classification import Classification, decide, decision_metrics, ranking_metrics
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Metrics, Trained, register
@@ -61,7 +61,7 @@ class LargeMargin(Classification):
         if machine(pipeline).probability:
             return super().metrics(pipeline, part)
         scores = pipeline.apply("scores", part.x)  # once: kernel values are the main cost
-        decisions = decision_metrics(part, scores.argmax(1), scores.shape[1])
+        decisions = decision_metrics(part, decide(pipeline, scores), scores.shape[1])
         return decisions | ranking_metrics(part, scores)
 
 
