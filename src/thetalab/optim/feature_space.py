@@ -60,6 +60,7 @@ class FeatureSpace:
             return right
         side = min(count, d)
         forming = count * d * d if d <= count else count * count * min(d, _DENSE_SPEED * row_cost)
+        forming += 2 * _DENSE_SPEED * count * d  # the rows are first written out in full
         iteration = 2 * count * row_cost + 10 * d + _OVERHEAD / len(rows)
         affordable = int((forming + side**3 / 3) / _DENSE_SPEED / iteration)
         fits = side <= self.largest_side

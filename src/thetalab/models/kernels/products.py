@@ -31,7 +31,7 @@ def inner_products(landmarks: Matrix) -> Similarity:
     if 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]:  # BLAS is faster
         full = landmarks.to_dense()
         return lambda x: torch.cat([dense(x[rows]) @ full.T for rows in _spread_out(x)])
-    return lambda x: torch.cat([(landmarks @ dense(x[rows]).T).T for rows in _spread_out(x)])
+    return lambda x: torch.cat([(landmarks @ dense(x[rows].T)).T for rows in _spread_out(x)])
 
 
 def _spread_out(x: Matrix) -> Iterator[slice]:
