@@ -46,7 +46,7 @@ def as_grid(override: str) -> str:
     key = parsed.key_or_group
     if not parsed.is_discrete_sweep() or not re.fullmatch(_GRID_KEYS, key):
         raise UserError(
-            f"select takes lists of values for model.*, features.* and optimizer.*, not {override}. "
+            f"select takes lists for model.*, features.* and optimizer.*, not {override}. "
             "Use thetalab train --multirun."
         )
     values = list(islice(parsed.sweep_string_iterator(), _MOST_GRID_VALUES + 1))

@@ -1,4 +1,4 @@
-"""scripts/course: runs every course experiment, and sets what it computes beside the known answer."""
+"""scripts/course: runs every course experiment, and prints computed against expected."""
 
 import argparse
 import contextlib
@@ -41,9 +41,7 @@ def main(arguments: list[str]) -> int:
     same, skipped = (sum(row[-1] == word for row in rows) for word in ("ok", "skipped"))
     say(f"{same} of {len(rows) - skipped} answers agree. The runs are in {out}", "bold")
     if skipped:
-        say(
-            f"{skipped} experiments lack their files in {data}. Give their folder: scripts/course DIR"
-        )
+        say(f"{skipped} experiments lack their files in {data}. Run scripts/course DIR.")
     return int(same + skipped < len(rows))
 
 

@@ -41,12 +41,15 @@ _STUDIES = ("select", "descent")
 
 def launch(command: str, arguments: list[str]) -> int:
     """Run `main(settings)` of the module named like the command, and return the exit status."""
-    sweep = Sweep()
+    sweep, failures = Sweep(), list[str]()
 
     def job(config: DictConfig) -> float | None:
         run = HydraConfig.get()
         if run.mode != RunMode.MULTIRUN:
-            _run(command, _settings(config))
+            try:
+                _run(command, _settings(config))
+            except MISTAKES as error:  # past here, Hydra would add a line of its own
+                failures.append(_explain(error))
             return None
         print(f"\n[{run.job.num}] {' '.join(run.overrides.task)}")
         entry = sweep.add(run.job.num, list(run.overrides.task), run.sweep.dir)
@@ -58,6 +61,7 @@ def launch(command: str, arguments: list[str]) -> int:
             if not isinstance(error, MISTAKES):
                 traceback.print_exc()
             entry.failure = _explain(error)
+            failures.append(entry.failure)
         gc.collect()  # trainers and figures refer to themselves, and would pile up
         return sweep.error_of(entry)  # what a sweeper such as Optuna's minimises
 
@@ -81,7 +85,7 @@ def launch(command: str, arguments: list[str]) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
-    return 1 if any(entry.failure for entry in sweep.entries) else 0
+    return 1 if failures else 0
 
 
 def _settings(config: DictConfig) -> Any:

@@ -45,7 +45,8 @@ class DiagnoseOptions:
             unset = value is None and name != "worst"
             if not unset and not (type(value) is int and least <= value <= most):
                 raise UserError(
-                    f"diagnose.{name} must be a whole number from {least} to {most:,}, not {value!r}."
+                    f"diagnose.{name} must be a whole number from {least} to {most:,}, "
+                    f"not {value!r}."
                 )
 
 
@@ -98,7 +99,6 @@ def diagnose(
     if further is not None and (unfinished or not slow):
         # The rest is done with an optimizer that gets there, and each remedy's overrides say so.
         base, bench.common = further, further.changes
-        tried += [("Train to convergence", "convergence", further)] if unfinished else []
 
     tell("Learning curve")
     curve, curves = learning_curve(bench, folds, base), []
@@ -129,8 +129,9 @@ def diagnose(
     if unfinished or (own.fell_short and base.fell_short and verdict in ("high_bias", "both")):
         verdict, reasons = "not_converged", [reasons[0], *_unfinished(own, further, unfinished)]
 
-    listed = remedies.ranked(study, own, tried)
-    listed.sort(key=lambda remedy: remedy.treats != "convergence")
+    listed = remedies.ranked(study, base if unfinished else own, tried)
+    if unfinished:
+        listed[:0] = remedies.ranked(study, own, [("Train to convergence", "convergence", base)])
     found = Predictions.of(study, folds, own)
     return Diagnosis(
         verdict,
@@ -187,7 +188,7 @@ def _trained_further(bench: Bench, folds: Sequence[Fold], own: Trial) -> Trial |
 
 def _other_models(bench: Bench, folds: Sequence[Fold]) -> Iterator[Tried]:
     variants = [("Fewer features", "variance", changes) for changes in fewer_features(bench.study)]
-    variants += [(name, "bias", changes) for name, changes in probes(bench.study)]
+    variants += [(name, "either", changes) for name, changes in probes(bench.study)]
     trials = bench.run([changes for _, _, changes in variants], folds)
     for (name, treats, _), trial in zip(variants, trials, strict=True):
         if trial.failure is None:
@@ -228,9 +229,11 @@ def _evidence(
 
 
 def _unfinished(own: Trial, further: Trial | None, compared: bool) -> Iterator[str]:
-    yield f"The fit has not converged, so its errors do not show what the model can do. {own.fits[0].result.message}"
+    yield "The fit has not converged, so its errors do not show what the model can do."
+    yield own.fits[0].result.message
     if further is not None and compared:
         yield (
             f"Trained further, the same model has {further.train_error:.3g} on training rows and "
-            f"{further.val_error:.3g} on validation rows. The curves are for that model."
+            f"{further.val_error:.3g} on validation rows. The curves, and the other "
+            "remedies' gains, start from that model."
         )

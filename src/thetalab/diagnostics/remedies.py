@@ -18,7 +18,7 @@ Tried = tuple[str, str, Trial]
 @dataclass
 class Remedy:
     name: str
-    #: bias, variance, convergence or skew.
+    #: bias, variance, either, convergence or skew.
     treats: str
     #: The fall in validation error, and its standard error.
     gain: float

@@ -84,7 +84,7 @@ class StackedLBFGS(Solver):
 
     @torch.no_grad()
     def advance(self) -> float:
-        """Measure the curvature, then take a few steps: one alone costs less than the loop's turn."""
+        """Measure the curvature, then take a few steps: one costs less than a turn of the loop."""
         self._measure_curvature()
         before = self.cost
         for _ in range(_STEPS):

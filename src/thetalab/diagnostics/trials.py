@@ -2,17 +2,16 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from thetalab.data import Part
-from thetalab.diagnostics.changes import Changes, Strongest, changed, default_optimizer
+from thetalab.diagnostics.changes import Changes, Strongest, changed
 from thetalab.diagnostics.measures import Measure, Tally
 from thetalab.diagnostics.screening import narrowed
-from thetalab.diagnostics.stack import Stack
+from thetalab.diagnostics.sharing import fit_family
 from thetalab.diagnostics.study import Fold, Study, taken
 from thetalab.errors import UserError
 from thetalab.models import AffineModel
@@ -23,7 +22,6 @@ from thetalab.tasks.threshold import Rule
 from thetalab.training.result import FitResult
 
 _SCORED_TRAINING_ROWS = 5000
-_FEWEST_STACKED = 3
 _LITTER = 2**24  # values fitted on, after which their memory is worth a collection
 
 
@@ -128,8 +126,11 @@ class Bench:
             return
         _, train, val = shared
         scored = _sampled(replace(dataset.parts["train"], weight=fold.plain_weight))
-        for trial, job, pipeline, result in _fitted(started, train, val):
+        fits = fit_family([(job, pipeline.model) for _, job, pipeline in started], train, val)
+        for (trial, job, pipeline), result in zip(started, fits, strict=True):
             try:
+                if isinstance(result, UserError):
+                    raise result
                 errors = self._errors(job, pipeline, scored, dataset.parts["val"], fold.split.val)
             except UserError as error:
                 trial.failure = error
@@ -171,48 +172,6 @@ class Bench:
         if self._litter > _LITTER:
             self._litter = 0
             gc.collect()
-
-
-Started = tuple[Trial, Job, Pipeline]
-
-
-def _fitted(
-    started: list[Started], train: Rows, val: Rows
-) -> Iterator[tuple[Trial, Job, Pipeline, FitResult]]:
-    """A convex model has one optimum, so its fits may share a stack or start from each other."""
-    _, job, first = started[0]
-    convex = isinstance(first.model, AffineModel) and not default_optimizer(job)
-    results: dict[int, FitResult] = {}
-    if convex:
-        started = sorted(started, key=lambda entry: -entry[2].options.get("l2", 0))
-        results = _stacked(job, [pipeline.model for _, _, pipeline in started], train)
-    previous: Any = None
-    for index, (trial, job, pipeline) in enumerate(started):
-        if convex and previous is not None and index not in results:
-            pipeline.model.to(previous.bias).load_state_dict(previous.state_dict())
-        try:
-            result = results.get(index) or job.fit(pipeline.model, train, val)
-        except UserError as error:
-            trial.failure = error
-            continue
-        previous = pipeline.model
-        yield trial, job, pipeline, result
-
-
-def _stacked(job: Job, models: list[Any], train: Rows) -> dict[int, FitResult]:
-    """By position, the results of the models that converged in a stack. λ = 0 may have no end."""
-    room, results = Stack.room(models[0], train), {}
-    penalised = [model for model in models if room and model.l2]
-    if min(room, len(penalised)) < _FEWEST_STACKED:
-        return {}
-    for start in range(0, len(penalised), room):
-        result = job.fit(Stack(penalised[start : start + room]), train)
-        members = zip(result.details["objectives"], result.details["converged"], strict=True)
-        for index, (objective, converged) in enumerate(members, start):
-            if converged:
-                own: Any = {"status": "converged", "fell_short": False, "objective": objective}
-                results[index] = replace(result, **own)
-    return results
 
 
 def _cross_thresholded(rule: Rule, scores: np.ndarray, val: Part, overall: float) -> np.ndarray:

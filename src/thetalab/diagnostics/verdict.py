@@ -58,7 +58,8 @@ def judge(found: Evidence, measure: Measure) -> tuple[str, list[str]]:
         bias > 2 * found.reachable_uncertainty or excess > 2.5 * found.excess_uncertainty
     )
     high_bias = bias > max(least, _BIAS_SHARE * train) and beyond_chance
-    high_variance = gap > max(least, _VARIANCE_SHARE * val, 1.5 * found.val_uncertainty)
+    sure = 2.0 if high_bias else 1.5  # the gap of a model that underfits is more often chance
+    high_variance = gap > max(least, _VARIANCE_SHARE * val, sure * found.val_uncertainty)
     # A probe has no more rows than the model, so only the user can vouch that none would help.
     reached = found.is_given and excess <= max(least, _BIAS_SHARE * val)
     if reached:

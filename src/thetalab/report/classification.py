@@ -79,7 +79,7 @@ def _hidden_units(subject: Subject) -> Iterator[Section]:
         weights = model.weights[0].detach().cpu().numpy()
         units = np.sort(np.argsort(-np.linalg.norm(weights, axis=1))[:MOST_UNITS])
         text = (
-            f"The input weights of the {len(units)} strongest of the first layer's {len(weights):,} "
+            f"Input weights of the {len(units)} strongest of the first layer's {len(weights):,} "
             "units. In a grey picture, red pixels excite a unit and blue ones calm it."
         )
         titles = [f"unit {unit + 1}" for unit in units]
