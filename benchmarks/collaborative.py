@@ -1,9 +1,6 @@
 """Matrix factorisation against Surprise. Every fifth row is held out."""
 
-import subprocess
-import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator
 from functools import cache
@@ -12,11 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.harness import Row, Skip, Timing, measure, race, reference_data, workload
+from benchmarks.harness import Row, Skip, Timing, measure, race, reference_data, watched, workload
 from thetalab import CollaborativeFilter
 
 Ratings = tuple[np.ndarray, np.ndarray]
@@ -134,15 +130,7 @@ def recommendation_top_10() -> Iterator[Row]:
 
 def command(*arguments: str) -> Timing:
     """A whole `thetalab` process: its memory includes Python and the libraries."""
-    started, peak = time.perf_counter(), 0
-    line = [sys.executable, "-m", "thetalab", *arguments, "device=cpu"]
-    with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.005)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, line)
-    return Timing(time.perf_counter() - started, peak / 1e6, None)
+    return watched(["-m", "thetalab", *arguments, "device=cpu"])
 
 
 @workload

@@ -4,10 +4,12 @@ import ctypes
 import gc
 import os
 import statistics
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +80,20 @@ def measure(work: Callable[[], Any]) -> Timing:
         done.set()
         watcher.join()
     return Timing(seconds, (max(resident) - resident[0]) / 1e6, value)
+
+
+def watched(arguments: list[str], **environment: str) -> Timing:
+    """A Python process's time and peak resident memory."""
+    started, peak = time.perf_counter(), 0
+    command = [sys.executable, *arguments]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.005)
+    if process.returncode:
+        raise RuntimeError(f"{command} failed")
+    return Timing(time.perf_counter() - started, peak / 1e6, None)
 
 
 def reference_data() -> Path:

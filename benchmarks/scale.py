@@ -1,37 +1,17 @@
 """Streams and map-reduce, each as whole commands in processes of their own."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.harness import Row, Timing, race, workload
+from benchmarks.harness import Row, Timing, race, watched, workload
 
 IDLE = ["-c", "import lightning, sklearn.metrics, thetalab.cli.train"]
-
-
-def watched(arguments: list[str], **environment: str) -> Timing:
-    """A Python process's time and peak resident memory."""
-    started, peak = time.perf_counter(), 0
-    command = [sys.executable, *arguments]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.02)
-    if process.returncode:
-        raise RuntimeError(f"{command} failed")
-    return Timing(time.perf_counter() - started, peak / 1e6, None)
 
 
 def train(line: str, idle: float = 0, **environment: str) -> Timing:

@@ -40,7 +40,7 @@ def test_partial_fit_is_one_update_per_row_however_the_rows_are_cut(device):
     assert_allclose(np.append(model.coef_, model.intercept_), by_hand(0.05)[0], rtol=1e-12)
 
 
-@pytest.mark.parametrize("estimator", [LogisticRegression(), MLPClassifier(32)])
+@pytest.mark.parametrize("estimator", [LogisticRegression(), MLPClassifier(32), thetalab.SVM()])
 def test_classifiers_learn_without_a_given_rate(estimator):
     x, y = datasets.load_digits(return_X_y=True)
     for rows in np.array_split(np.tile(np.arange(1400), 4), 10):

@@ -16,6 +16,7 @@ from thetalab import models
 from thetalab.data.columns.substrings import Substrings
 from thetalab.errors import UserError
 from thetalab.estimators.base import Classifier, parameters, to_numpy
+from thetalab.estimators.online import OnlineClassifier
 from thetalab.models.kernels import Kernel, KernelOptions, MercerReport, check_mercer, make_kernel
 from thetalab.optim import Rows
 from thetalab.optim.calibration import calibrate
@@ -23,7 +24,7 @@ from thetalab.optim.rows import as_matrix
 
 
 @parameters
-class SVM(Classifier):
+class SVM(OnlineClassifier):
     """Minimises C Σ hinge + ½‖θ‖², with an intercept that is not penalised.
 
     `kernel` is a registered name, or a function of two tensors, (m, n), (L, n) → (m, L). With
@@ -65,6 +66,17 @@ class SVM(Classifier):
         if not len(self._machine.sigmoids):
             raise UserError("This SVM was fitted with probability=False. Fit it again.")
         return self._apply("probabilities", X)
+
+    def _is_linear(self) -> bool:
+        if (self.kernel, self.penalty, self.n_landmarks) != ("linear", "kernel", None):
+            raise AttributeError("partial_fit needs the linear kernel.")
+        if self.probability:
+            raise AttributeError("partial_fit cannot calibrate probabilities.")
+        return True
+
+    @available_if(_is_linear)
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Any:
+        return super().partial_fit(X, y, classes, sample_weight)
 
     def check_kernel(self, X: Any, rows: int = 500) -> MercerReport:
         """Whether the kernel meets Mercer's condition on up to `rows` rows of X. Needs no fit."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -125,7 +126,7 @@ class MLP(Model):
 
 
 def _layer_shapes(inputs: int, hidden: object, outputs: int) -> list[tuple[int, int]]:
-    sizes = list(hidden) if isinstance(hidden, Sequence) else [hidden]
+    sizes: list[Any] = list(hidden) if isinstance(hidden, Sequence) else [hidden]
     if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
         raise UserError(f"hidden_layer_sizes must be whole numbers above 0, not {hidden!r}.")
     shapes = list(pairwise([inputs, *map(int, sizes), outputs]))

@@ -20,6 +20,12 @@ class SparseRows:
         self.shape = (len(starts) - 1, width)
         self.dtype, self.device = values.dtype, values.device
 
+    @classmethod
+    def stacked(cls, parts: list["SparseRows"]) -> "SparseRows":
+        starts = _running_total(torch.cat([part.starts.diff() for part in parts]))
+        columns, values = (torch.cat([vars(p)[k] for p in parts]) for k in ("columns", "values"))
+        return cls(starts, columns, values, parts[0].shape[1])
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -26,6 +26,7 @@ class ALS(Solver):
     """A pass improves all the users at once, and then all the items."""
 
     default_max_iter = 200
+    distributes = True
     remembered = ("_sizes",)
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -33,8 +34,8 @@ class ALS(Solver):
         self._model = cast(Collaborative, objective.model)
         users, items = self._model.users, self._model.items
         with torch.no_grad():
-            self._users = _Regressions(self._model, users, items, objective.rows)
-            self._items = _Regressions(self._model, items, users, objective.rows)
+            self._users = _Regressions(self._model, users, items, objective, 0)
+            self._items = _Regressions(self._model, items, users, objective, 1)
             self._sizes = [0.0]
             self.costs.append(self._cost())
 
@@ -95,13 +96,20 @@ class _Regressions:
     C, a row is P + AC. The unknowns are then P stacked on C, in which the penalty is a plain ridge.
     """
 
-    def __init__(self, model: Collaborative, side: Factors, other: Factors, rows: Any) -> None:
+    def __init__(
+        self, model: Collaborative, side: Factors, other: Factors, objective: Any, column: int
+    ) -> None:
+        rows, self.team = objective.rows, objective.team
+        #: Who rated what among this process's ratings. The sides know that of all ratings.
+        self.links = links = (
+            side if self.team.size == 1 else _links(rows.x, column, len(side.factors))
+        )
         self.side, self.other, self.ridge = side, other, model.ridge(side)
         self.reach = side.reach()
         centred = rows.y - model.item_means.index_select(0, rows.x[:, 1])
-        self.centred = centred.index_select(0, side.order)
-        self.blocks = list(_blocks(side, self.centred, len(other.factors)))
-        self.weight = None if rows.weight is None else rows.weight[side.order]
+        self.centred = centred.index_select(0, links.order)
+        self.blocks = list(_blocks(links, self.centred, len(other.factors)))
+        self.weight = None if rows.weight is None else rows.weight[links.order]
         self.downhill = self.inverse = self.centred.new_zeros(())
 
     def pose(self) -> Tensor:
@@ -112,18 +120,18 @@ class _Regressions:
             targets = targets - self._products(side.features, other.vectors)
         self.design = other.vectors[:, :k]
         if other.bias is not None:
-            targets = targets - other.bias.index_select(0, side.others)
+            targets = targets - other.bias.index_select(0, self.links.others)
             self.design = torch.column_stack([self.design, torch.ones_like(other.bias)])
         errors = self._products(side.learned(), self.design).neg_().add_(targets)
         weighted = errors if self.weight is None else errors * self.weight
 
-        bend = side.total(self.design.square(), self.weight)
+        bend = self._total(self.design.square(), self.weight)
         if side.clues is not None:
             bend = torch.cat([bend, other.total(self.reach.square() * bend)])
-        self.downhill = self._pulled_back(side.total(self.design, weighted))
+        self.downhill = self._pulled_back(self._total(self.design, weighted))
         self.downhill.addcmul_(self.ridge, side.penalised(), value=-1)
         self.inverse = bend.add_(self.ridge).reciprocal_().nan_to_num_(posinf=0)
-        return errors.mul_(weighted).sum().double() / 2
+        return self.team.total(errors.mul_(weighted).sum().double()) / 2
 
     def improve(self) -> None:
         side, n = self.side, len(self.reach)
@@ -141,7 +149,7 @@ class _Regressions:
                 direction[:n] + self.reach * side.total(direction[n:]) if coupled else direction
             )
             outputs = self._products(change, self.design)
-            pull = side.total(
+            pull = self._total(
                 self.design, outputs if self.weight is None else outputs * self.weight
             )
             bent = self._pulled_back(pull).addcmul_(self.ridge, direction)
@@ -160,6 +168,10 @@ class _Regressions:
     def excess(self) -> float:
         """Newton's estimate, from the diagonal, of what this side could still take off m·J."""
         return float((self.downhill.square() * self.inverse).sum()) / 2
+
+    def _total(self, table: Tensor, weights: Tensor | None) -> Tensor:
+        """For each row, a weighted sum over its ratings in every process."""
+        return self.team.total(self.links.total(table, weights))
 
     def _pulled_back(self, slope: Tensor) -> Tensor:
         """A slope in the rows' values, as a slope in the unknowns."""
@@ -188,3 +200,10 @@ def _blocks(side: Factors, values: Tensor, width: int) -> Iterator[tuple[slice, 
                 own - own[0], side.others[entries], values[entries], shape, check_invariants=False
             )
         yield slice(first, stop), rated
+
+
+def _links(pairs: Tensor, column: int, size: int) -> Factors:
+    own, other = pairs[:, column].long(), pairs[:, 1 - column]
+    links = Factors(biased=False, implicit=0)
+    links.link(own, other, (own * (int(other.max()) + 1) + other).argsort(stable=True), size)
+    return links

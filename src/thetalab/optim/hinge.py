@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -43,12 +44,14 @@ class HingeSolver(Solver):
         if options.early_stopping:
             raise UserError("The exact SVM solvers cannot stop early. Use optimizer=adam for that.")
         assert isinstance(objective.model, SVM) and objective.rows.y is not None
-        self.model, self.y = objective.model, objective.rows.y.flatten().long()
+        # A team shares the features. Each process keeps every row's label, cost and multiplier.
+        of_all_rows = partial(objective.team.interleave, count=objective.count)
+        self.model, self.y = objective.model, of_all_rows(objective.rows.y.flatten().long())
         if options.tol is None:
             self.tol = 1e-6 if self.model.weight.dtype == torch.float64 else 1e-4
         weight = objective.rows.weight
         self.row_cost = torch.full_like(self.y, self.model.C, dtype=torch.float64)
-        self.row_cost *= 1 if weight is None else weight
+        self.row_cost *= 1 if weight is None else of_all_rows(weight)
         self.is_support = torch.zeros_like(self.y, dtype=torch.bool)
 
         sides = self.model.contests.sides

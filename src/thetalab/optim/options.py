@@ -38,8 +38,9 @@ class OptimizerOptions:
             (("batch_size", "max_iter", "patience"), Integral, "a whole number"),
         ):
             for name in names:
-                value = getattr(self, name)
-                if value is not None and not (isinstance(value, kind) and 0 < value < math.inf):
+                value: Any = getattr(self, name)
+                usable = isinstance(value, kind)
+                if value is not None and not (usable and 0 < value < math.inf):
                     raise UserError(f"{name} must be {wanted} above 0, not {value!r}.")
         if self.tol is not None:
             non_negative("tol", self.tol)

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from thetalab.errors import UserError
 from thetalab.models import Model
 from thetalab.models.svm import SVM
 from thetalab.optim.designs import Design, design_for
@@ -14,12 +15,15 @@ from thetalab.optim.hinge import HingeSolver, Round
 from thetalab.optim.margins import Problems, dot
 from thetalab.optim.proximal import FIRST_WIDTH, Point, next_width, proximal_step
 from thetalab.optim.rows import Rows
+from thetalab.optim.shared_design import SharedDesign
 from thetalab.optim.solver import register
 
 
 @register("primal_newton")
 class PrimalNewton(HingeSolver):
     """Each round is one proximal step on all rows."""
+
+    distributes = True
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
@@ -29,7 +33,12 @@ class PrimalNewton(HingeSolver):
 
     @cached_property
     def design(self) -> Design:
-        return design_for(self.model, self.objective.rows.x)
+        objective = self.objective
+        if objective.team.size == 1:
+            return design_for(self.model, objective.rows.x)
+        if self.model.landmarks is not None:
+            raise UserError("An SVM with landmarks cannot run in several processes. Use one.")
+        return SharedDesign.of(objective.rows.x, objective.team, objective.count)
 
     def batch_size(self, rows: int) -> int:
         d = self.design.width

@@ -123,10 +123,8 @@ class Fitter:
         return Fitted(model, options, result)
 
     def _release(self, rows: Rows) -> None:
-        """Give back the memory of earlier fits, which callbacks, cycles and glibc hold on to."""
+        """Give back the memory of earlier fits, which reference cycles and glibc hold on to."""
         if len(rows) > _MANY_ROWS:
-            for callback in filter(None, [*self.job.callbacks, self.job.checkpoints]):
-                callback.log = callback.log_dict = None  # Lightning binds these to its last fit
             gc.collect()
             if platform.libc_ver()[0] == "glibc":
                 ctypes.CDLL(None).malloc_trim(0)

@@ -43,7 +43,7 @@ class Cluster:
         self.team = Team(fabric.global_rank, self.size)
         if kind == "cuda":
             torch.cuda.set_device(self.place)
-        self._mail = dist.new_group(backend="gloo", timeout=_PATIENCE)  # orders go by the CPU
+        self._mail: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)  # for orders
 
     def hand_out(self, order: Order) -> Learner:
         """Send each of the others its share, and return this process's part in the fit."""

@@ -47,7 +47,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 
 @torch.no_grad()
-def apply(model: Model, method: Callable[[Any], Any], x: Any) -> np.ndarray:
+def apply(model: Model, method: Callable[..., Any], x: Any) -> np.ndarray:
     """One of the model's methods on every row of x, on its device and in its precision."""
     matrix = as_matrix(x)
     blocks = row_blocks(matrix, model.working_width(matrix))

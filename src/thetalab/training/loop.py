@@ -44,6 +44,8 @@ def run(
             enable_progress_bar=False,
             enable_model_summary=False,
         ).fit(learner)
+    for callback in callbacks:  # Lightning binds these to the learner, which holds the rows
+        vars(callback).update(log=None, log_dict=None)
     learner.model.to(place).zero_grad()  # Lightning hands every module back on the CPU
     return FitResult(
         status=stopping.status,
