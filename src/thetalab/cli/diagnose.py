@@ -45,12 +45,8 @@ def main(settings: Settings) -> None:
     if found.advice:
         say(found.advice)
     show_notes(found.notes)
-    best = next(iter(found.remedies), None)
-    if (
-        best
-        and best.overrides
-        and best.gain > (best.uncertainty if not is_good else 2 * best.uncertainty)
-    ):
+    best = next((remedy for remedy in found.remedies if not remedy.estimate), None)
+    if best and best.gain > 0.01 * best.val_error and (best.is_clear or not is_good):
         say(f"Next:   {_command(best)}", "bold")
     say(f"Report: {folder / 'diagnosis.html'}")
 

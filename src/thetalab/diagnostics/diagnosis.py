@@ -7,7 +7,7 @@ from typing import Any
 from scipy import sparse
 
 from thetalab.diagnostics import remedies
-from thetalab.diagnostics.changes import default_optimizer
+from thetalab.diagnostics.changes import changed, default_optimizer
 from thetalab.diagnostics.curves import Point, ValidationCurve, learning_curve, validation_curve
 from thetalab.diagnostics.knobs import fewer_features, knobs, probes
 from thetalab.diagnostics.measures import Measure
@@ -15,7 +15,7 @@ from thetalab.diagnostics.mistakes import Group, Predictions, WorstRow, weak_gro
 from thetalab.diagnostics.remedies import Remedy, Tried
 from thetalab.diagnostics.splits import natural_folds, repeated
 from thetalab.diagnostics.study import Fold, Study
-from thetalab.diagnostics.trials import Bench, Trial, open_options
+from thetalab.diagnostics.trials import Bench, Trial, few_passes, open_options
 from thetalab.diagnostics.verdict import Evidence, judge, slack, stopped_short
 from thetalab.errors import UserError
 from thetalab.models import model_class
@@ -91,9 +91,9 @@ def diagnose(
     constant, notes = measure.of_constant(whole.pool), list(whole.notes)
 
     tell("Fitting the model")
-    bench = Bench(study, measure, open_options(whole))
+    bench = Bench(study, measure, open_options(study) | few_passes(study))
     own = bench.one({}, folds, keep=True)
-    further = _trained_further(bench, folds, own)
+    further = None if few_passes(study) else _trained_further(bench, folds, own)
     unfinished = further is not None and stopped_short(own, further, slack(measure, constant))
     base, tried = own, list[Tried]()
     if further is not None and (unfinished or not slow):
@@ -112,6 +112,12 @@ def diagnose(
     best = min([base, *(trial for _, _, trial in tried)], key=lambda trial: trial.val_error)
     tried += _other_inputs(bench, folds, most)
 
+    if study.is_ratings and job.options["l2"] is None:
+        notes.append(
+            "A run that is given model.l2 does not refit on the validation rows, as yours does. "
+            "Add data.split=[0.8,0,0.2] to a remedy, for it to learn from as many ratings."
+        )
+
     judged = own
     if study is not whole:
         tell("Fitting the model on all rows")
@@ -126,7 +132,9 @@ def diagnose(
         )
     evidence = _evidence(study, own if unfinished else judged, own, best, constant, options)
     verdict, reasons = judge(evidence, measure)
-    if unfinished or (own.fell_short and base.fell_short and verdict in ("high_bias", "both")):
+    if unfinished or (
+        further and own.fell_short and base.fell_short and verdict in ("high_bias", "both")
+    ):
         verdict, reasons = "not_converged", [reasons[0], *_unfinished(own, further, unfinished)]
 
     listed = remedies.ranked(study, base if unfinished else own, tried)
@@ -188,7 +196,8 @@ def _trained_further(bench: Bench, folds: Sequence[Fold], own: Trial) -> Trial |
 
 def _other_models(bench: Bench, folds: Sequence[Fold]) -> Iterator[Tried]:
     variants = [("Fewer features", "variance", changes) for changes in fewer_features(bench.study)]
-    variants += [(name, "either", changes) for name, changes in probes(bench.study)]
+    job = bench.study.job
+    variants += [(name, "either", c) for name, c in probes(bench.study) if changed(job, c) != job]
     trials = bench.run([changes for _, _, changes in variants], folds)
     for (name, treats, _), trial in zip(variants, trials, strict=True):
         if trial.failure is None:
@@ -197,13 +206,13 @@ def _other_models(bench: Bench, folds: Sequence[Fold]) -> Iterator[Tried]:
 
 def _other_inputs(bench: Bench, folds: Sequence[Fold], most: int) -> Iterator[Tried]:
     """Remedies that say nothing of bias: a threshold, and columns that the user left out."""
-    study, job, trials = bench.study, bench.study.job, []
+    study, job, trials = bench.study, bench.study.job, list[Tried]()
     if bench.measure.metric == "f1" and job.threshold is None:
         rule = "f1" if bench.measure.rare else f"f1:{(study.classes or [])[0]}"
-        trials.append(("Move the threshold", "skew", *bench.run([{"threshold": rule}], folds)))
+        trials.append(("Move the threshold", "skew", bench.run([{"threshold": rule}], folds)[0]))
     if job.features.pca:
         trials.append(
-            ("More features: no PCA", "bias", *bench.run([{"features.pca": None}], folds))
+            ("More features: no PCA", "bias", bench.run([{"features.pca": None}], folds)[0])
         )
     if job.data.features and not study.is_ratings:
         wider = Study(replace(job, data=replace(job.data, features=[])))

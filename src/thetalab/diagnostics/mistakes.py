@@ -117,13 +117,15 @@ def worst_rows(study: Study, found: Predictions, count: int) -> tuple[list[Worst
     table, classes = study.cells(found.places[worst]), study.classes
     names = [n for n in (*study.job.data.ids, *study.encoder.inputs) if table.find(n)]
     columns = {name: table[name].to_pylist() for name in names[:_MOST_COLUMNS]}
+
+    def named(value: Any) -> Any:
+        return classes[value] if classes else float(value)
+
     rows = [
         WorstRow(
             int(table.row_numbers[index]),
-            *(
-                classes[v[row]] if classes else float(v[row])
-                for v in (found.actual, found.predicted)
-            ),
+            named(found.actual[row]),
+            named(found.predicted[row]),
             {name: _cell(cells[index]) for name, cells in columns.items()},
         )
         for index, row in enumerate(worst)

@@ -86,7 +86,7 @@ def _validation_plot(curve: ValidationCurve, ylabel: str) -> Figure:
 
 def _draw(axes: Any, x: Sequence[float], points: Sequence[Point]) -> Figure:
     errors = np.array([(p.train, p.train_spread, p.val, p.val_spread) for p in points]).T
-    for name, mean, spread in (("training", *errors[:2]), ("validation", *errors[2:])):
+    for name, (mean, spread) in (("training", errors[:2]), ("validation", errors[2:])):
         axes.plot(x, mean, marker=".", label=name)
         axes.fill_between(x, (mean - spread).clip(min=mean / 10), mean + spread, alpha=0.2, lw=0)
     log_if_wide(axes, errors[2])
