@@ -210,8 +210,7 @@ def test_an_open_gap_is_not_called_converged(kernel):
 def test_gradient_descent_nears_the_same_optimum(optimizer, kernel, device):
     x, y = (part[:30] for part in awkward("noisy"))
     best = SVM(kernel=kernel).fit(x, y).result_.objective
-    options = {"max_iter": 10, "lr": 0.1, "decay": 50} if optimizer == "sgd" else {"max_iter": 60}
-    svm = SVM(kernel=kernel, optimizer=optimizer, device=device, **options).fit(x, y)
-    # J starts at 1. So few passes close most of the way, and cannot pass the optimum.
-    assert -1e-6 <= (svm.result_.objective - best) / (1 - best) <= 0.2
+    passes = {"full_batch": 1000, "mini_batch": 300}.get(optimizer, 100)
+    svm = SVM(kernel=kernel, optimizer=optimizer, max_iter=passes, device=device).fit(x, y)
+    assert -1e-6 <= svm.result_.objective / best - 1 <= 0.05
     assert 0 < len(svm.support_) < len(x)

@@ -29,6 +29,8 @@ class Model(nn.Module):
     stops_early: ClassVar[bool] = False
     #: Adam's peak rate, where one suits any data. Otherwise a rate is found by trial.
     adam_rate: ClassVar[float | None] = None
+    #: Whether J's minimum lies at a corner, where a step that must lower J gets stuck.
+    ends_at_corner = False
 
     def __init__(self, n_features: int, n_classes: int | None = None) -> None:
         super().__init__()

@@ -65,6 +65,7 @@ class SVM(Model):
             raise UserError(f"probability must be true or false, not {probability!r}.")
         self.C, self.probability = positive("C", C), probability
         self.squared, self.kernel_norm = loss == "squared_hinge", penalty == "kernel"
+        self.ends_at_corner = not self.squared
         self.n_landmarks = n_landmarks
         self.megabytes = memory_megabytes
         if n_landmarks is not None:
