@@ -17,13 +17,18 @@ _WORTH_IT_ALONE = range(128, 2048)  # weights for which a Hessian is affordable,
 
 
 def fit_family(
-    family: Sequence[tuple[Job, Any]], train: Rows, val: Rows
+    family: Sequence[tuple[Job, Any]], train: Rows, val: Rows, optima: dict[str, Any]
 ) -> list[FitResult | UserError]:
-    """Fit each job's model: in a stack where one will do, and else from its neighbour's optimum."""
+    """Fit each job's model: in a stack where one will do, and else from its neighbour's optimum.
+
+    `optima` carries a stack's weights from one fold to the next, where they are a close start.
+    """
     job, first = family[0]
     convex = isinstance(first, AffineModel) and not default_optimizer(job)
     models = {index: model for index, (_, model) in enumerate(family)}
-    results: dict[int, FitResult | UserError] = {**_stacked(job, models, train)} if convex else {}
+    results: dict[int, FitResult | UserError] = (
+        {**_stacked(job, models, train, optima)} if convex else {}
+    )
     previous: Any = None
     for index in sorted(models, key=lambda index: -models[index].l2 if convex else 0):
         job, model = family[index]
@@ -39,7 +44,9 @@ def fit_family(
     return [results[index] for index in models]
 
 
-def _stacked(job: Job, models: dict[int, Any], train: Rows) -> dict[int, FitResult]:
+def _stacked(
+    job: Job, models: dict[int, Any], train: Rows, optima: dict[str, Any]
+) -> dict[int, FitResult]:
     """The results of the models that converged in a stack. At λ = 0 there may be no optimum."""
     room, results = Stack.room(models[0], train), {}
     penalised = [index for index, model in models.items() if model.l2]
@@ -48,7 +55,12 @@ def _stacked(job: Job, models: dict[int, Any], train: Rows) -> dict[int, FitResu
         return {}
     for start in range(0, len(penalised), room):
         members = penalised[start : start + room]
-        result = job.fit(Stack([models[index] for index in members]), train)
+        stack = Stack([models[index] for index in members])
+        key = f"{members} {stack.n_features}"
+        if key in optima:
+            stack.load_state_dict(optima[key])
+        result = job.fit(stack, train)
+        optima[key] = stack.state_dict()
         ends = zip(members, result.details["objectives"], result.details["converged"], strict=True)
         for index, cost, converged in ends:
             if converged:

@@ -76,6 +76,9 @@ class StackedLBFGS(Solver):
             1, 1, self.x.shape[1]
         )
         self.ridge[..., -1] = 0
+        # A start from other rows is kept only if it is better than none.
+        warm, cold = (self._evaluate(theta)[0] for theta in (self.theta, 0 * self.theta))
+        self.theta[~(warm < cold)] = 0
         self.cost, self.gradient, self.slopes = self._evaluate(self.theta)
         self.reach = torch.ones_like(self.cost, dtype=torch.float32)
         self.history = deque[tuple[Tensor, Tensor, Tensor]](maxlen=_MEMORY)

@@ -4,6 +4,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -83,14 +84,15 @@ class Bench:
     ) -> list[Trial]:
         """A trial for each variant. Only with `keep` do the fits hold on to their models."""
         trials = [Trial(self._with_common(changes)) for changes in variants]
+        optima = defaultdict[str, dict[str, Any]](dict)
         for fold in folds:
             families = defaultdict(list)
             for trial in trials:
                 if trial.failure is None:
                     shared = {k: v for k, v in trial.changes.items() if k != "model.l2"}
                     families[repr(shared)].append(trial)
-            for family in families.values():
-                self._run_family(family, fold, keep)
+            for name, family in families.items():
+                self._run_family(family, fold, keep, optima[name])
         return trials
 
     def one(self, changes: Changes, folds: Iterable[Fold], keep: bool = False) -> Trial:
@@ -105,7 +107,9 @@ class Bench:
         kept = (key for key in self.common if "model" not in changes or key[:6] != "model.")
         return {key: self.common[key] for key in kept} | changes
 
-    def _run_family(self, family: list[Trial], fold: Fold, keep: bool) -> None:
+    def _run_family(
+        self, family: list[Trial], fold: Fold, keep: bool, optima: dict[str, Any]
+    ) -> None:
         wanted = family[0].changes.get("data.features")
         dataset = narrowed(fold, wanted) if isinstance(wanted, Strongest) else fold.dataset
         shared: tuple[Pipeline, Rows, Rows] | None = None
@@ -126,7 +130,9 @@ class Bench:
             return
         _, train, val = shared
         scored = _sampled(replace(dataset.parts["train"], weight=fold.plain_weight))
-        fits = fit_family([(job, pipeline.model) for _, job, pipeline in started], train, val)
+        fits = fit_family(
+            [(job, pipeline.model) for _, job, pipeline in started], train, val, optima
+        )
         for (trial, job, pipeline), result in zip(started, fits, strict=True):
             try:
                 if isinstance(result, UserError):
