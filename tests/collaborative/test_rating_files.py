@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.io import savemat
 
 from thetalab.data import DataOptions
-from thetalab.data.ratings import load_ratings
+from thetalab.data.ratings.dataset import load_ratings
 from thetalab.errors import UserError
 
 ROWS = [("1", "10", 4.5), ("1", "20", 0.0), ("2", "10", 3.0), ("3", "30", 1.0)]

@@ -18,7 +18,7 @@ from thetalab.data import Part
 from thetalab.errors import UserError
 from thetalab.models.collaborative import Collaborative
 from thetalab.optim import Rows
-from thetalab.tasks.ratings_ranking import Ranker
+from thetalab.tasks.ratings.ranking import Ranker
 from thetalab.training.fit import fit
 
 

@@ -11,7 +11,19 @@ from sklearn.linear_model import PoissonRegressor
 import thetalab
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["commands", "models", "runs", "python"]
+PAGES = [
+    *("commands", "models", "features", "runs", "python"),
+    *("diagnosis", "course", "recommendations"),
+]
+    "commands",
+    "models",
+    "features",
+    "runs",
+    "python",
+    "diagnosis",
+    "course",
+    "recommendations",
+]
 
 
 def run_examples(page, cli):

@@ -11,6 +11,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
+from sklearn.datasets import load_svmlight_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import thetalab
 from thetalab.data import DataOptions, load_dataset
@@ -82,6 +86,18 @@ def test_a_network_takes_a_continuous_target_as_regression(cli, houses):
     assert run.evaluate(houses)["r2"] == pytest.approx(
         metrics.r2_score(houses.price, run.predict(houses))
     )
+
+
+@pytest.mark.parametrize("name", ["heart_scale", "a9a"])
+def test_libsvm_files_do_as_well_as_a_scikit_learn_pipeline(cli, reference_data, name):
+    path = reference_data / "libsvm" / name
+    ours = cli(f"train data.path={path} out=run").result["metrics"]["test"]["accuracy"]
+    parts, (x, y) = load_dataset(DataOptions(path=path), "class").parts, load_svmlight_file(path)
+    train, test, x = parts["train"].rows, parts["test"].rows, x.toarray()
+    peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+        x[train], y[train]
+    )
+    assert ours >= peer.score(x[test], y[test]) - 0.01
 
 
 def test_held_out_rows_change_nothing_that_is_fitted(cli, houses):

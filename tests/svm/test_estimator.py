@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from thetalab import SVM
 from thetalab.models.contests import Contests
-from thetalab.optim.calibration import fit_sigmoids
+from thetalab.optim.svm.calibration import fit_sigmoids
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

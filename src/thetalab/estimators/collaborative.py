@@ -13,9 +13,9 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.validation import check_is_fitted
 
 from thetalab.data import Table, as_table
-from thetalab.data.ratings import learn
-from thetalab.data.ratings_encoder import RatingsEncoder
-from thetalab.data.ratings_ids import USUAL_NAMES, enrol, read_ids, recognised
+from thetalab.data.ratings.dataset import learn
+from thetalab.data.ratings.encoder import RatingsEncoder
+from thetalab.data.ratings.ids import USUAL_NAMES, enrol, read_ids, recognised
 from thetalab.data.readers.arrays import to_cells
 from thetalab.data.table import Layout
 from thetalab.errors import UserError
@@ -23,8 +23,8 @@ from thetalab.estimators.base import Estimator, parameters, row_weights, to_nump
 from thetalab.models import model_options
 from thetalab.optim import Rows
 from thetalab.tasks import Job
-from thetalab.tasks.ratings_fitting import Fitter
-from thetalab.tasks.ratings_recommender import Recommender
+from thetalab.tasks.ratings.fitting import Fitter
+from thetalab.tasks.ratings.recommender import Recommender
 
 
 @parameters

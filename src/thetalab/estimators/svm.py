@@ -19,8 +19,8 @@ from thetalab.estimators.base import Classifier, parameters, to_numpy
 from thetalab.estimators.online import OnlineClassifier
 from thetalab.models.kernels import Kernel, KernelOptions, MercerReport, check_mercer, make_kernel
 from thetalab.optim import Rows
-from thetalab.optim.calibration import calibrate
 from thetalab.optim.rows import as_matrix
+from thetalab.optim.svm.calibration import calibrate
 
 
 @parameters

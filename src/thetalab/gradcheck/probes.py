@@ -7,8 +7,7 @@ from torch import Tensor
 
 from thetalab.gradcheck.objective import Objective
 
-SAMPLED_PROBES = 48  # shared among the parameters of a large model; each gets one at least
-SMALL_PARAMETER = 4096
+SAMPLED_PROBES = 48  # shared among the parameters of a large model; each gets two at least
 BATCH_ELEMENTS = 2**21  # of all tensors in one vectorised evaluation
 
 
@@ -122,9 +121,7 @@ def sample(objective: Objective, faint: float, generator: torch.Generator) -> li
         chosen = torch.randint(size, (each,), generator=generator, device="cpu")
         if gradient is not None:
             chosen[0] = int(gradient.abs().argmax())
-        # With many parameters, a small one does without: its direction is nearly as steep.
-        spared = 2 * len(plan) > SAMPLED_PROBES and size <= SMALL_PARAMETER
-        probes.coordinates = chosen[:0] if spared else chosen.unique()
+        probes.coordinates = chosen.unique()
         # Shifted windows on one draw are uncorrelated, and a draw can cost more than the loss.
         pool = uniform(probes.origin, size + each, generator).mul_((3 / size) ** 0.5)
         probes.directions = [pool[start : start + size] for start in range(each)]

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import MOST_POINTS, canvas, label
 from thetalab.report.tables import Grid
-from thetalab.tasks.ratings import recommender
-from thetalab.tasks.ratings_recommender import Recommender
+from thetalab.tasks.ratings.recommender import Recommender
+from thetalab.tasks.ratings.task import recommender
 
 _NAMED_POINTS, _SAMPLES, _LISTED = 30, 4, 5
 

@@ -14,7 +14,7 @@ from thetalab.models import SVM
 from thetalab.models.kernels import Kernel, check_mercer
 from thetalab.models.kernels.standard import String
 from thetalab.optim import Rows
-from thetalab.optim.calibration import calibrate
+from thetalab.optim.svm.calibration import calibrate
 from thetalab.tasks.classification import Classification, decide, decision_metrics, ranking_metrics
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline

@@ -7,7 +7,7 @@ from typing import Any
 
 from thetalab.data.encoder import Encoder
 from thetalab.data.options import DataOptions
-from thetalab.data.ratings_sets import movielens_ratings
+from thetalab.data.ratings.sets import movielens_ratings
 from thetalab.data.readers import arrays, delimited, frames, images, libsvm, named, workbook
 from thetalab.data.readers.request import Request
 from thetalab.data.readers.unpack import read_text

@@ -11,7 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from thetalab.data.limits import check_columns, check_unpacked
-from thetalab.data.ratings_sets import from_matrices
+from thetalab.data.ratings.sets import from_matrices
 from thetalab.data.readers.request import Request, reading
 from thetalab.data.table import Cells, Layout, Table, numbered
 from thetalab.data.wording import listing

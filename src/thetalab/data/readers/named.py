@@ -10,7 +10,7 @@ import numpy as np
 
 from thetalab.data.limits import check_unpacked
 from thetalab.data.options import DataOptions
-from thetalab.data.ratings_sets import five_films
+from thetalab.data.ratings.sets import five_films
 from thetalab.data.readers.arrays import to_cells
 from thetalab.data.readers.request import reading
 from thetalab.data.table import Layout, Table

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from thetalab.data import DataOptions, Dataset, Part, Table
-from thetalab.data.ratings import load_ratings
-from thetalab.data.ratings_encoder import RatingsEncoder
-from thetalab.data.ratings_items import ItemFeatures
+from thetalab.data.ratings.dataset import load_ratings
+from thetalab.data.ratings.encoder import RatingsEncoder
+from thetalab.data.ratings.items import ItemFeatures
 from thetalab.errors import UserError
 from thetalab.features import FeatureOptions, Features
 from thetalab.models import model_options
@@ -19,9 +19,9 @@ from thetalab.models.collaborative import Collaborative
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline, features_for
-from thetalab.tasks.ratings_fitting import SEARCHED, Fitted, Fitter
-from thetalab.tasks.ratings_ranking import Ranker
-from thetalab.tasks.ratings_recommender import Recommender
+from thetalab.tasks.ratings.fitting import SEARCHED, Fitted, Fitter
+from thetalab.tasks.ratings.ranking import Ranker
+from thetalab.tasks.ratings.recommender import Recommender
 from thetalab.tasks.regression import regression_metrics
 from thetalab.tasks.task import Metrics, Task, Trained, register
 from thetalab.training.devices import apply

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from thetalab.data import Part
-from thetalab.data.ratings_encoder import pair_keys
+from thetalab.data.ratings.encoder import pair_keys
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.sparse import SparseRows
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetalab.data.columns.numerals import read_numbers
 from thetalab.data.encoder import Part
-from thetalab.data.ratings_ids import USUAL_NAMES, find_columns, look_up, read_ids, recognised
+from thetalab.data.ratings.ids import USUAL_NAMES, find_columns, look_up, read_ids, recognised
 from thetalab.data.stored import from_plain, to_plain
 from thetalab.data.table import Layout, Table
 from thetalab.data.weights import read_weights

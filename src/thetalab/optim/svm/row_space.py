@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from thetalab.models.kernels.products import slices
-from thetalab.optim.margins import Problems, dot, packed, solve_positive
-from thetalab.optim.proximal import Point
+from thetalab.optim.svm.margins import Problems, dot, packed, solve_positive
+from thetalab.optim.svm.proximal import Point
 
 _PIVOTS = 2  # between two looks at the rows outside the working set
 

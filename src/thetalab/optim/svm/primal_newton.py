@@ -9,14 +9,14 @@ from torch import Tensor
 from thetalab.errors import UserError
 from thetalab.models import Model
 from thetalab.models.svm import SVM
-from thetalab.optim.designs import Design, design_for
-from thetalab.optim.feature_space import FeatureSpace
-from thetalab.optim.hinge import HingeSolver, Round
-from thetalab.optim.margins import Problems, dot
-from thetalab.optim.proximal import FIRST_WIDTH, Point, next_width, proximal_step
 from thetalab.optim.rows import Rows
-from thetalab.optim.shared_design import SharedDesign
 from thetalab.optim.solver import register
+from thetalab.optim.svm.designs import Design, design_for
+from thetalab.optim.svm.feature_space import FeatureSpace
+from thetalab.optim.svm.hinge import HingeSolver, Round
+from thetalab.optim.svm.margins import Problems, dot
+from thetalab.optim.svm.proximal import FIRST_WIDTH, Point, next_width, proximal_step
+from thetalab.optim.svm.shared_design import SharedDesign
 
 
 @register("primal_newton")

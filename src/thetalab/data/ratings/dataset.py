@@ -10,15 +10,15 @@ import pyarrow as pa
 from thetalab.data.dataset import Dataset, digest_of
 from thetalab.data.encoder import Part
 from thetalab.data.options import DataOptions
-from thetalab.data.ratings_encoder import (
+from thetalab.data.ratings.encoder import (
     RatingsEncoder,
     last_of_each_pair,
     pair_keys,
     read_ratings,
 )
-from thetalab.data.ratings_ids import enrol, find_columns, read_ids
-from thetalab.data.ratings_items import ItemFeatures, read_item_features, read_titles
-from thetalab.data.ratings_sets import MOVIELENS_FILES
+from thetalab.data.ratings.ids import enrol, find_columns, read_ids
+from thetalab.data.ratings.items import ItemFeatures, read_item_features, read_titles
+from thetalab.data.ratings.sets import MOVIELENS_FILES
 from thetalab.data.readers import read_table
 from thetalab.data.split import moments, split_rows
 from thetalab.data.table import Table

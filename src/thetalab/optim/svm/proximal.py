@@ -12,7 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from thetalab.optim.margins import Problems, dot, packed
+from thetalab.optim.svm.margins import Problems, dot, packed
 
 _NEWTON_STEPS = 50
 _SLACK = 0.1  # the share of a step's possible gain in the dual that may be left

@@ -7,8 +7,8 @@ from thetalab.errors import UserError
 from thetalab.models.kernels.products import slices
 from thetalab.models.sparse import Matrix
 from thetalab.models.svm import SVM
-from thetalab.optim.margins import Problems
-from thetalab.optim.row_space import times
+from thetalab.optim.svm.margins import Problems
+from thetalab.optim.svm.row_space import times
 
 _FIRST_ROWS = 96
 _GROWTH = 0.3  # new rows in a round, as a share of the support vectors

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from thetalab.errors import UserError
 from thetalab.models.svm import SVM
-from thetalab.optim.margins import Problems, packed
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
-from thetalab.optim.proximal import Point
 from thetalab.optim.solver import Solver
+from thetalab.optim.svm.margins import Problems, packed
+from thetalab.optim.svm.proximal import Point
 
 _PATIENCE = 10  # rounds without progress before a problem is given up
 

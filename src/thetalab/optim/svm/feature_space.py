@@ -9,9 +9,9 @@ from torch import Tensor
 
 from thetalab.models.kernels.products import inner_products, slices
 from thetalab.models.sparse import dense
-from thetalab.optim.designs import Design
-from thetalab.optim.margins import dot, packed, solve_positive
-from thetalab.optim.proximal import Point
+from thetalab.optim.svm.designs import Design
+from thetalab.optim.svm.margins import dot, packed, solve_positive
+from thetalab.optim.svm.proximal import Point
 
 _BLOCK = 2**20  # values of X that are gathered at a time
 _DENSE_SPEED = 20  # multiplications in a factorisation that take as long as one in a product

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from thetalab.models import Model
 from thetalab.models.svm import SVM
-from thetalab.optim.hinge import HingeSolver, Round
-from thetalab.optim.margins import Problems, dot
-from thetalab.optim.proximal import FIRST_WIDTH, Point, next_width, proximal_step
-from thetalab.optim.row_space import RowSpace
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
-from thetalab.optim.working_set import WorkingSet
+from thetalab.optim.svm.hinge import HingeSolver, Round
+from thetalab.optim.svm.margins import Problems, dot
+from thetalab.optim.svm.proximal import FIRST_WIDTH, Point, next_width, proximal_step
+from thetalab.optim.svm.row_space import RowSpace
+from thetalab.optim.svm.working_set import WorkingSet
 
 _SETBACKS = 3
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from thetalab.models.sparse import Matrix, SparseRows
-from thetalab.optim.designs import Design
+from thetalab.optim.svm.designs import Design
 from thetalab.optim.team import Team
 
 

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from thetalab.models.moments import row_blocks
 from thetalab.models.svm import SVM
-from thetalab.optim.margins import dot, packed
 from thetalab.optim.rows import Rows
+from thetalab.optim.svm.margins import dot, packed
 
 FOLDS = 5
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from thetalab.data.columns.cells import as_text, is_text
 from thetalab.data.fitting import FITTERS, fit_encoder
 from thetalab.data.options import DataOptions
-from thetalab.data.ratings_ids import USUAL_NAMES, enrol, read_ids, recognised
+from thetalab.data.ratings.ids import USUAL_NAMES, enrol, read_ids, recognised
 from thetalab.data.readers import locate, read_table
 from thetalab.data.readers.arrays import to_cells
 from thetalab.data.readers.request import Request

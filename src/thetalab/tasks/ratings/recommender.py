@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from thetalab.data import DataOptions, Table, as_table, read_table
-from thetalab.data.ratings_encoder import RatingsEncoder, last_of_each_pair, read_ratings
-from thetalab.data.ratings_ids import find_columns, look_up, read_ids
+from thetalab.data.ratings.encoder import RatingsEncoder, last_of_each_pair, read_ratings
+from thetalab.data.ratings.ids import find_columns, look_up, read_ids
 from thetalab.data.table import fold
 from thetalab.data.wording import counted, listing, quoted
 from thetalab.errors import UserError
 from thetalab.models.collaborative import Collaborative
-from thetalab.tasks.ratings_ranking import Ranker, best_of
+from thetalab.tasks.ratings.ranking import Ranker, best_of
 from thetalab.training.devices import apply
 
 if TYPE_CHECKING:

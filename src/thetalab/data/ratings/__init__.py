@@ -1,0 +1,1 @@
+"""Ratings: ids, titles, item features and the named sets."""
