@@ -82,11 +82,11 @@ def measure(work: Callable[[], Any]) -> Timing:
     return Timing(seconds, (max(resident) - resident[0]) / 1e6, value)
 
 
-def watched(arguments: list[str], **environment: str) -> Timing:
+def watched(arguments: list[str]) -> Timing:
     """A Python process's time and peak resident memory."""
     started, peak = time.perf_counter(), 0
     command = [sys.executable, *arguments]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, process.memory_info().rss)

@@ -1,8 +1,13 @@
-"""Streams and map-reduce, each as whole commands in processes of their own."""
+"""Streams and map-reduce, each in processes of their own."""
 
 import json
+import math
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +15,20 @@ import pyarrow as pa
 from pyarrow import csv
 
 from benchmarks.harness import Row, Timing, race, watched, workload
+from thetalab.models import MLP
+from thetalab.optim import OptimizerOptions, Rows
+from thetalab.training.cluster import Cluster
+from thetalab.training.devices import seeded
+from thetalab.training.fit import fit
 
 IDLE = ["-c", "import lightning, sklearn.metrics, thetalab.cli.train"]
 
 
-def train(line: str, idle: float = 0, **environment: str) -> Timing:
+def train(line: str, idle: float) -> Timing:
     """`value` is the run's result.json."""
     with tempfile.TemporaryDirectory() as out:
         arguments = ["-m", "thetalab", "train", "device=cpu", f"out={out}", *line.split()]
-        timing = watched(arguments, **environment)
+        timing = watched(arguments)
         result = json.loads(Path(out, "result.json").read_text())
     return Timing(timing.seconds, timing.megabytes - idle, result)
 
@@ -50,21 +60,35 @@ def stream() -> Iterator[Row]:
 
 @workload
 def map_reduce() -> Iterator[Row]:
-    random = np.random.default_rng(0)
-    x = random.normal(size=(20_000, 100))
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "rows.npz"), X=x, y=x[:, :10].argmax(1))
-        line = f"model=mlp data.path={path} data.split=[1,0,0] optimizer=full_batch"
-        line += " optimizer.lr=0.1 optimizer.max_iter=100 optimizer.tol=0"
-        fits: dict[int, list[float]] = {2: [], 1: []}
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    command = [sys.executable, "-m", "benchmarks.scale"]
+    printed = subprocess.check_output(command, env=os.environ | threads, text=True)
+    for line in printed.splitlines():
+        passes, *sides = json.loads(line)
+        two, one = (Timing(seconds, math.nan, cost) for seconds, cost in sides)
+        work = f"Full-batch MLP 784-256-10, 20,000 rows, {passes} passes, two processes"
+        yield Row(work, two, one, "one process", f"J {two.value:.6f} vs {one.value:.6f}")
 
-        def run(devices: int) -> float:
-            threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-            result = train(f"{line} trainer.devices={devices}", 0, **threads).value
-            fits[devices].append(result["fit_seconds"])
-            return result["objective"]
 
-        two, one = race(lambda: run(2), lambda: run(1))
-    costs = f"J {two.value:.9f} vs {one.value:.9f}"
-    ours, peer = (Timing(float(np.median(times)), float("nan"), None) for times in fits.values())
-    yield Row("Full-batch MLP, 20,000 × 100, two processes", ours, peer, "one process", costs)
+def race_processes() -> None:
+    """Each fit's time includes sending the other process its share."""
+    cluster = Cluster(devices=2, num_nodes=1, device="cpu")
+    if not cluster.team.leads:
+        return cluster.serve()
+    x = np.random.default_rng(0).random((20_000, 784), dtype=np.float32)
+    rows = Rows.of(x, x[:, :10].argmax(1))
+
+    def cost(passes: int, shared: Cluster | None) -> float:
+        options = OptimizerOptions("full_batch", lr=0.1, max_iter=passes, tol=0)
+        with seeded(0):
+            return fit(MLP(784, 10), rows, options, device="cpu", cluster=shared).objective
+
+    cost(1, cluster)  # the first fit in a process imports modules
+    for passes in (10, 100):
+        sides = race(partial(cost, passes, cluster), partial(cost, passes, None), repeats=2)
+        print(json.dumps([passes, *([side.seconds, side.value] for side in sides)]))
+    return cluster.dismiss()
+
+
+if __name__ == "__main__":
+    race_processes()

@@ -46,7 +46,7 @@ def test_nothing_rated_in_any_part_is_recommended(cli, files, ratings, l2, devic
     assert listed.merge(ratings, on=["user", "item"]).empty
 
 
-def test_a_whole_session(cli, files, ratings):
+def test_from_ratings_to_recommendations(cli, files, ratings):
     result = cli(f"{TRAIN} data.titles=titles.csv").result
     metrics, run = result["metrics"], thetalab.load("run")
     assert metrics["test"]["rmse"] < 0.6 * result["baselines"]["mean"]["test"]["rmse"]

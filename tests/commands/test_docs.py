@@ -15,15 +15,6 @@ PAGES = [
     *("commands", "models", "features", "runs", "python"),
     *("diagnosis", "course", "recommendations"),
 ]
-    "commands",
-    "models",
-    "features",
-    "runs",
-    "python",
-    "diagnosis",
-    "course",
-    "recommendations",
-]
 
 
 def run_examples(page, cli):

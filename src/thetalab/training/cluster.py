@@ -32,7 +32,8 @@ class Cluster:
             raise UserError(
                 f"trainer.devices={devices} is more than the {torch.cuda.device_count()} GPUs here."
             )
-        logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
+        for log in ("lightning.fabric", "lightning.pytorch"):
+            logging.getLogger(log).setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
             strategy = DDPStrategy(timeout=_PATIENCE)
             fabric = Fabric(
