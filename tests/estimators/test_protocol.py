@@ -93,5 +93,5 @@ def test_bad_parameters_are_named(estimator, message):
 
 
 def test_an_option_without_effect_is_pointed_out():
-    with pytest.warns(UserWarning, match="lr has no effect on lbfgs"):
+    with pytest.warns(UserWarning, match="lr has no effect on newton"):
         LogisticRegression(lr=0.1).fit(X, Y)
