@@ -54,7 +54,7 @@ def test_twenty_simultaneous_starts_make_twenty_runs(tmp_path):
 def test_an_install_trains_from_another_folder(tmp_path, source):
     if source == "wheel":
         copy = tmp_path / "copy"
-        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "runs", "*.egg-info"))
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "*.egg-info"))
         shell(sys.executable, "-m", "build", "--wheel", cwd=copy)
         (package,) = copy.glob("dist/*.whl")
     else:
