@@ -34,6 +34,11 @@ class Part:
     rows: np.ndarray
 
 
+def take(part: Part, rows: slice | np.ndarray) -> Part:
+    y, weight = (None if values is None else values[rows] for values in (part.y, part.weight))
+    return Part(part.x[rows], y, weight, part.rows[rows])
+
+
 @dataclass
 class Encoder:
     """How each column is read. All of it comes from the training rows, and is plain data."""

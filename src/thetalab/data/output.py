@@ -78,6 +78,13 @@ def write_pieces(
     return count
 
 
+def write_csv(path: Path, header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(inert, header))
+        writer.writerows(map(inert, row) for row in rows)
+
+
 def with_ids(columns: Mapping[str, Any], table: Table, options: DataOptions) -> dict[str, Any]:
     ids = [table.resolve(name, "ids") for name in options.ids]
     if not ids and table.layout.image_shape and "image" in table.columns:

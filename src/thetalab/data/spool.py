@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from thetalab.data.encoder import Part
+from thetalab.data.encoder import Part, take
 
 RUN_BYTES = 2**17
 RUNS_PER_PIECE = 128
@@ -44,11 +44,6 @@ class Spool:
     def _run(self, start: int, stop: int) -> Part:
         self._file.seek(start)
         return Part(*pickle.loads(self._file.read(stop - start)))
-
-
-def take(part: Part, rows: slice | np.ndarray) -> Part:
-    y, weight = (None if values is None else values[rows] for values in (part.y, part.weight))
-    return Part(part.x[rows], y, weight, part.rows[rows])
 
 
 def joined(parts: Sequence[Part]) -> Part:

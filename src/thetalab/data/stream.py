@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from thetalab.data.columns.cells import as_text, read_labels
 from thetalab.data.dataset import Dataset, dataset_of, digest_of
-from thetalab.data.encoder import Encoder, Part
+from thetalab.data.encoder import Encoder, Part, take
 from thetalab.data.options import DataOptions
 from thetalab.data.readers.pieces import read_pieces
 from thetalab.data.split import PARTS
-from thetalab.data.spool import Spool, joined, take
+from thetalab.data.spool import Spool, joined
 from thetalab.data.table import Table
 from thetalab.data.target import MAX_CLASSES, TargetKind, choose_target
 from thetalab.data.weights import with_class_weights

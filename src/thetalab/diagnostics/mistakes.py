@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse, stats
 
-from thetalab.diagnostics.study import Fold, Study, taken
+from thetalab.data.encoder import take
+from thetalab.diagnostics.study import Fold, Study
 from thetalab.diagnostics.trials import Trial
 from thetalab.errors import UserError
 from thetalab.tasks.classification import class_scores, decisions
@@ -39,7 +40,7 @@ class Predictions:
         scores = (
             np.vstack([class_scores(*pair) for pair in pairs])[first] if study.classes else None
         )
-        part = taken(study.pool, places)
+        part = take(study.pool, places)
         return cls(places, np.asarray(part.y), predicted, part.weight, scores)
 
     @property

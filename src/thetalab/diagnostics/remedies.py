@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetalab.data.encoder import take
 from thetalab.diagnostics.changes import Changes, Strongest, overrides
 from thetalab.diagnostics.curves import Point, ValidationCurve, gain_from_doubling
 from thetalab.diagnostics.screening import ranking
-from thetalab.diagnostics.study import Study, taken
+from thetalab.diagnostics.study import Study
 from thetalab.diagnostics.trials import Trial
 
 #: A remedy's name, what it is for, and its trial.
@@ -65,7 +66,7 @@ def more_rows(curve: Sequence[Point]) -> list[Remedy]:
 def spelled(study: Study, changes: Changes) -> list[str]:
     """The overrides, with the strongest columns named as all the training rows rank them."""
     if isinstance(wanted := changes.get("data.features"), Strongest):
-        order = ranking(study.encoder, taken(study.pool, np.arange(study.n_train)), wanted.curved)
+        order = ranking(study.encoder, take(study.pool, np.arange(study.n_train)), wanted.curved)
         names = [study.encoder.columns[index].name for index in sorted(order[: wanted.count])]
         changes = changes | {"data.features": names}
     return overrides(changes)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from thetalab import tasks
 from thetalab.data import Dataset, Encoder, Part, Table, read_table
+from thetalab.data.encoder import take
 from thetalab.data.split import interleaved
 from thetalab.data.weights import with_class_weights
 from thetalab.diagnostics.refitting import learns_from_rows, refitted
@@ -106,14 +107,14 @@ class Study:
             self.subset(rows, round(len(rows) * count / len(self)), self.job.seed)
             for rows in (given.train, given.val)
         )
-        smaller.pool, smaller.n_train = taken(self.pool, np.append(train, val)), len(train)
+        smaller.pool, smaller.n_train = take(self.pool, np.append(train, val)), len(train)
         vars(smaller).pop("table", None)
         return smaller
 
     def fold(self, split: Split) -> Fold:
         train, val, encoder = (
-            taken(self.pool, split.train),
-            taken(self.pool, split.val),
+            take(self.pool, split.train),
+            take(self.pool, split.val),
             self.encoder,
         )
         if self._refits:
@@ -140,11 +141,6 @@ class Study:
     @cached_property
     def _refits(self) -> bool:
         return not self.is_ratings and learns_from_rows(self.encoder, self.table)
-
-
-def taken(part: Part, rows: np.ndarray) -> Part:
-    y, weight = (None if column is None else column[rows] for column in (part.y, part.weight))
-    return Part(part.x[rows], y, weight, part.rows[rows])
 
 
 def _joined(parts: list[Part]) -> Part:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from thetalab.data import Part
+from thetalab.data.encoder import take
 from thetalab.diagnostics.changes import Changes, Strongest, changed, default_optimizer
 from thetalab.diagnostics.measures import Measure, Tally
 from thetalab.diagnostics.screening import narrowed
 from thetalab.diagnostics.sharing import fit_family
-from thetalab.diagnostics.study import Fold, Study, taken
+from thetalab.diagnostics.study import Fold, Study
 from thetalab.errors import UserError
 from thetalab.models import AffineModel
 from thetalab.optim import Objective, Rows
@@ -197,7 +198,7 @@ def _cross_thresholded(rule: Rule, scores: np.ndarray, val: Part, overall: float
 def _sampled(part: Part) -> Part:
     if len(part.rows) <= _SCORED_TRAINING_ROWS:
         return part
-    return taken(part, np.random.default_rng(0).permutation(len(part.rows))[:_SCORED_TRAINING_ROWS])
+    return take(part, np.random.default_rng(0).permutation(len(part.rows))[:_SCORED_TRAINING_ROWS])
 
 
 def few_passes(study: Study) -> Changes:

@@ -1,6 +1,5 @@
 """The tables that the terminal and the page both show."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from thetalab.data import Encoder, inert
+from thetalab.data import Encoder
+from thetalab.data.output import write_csv
 from thetalab.tasks import Pipeline
 
 
@@ -26,8 +26,7 @@ class Grid:
 
 def write_table(path: Path, grid: Grid) -> None:
     """As CSV, with every digit, and with text that a spreadsheet will not run."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(inert, row) for row in [grid.header, *grid.rows])
+    write_csv(path, grid.header, grid.rows)
 
 
 def cell_text(value: Any) -> str:

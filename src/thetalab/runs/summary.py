@@ -1,6 +1,5 @@
 """What a run found: result.json and coefficients.csv."""
 
-import csv
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any
 
 import torch
 
-from thetalab.data import Dataset, Part, inert
+from thetalab.data import Dataset, Part
+from thetalab.data.output import write_csv
 from thetalab.data.split import PARTS
 from thetalab.data.stream import StreamedPart
 from thetalab.runs.storage import FORMAT
@@ -65,7 +65,5 @@ def write_coefficients(path: Path, pipeline: Pipeline) -> None:
     if (coefficients := pipeline.coefficients()) is None:
         return
     outputs, terms, values = coefficients
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["term", *map(inert, outputs)])
-        writer.writerows([inert(t), *row] for t, row in zip(terms, values.tolist(), strict=True))
+    rows = ([term, *row] for term, row in zip(terms, values.tolist(), strict=True))
+    write_csv(path, ["term", *outputs], rows)

@@ -10,6 +10,7 @@ import torch
 from thetalab.data import Dataset, Part
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.numbers import TRUTH, Boolean
+from thetalab.data.output import write_csv
 from thetalab.data.wording import counted, listing, quoted
 from thetalab.errors import UserError, unknown
 from thetalab.features.unskew import Unskew
@@ -21,7 +22,7 @@ from thetalab.tasks.classification import decision_metrics, ranking_metrics
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Metrics, Trained, register
-from thetalab.tasks.unlabelled import Unlabelled, mean_of, write_csv
+from thetalab.tasks.unlabelled import Unlabelled, mean_of
 
 MOST_BLAMED = 3
 ROWS_PER_FEATURE = 10  # what a multivariate Gaussian wants

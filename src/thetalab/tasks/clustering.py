@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from thetalab.data import Dataset, Part
+from thetalab.data.output import write_csv
 from thetalab.errors import UserError
 from thetalab.models.kmeans import given_centroids
 from thetalab.models.moments import column_moments
@@ -17,7 +18,7 @@ from thetalab.tasks.elbow import distortions, suggested_k
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Metrics, Trained, register
-from thetalab.tasks.unlabelled import Unlabelled, mean_of, write_csv
+from thetalab.tasks.unlabelled import Unlabelled, mean_of
 from thetalab.training.restarts import best_of_starts
 
 SILHOUETTE_ROWS = 2000

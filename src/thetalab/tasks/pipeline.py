@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from thetalab.data import Encoder, Part
-from thetalab.data.spool import take
+from thetalab.data.encoder import take
 from thetalab.data.stream import StreamedPart
 from thetalab.features import FeatureOptions, Features
 from thetalab.models import Model

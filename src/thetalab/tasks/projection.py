@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from thetalab.data import Dataset, Part
+from thetalab.data.output import write_csv
 from thetalab.features.features import component_names
 from thetalab.models.moments import column_moments
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Metrics, Trained, register
-from thetalab.tasks.unlabelled import Unlabelled, mean_of, write_csv
+from thetalab.tasks.unlabelled import Unlabelled, mean_of
 from thetalab.training.devices import apply
 
 MOST_WRITTEN = 2**22  # numbers in components.csv

@@ -1,13 +1,8 @@
 """What the tasks that need no labels share."""
 
-import csv
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 
-from thetalab.data import Part, Table, inert
+from thetalab.data import Part, Table
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Task
 
@@ -26,10 +21,3 @@ class Unlabelled(Task):
 
 def mean_of(values: np.ndarray, part: Part) -> float:
     return float(np.average(values.astype(np.float64), weights=part.weight))
-
-
-def write_csv(path: Path, header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(inert, header))
-        writer.writerows(map(inert, row) for row in rows)
