@@ -5,6 +5,7 @@ import importlib
 import math
 import os
 import pkgutil
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import torch
@@ -12,19 +13,35 @@ import torch
 import benchmarks
 from benchmarks.harness import WORKLOADS, Row, Skip, Timing
 
+COLUMNS = "Work", "thetalab", "At a tenth", "scikit-learn", "Speed-up", "Fastest other", "Speed-up"
 
-def cells(timing: Timing | None) -> str:
-    if timing is None:
-        return " | "
+
+def cost(timing: Timing) -> str:
     seconds = timing.seconds
     time = f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
-    return f"{time} | {'' if math.isnan(timing.megabytes) else f'{timing.megabytes:,.0f}'}"
+    return time if math.isnan(timing.megabytes) else f"{time}, {timing.megabytes:,.0f} MB"
 
 
-def line(row: Row) -> str:
-    ratio = f"{row.peer.seconds / row.ours.seconds:.3g}×" if row.peer else ""
-    parts = [row.work, cells(row.ours), row.peer_name, cells(row.peer), ratio, row.quality]
-    return f"| {' | '.join(parts)} |"
+def cells(row: Row) -> list[str]:
+    def side(timing: Timing) -> str:
+        return "; ".join(filter(None, [cost(timing), row.quality(timing.value)]))
+
+    def fastest(names: list[str]) -> list[str]:
+        if not names:
+            return ["", ""]
+        name = min(names, key=lambda name: row.peers[name].seconds)
+        peer, title = row.peers[name], name.removeprefix("scikit-learn ")
+        title = "" if title == "scikit-learn" else f"{title}: "
+        return [title + side(peer), f"{row.ours.speed_up(peer):.3g}×"]
+
+    stock = [name for name in row.peers if name.split()[0] == "scikit-learn"]
+    others = [name for name in row.peers if name not in stock]
+    tenth = cost(row.tenth) if row.tenth else ""
+    return [row.work, side(row.ours), tenth, *fastest(stock), *fastest(others)]
+
+
+def show(parts: Sequence[str]) -> None:
+    print(f"| {' | '.join([*parts, *[''] * (len(COLUMNS) - len(parts))])} |", flush=True)
 
 
 def main() -> None:
@@ -40,14 +57,14 @@ def main() -> None:
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "lightning", "scikit-learn"))
     print(f"{os.cpu_count()} cores, {gpu}; {libraries}\n")
-    print("| Work | thetalab | MB | Peer | Its time | MB | Speed-up | Quality |")
-    print("|---|--:|--:|---|--:|--:|--:|---|")
+    show(COLUMNS)
+    show(["---"] * len(COLUMNS))
     for name in names:
         try:
             for row in WORKLOADS[name]():
-                print(line(row), flush=True)
+                show(cells(row))
         except Skip as reason:
-            print(f"| {name} | | | | | | | skipped: {reason} |", flush=True)
+            show([name, f"skipped: {reason}"])
 
 
 main()

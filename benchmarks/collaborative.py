@@ -3,7 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.harness import Row, Skip, Timing, measure, race, reference_data, watched, workload
+from benchmarks.harness import Row, Skip, Timing, contest, reference_data, watched, workload
 from thetalab import CollaborativeFilter
 
 Ratings = tuple[np.ndarray, np.ndarray]
@@ -86,27 +86,34 @@ def to_peers_rmse(name: str, ratings: Ratings, repeats: int) -> Row:
     target = rmse(peer(), test)
     reaching = (n for n in range(1, 30) if rmse(fitted(train, l2=l2, max_iter=n), test) <= target)
     passes = next(reaching, 30)
-    ours, theirs = race(lambda: fitted(train, l2=l2, max_iter=passes), peer, repeats=repeats)
-    quality = f"RMSE {rmse(ours.value, test):.4f} vs {target:.4f}; l2={l2:g}, max_iter={passes}"
-    return Row(f"Reach the peer's RMSE, {name}", ours, theirs, "Surprise SVD", quality)
+    return contest(
+        f"Recommender to the peer's RMSE, {name}: λ = {l2:g}, {passes} passes",
+        lambda: fitted(train, l2=l2, max_iter=passes),
+        {"Surprise SVD": peer},
+        lambda model: f"RMSE {rmse(model, test):.4f}",
+        lambda: fitted((train[0][::10], train[1][::10]), l2=l2, max_iter=passes),
+        repeats,
+    )
 
 
 @workload
 def recommendation_quality() -> Iterator[Row]:
     train, test = split(movielens())
-    prepared, ours = trainset(train), measure(lambda: fitted(train))
+    prepared = trainset(train)
     for name, peer in (("SVD", surprise().SVD()), ("SVD++", surprise().SVDpp(cache_ratings=True))):
         peer.random_state = 0
-        theirs = measure(lambda peer=peer: peer.fit(prepared))
-        quality = f"RMSE {rmse(ours.value, test):.4f} vs {rmse(peer, test):.4f}"
-        work = "MovieLens small, default settings, with the search for λ"
-        yield Row(work, ours, theirs, f"Surprise {name}", quality)
+        yield contest(
+            "Recommender, MovieLens small, with the search for λ",
+            partial(fitted, train),
+            {f"Surprise {name}": partial(peer.fit, prepared)},
+            lambda model: f"RMSE {rmse(model, test):.4f}",
+        )
 
 
 @workload
 def recommendation_speed() -> Iterator[Row]:
     yield to_peers_rmse("MovieLens small", movielens(), repeats=5)
-    yield to_peers_rmse("a million generated ratings", generated(10**6, 10_000, 4_000), repeats=1)
+    yield to_peers_rmse("a million generated ratings", generated(10**6, 10_000, 4_000), repeats=2)
 
 
 @workload
@@ -123,9 +130,12 @@ def recommendation_top_10() -> Iterator[Row]:
             listed += len(sorted(scores, reverse=True)[:10])
         return listed
 
-    (ours,), theirs = race(model.recommend), measure(loop)
-    quality = f"{len(ours.value):,} vs {theirs.value:,} rows"
-    yield Row("Top 10 for all users, MovieLens small", ours, theirs, "Surprise predict", quality)
+    yield contest(
+        "Top 10 for all users, MovieLens small",
+        lambda: len(model.recommend()),
+        {"a loop over Surprise's `predict`": loop},
+        "{:,} rows".format,
+    )
 
 
 def command(*arguments: str) -> Timing:
@@ -141,7 +151,6 @@ def recommendation_memory() -> Iterator[Row]:
         csv.write_csv(pa.table({"user": x[:, 0], "item": x[:, 1], "rating": y}), ratings)
         options = ["model=collaborative", "model.l2=25", "data.split=[0.98,0,0.02]"]
         train = command("train", *options, f"data.path={ratings}", f"out={run}")
-        whole = "memory is the whole process"
-        yield Row("thetalab train, 10 million ratings in CSV, λ given", train, quality=whole)
+        yield Row("The whole `train` process, 10 million ratings in CSV, λ given", train)
         top = command("recommend", f"run={run}", f"out={out}")
-        yield Row("thetalab recommend, 130,000 users × 5,000 items", top, quality=whole)
+        yield Row("The whole `recommend` process, 130,000 users × 5,000 items", top)

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import thetalab
-from benchmarks.harness import Row, Skip, Timing, measure, race, workload
+from benchmarks.harness import Row, Skip, contest, measure, race, workload
 from benchmarks.supervised import logistic_cost
 
 
@@ -37,20 +37,18 @@ def compare(
     plain: Callable[[], float] | None,
     quality: Callable[[Any], float],
     label: str,
-) -> Iterator[Row]:
-    """`plain` returns its own quality. scikit-learn is slow enough to be timed once."""
+) -> Row:
+    """`plain` returns its own quality."""
 
-    def row(name: str, other: Timing, reached: float) -> Row:
-        return Row(work, fast, other, name, f"{label} {quality(fast.value):.6g} vs {reached:.6g}")
+    def reached(value: Any) -> str:
+        return f"{label} {value if isinstance(value, float) else quality(value):.6g}"
 
-    on_card = [ours, *([plain] if plain else [])]
-    race(*on_card, repeats=1)  # loads the CUDA kernels
-    fast, *loops = race(*on_card)
+    loops = {"plain torch": plain} if plain else {}
+    race(ours, *loops.values(), repeats=1)  # loads the CUDA kernels
+    row = contest(work, ours, loops, reached)
     with warnings.catch_warnings(action="ignore"):
-        slow = measure(peer)
-    yield row("scikit-learn", slow, quality(slow.value))
-    for loop in loops:
-        yield row("plain torch", loop, loop.value)
+        row.peers["scikit-learn"] = measure(peer)
+    return row
 
 
 @workload
@@ -74,7 +72,7 @@ def gpu_softmax() -> Iterator[Row]:
                 break
         return reached
 
-    yield from compare(
+    yield compare(
         "Softmax, 500,000 × 512, 10 classes",
         lambda: thetalab.LogisticRegression(device="gpu").fit(x, y),
         lambda: linear_model.LogisticRegression(solver="newton-cg", tol=1e-5).fit(x, y),
@@ -100,7 +98,7 @@ def gpu_mlp() -> Iterator[Row]:
                 optimizer.step()
         return np.mean(network(torch.from_numpy(x_test).cuda()).argmax(1).cpu().numpy() == y_test)
 
-    yield from compare(
+    yield compare(
         "MLP 784-256-10, 200,000 rows, 5 passes",
         lambda: thetalab.MLPClassifier(device="gpu").fit(x, y),
         lambda: neural_network.MLPClassifier(256, batch_size=512, max_iter=5).fit(x, y),
@@ -116,7 +114,7 @@ def gpu_svm() -> Iterator[Row]:
     (x, x_test), (y, y_test) = np.split(x, [40_000]), np.split(y, [40_000])
     gamma = float(1 / (256 * x.var()))
     options = {"C": 10, "kernel": "gaussian", "sigma": (2 * gamma) ** -0.5}
-    yield from compare(
+    yield compare(
         "Gaussian SVM, 40,000 × 256, 10 classes",
         lambda: thetalab.SVM(**options, device="gpu").fit(x, y),
         lambda: svm.SVC(C=10, gamma=gamma, cache_size=2000).fit(x, y),
@@ -140,7 +138,7 @@ def gpu_kmeans() -> Iterator[Row]:
             centroids = sums / nearest.bincount(minlength=1024).clamp(min=1)[:, None]
         return distances.square().mean().item()
 
-    yield from compare(
+    yield compare(
         "K-means, 2,000,000 × 128, k = 1,024, 20 steps",
         lambda: thetalab.KMeans(**options, device="gpu").fit(x),
         lambda: cluster.KMeans(**options).fit(x),
@@ -158,7 +156,7 @@ def gpu_pca() -> Iterator[Row]:
         variances = torch.linalg.eigh(torch.from_numpy(x).cuda().T.cov()).eigenvalues
         return float(variances[-50:].sum() / variances.sum())
 
-    yield from compare(
+    yield compare(
         "PCA, 500,000 × 1,000, 50 components",
         lambda: thetalab.PCA(50, device="gpu").fit(x),
         lambda: decomposition.PCA(50).fit(x),

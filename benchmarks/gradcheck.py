@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from benchmarks.harness import Row, race, workload
-from thetalab.gradcheck import Report, check
+from benchmarks.harness import Row, contest, workload
+from thetalab.gradcheck import check
 
 PASSES = 300
 
@@ -42,8 +42,12 @@ def passes(model: nn.Module, x: Tensor, y: Tensor) -> None:
         loss(model, x, y).backward()
 
 
-def verdict(report: Report) -> str:
-    return f"{'passed' if report.passed else 'FAILED'}, largest error {report.max_error:.0e}"
+def passes_check(model: nn.Module, x: Tensor, y: Tensor) -> bool:
+    return check(model, loss, x, y).passed
+
+
+def verdict(passed: bool | None) -> str:
+    return {True: "passed", False: "FAILED", None: ""}[passed]
 
 
 @workload
@@ -51,15 +55,12 @@ def gradcheck_every_coordinate() -> Iterator[Row]:
     for rows in (16, 100):
         model, x, y = problem([64, 25, 10], nn.Sigmoid, rows)
         batch = model.double(), x.double(), y
-        ours, peer = race(
-            partial(check, model, loss, *batch[1:]), partial(torch_check, *batch), repeats=5
-        )
-        yield Row(
+        yield contest(
             f"Full gradient check, 64-25-10 MLP, {rows} rows",
-            ours,
-            peer,
-            peer_name="torch.autograd.gradcheck",
-            quality=f"{verdict(ours.value)}; torch {'passed' if peer.value else 'FAILED'}",
+            partial(passes_check, *batch),
+            {"`torch.autograd.gradcheck`": partial(torch_check, *batch)},
+            verdict,
+            repeats=5,
         )
 
 
@@ -70,13 +71,10 @@ def gradcheck_million_parameters() -> Iterator[Row]:
         "17-layer": [256] * 17 + [10],
     }.items():
         model, x, y = problem(widths, nn.ReLU, 64)
-        ours, peer = race(
-            partial(check, model, loss, x, y), partial(passes, model, x, y), repeats=3
-        )
-        yield Row(
+        yield contest(
             f"Sampled gradient check, {name} ReLU MLP, a million parameters, 64 rows",
-            ours,
-            peer,
-            peer_name=f"{PASSES} float32 forward and backward passes",
-            quality=f"{verdict(ours.value)}; {PASSES * ours.seconds / peer.seconds:.0f} passes",
+            partial(passes_check, model, x, y),
+            {f"{PASSES} forward and backward passes": partial(passes, model, x, y)},
+            verdict,
+            repeats=5,
         )

@@ -1,4 +1,4 @@
-"""Timing two contestants side by side in one warm process."""
+"""Timing contestants side by side in one warm process."""
 
 import ctypes
 import gc
@@ -10,13 +10,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 WORKLOADS: dict[str, Callable[[], Iterator["Row"]]] = {}
+#: A contestant takes no further turn once it has used this many seconds.
+PATIENCE = 30
 
 
 class Skip(Exception):
@@ -25,19 +29,34 @@ class Skip(Exception):
 
 @dataclass
 class Timing:
-    seconds: float
+    #: The seconds that each turn took.
+    turns: list[float]
     #: The most resident memory that a call added.
     megabytes: float
     value: Any
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.turns)
+
+    def speed_up(self, peer: "Timing") -> float:
+        """The median of the turns' ratios, which a drift in the machine's speed leaves alone."""
+        if len(self.turns) != len(peer.turns):
+            return peer.seconds / self.seconds
+        return statistics.median(b / a for a, b in zip(self.turns, peer.turns, strict=True))
 
 
 @dataclass
 class Row:
     work: str
     ours: Timing
-    peer: Timing | None = None
-    peer_name: str = ""
-    quality: str = ""
+    #: By name. One whose first word is "scikit-learn" has its own column, and the fastest of the
+    #: rest has another.
+    peers: dict[str, Timing] = field(default_factory=dict)
+    #: Describes what a contestant returned, such as "accuracy 88.1%".
+    quality: Callable[[Any], str] = lambda value: ""
+    #: Ours again, on a tenth of the rows.
+    tenth: Timing | None = None
 
 
 def workload(function: Callable[[], Iterator[Row]]) -> Callable[[], Iterator[Row]]:
@@ -45,16 +64,34 @@ def workload(function: Callable[[], Iterator[Row]]) -> Callable[[], Iterator[Row
     return function
 
 
+def contest(
+    work: str,
+    ours: Callable[[], Any],
+    peers: dict[str, Callable[[], Any]],
+    quality: Callable[[Any], str],
+    tenth: Callable[[], Any] | None = None,
+    repeats: int = 3,
+) -> Row:
+    """A row from one race. The run on a tenth goes first, and so pays for any imports."""
+    small = race(tenth)[0] if tenth else None
+    first, *rest = race(ours, *peers.values(), repeats=repeats)
+    return Row(work, first, dict(zip(peers, rest, strict=True)), quality, small)
+
+
 def race(*contestants: Callable[[], Any], repeats: int = 3) -> list[Timing]:
-    """Each contestant's median time, from calls that take turns."""
-    rounds = [[measure(contestant) for contestant in contestants] for _ in range(repeats)]
+    """Each contestant's times, from calls that take turns."""
+    calls: list[list[Timing]] = [[] for _ in contestants]
+    for _ in range(repeats):
+        for contestant, made in zip(contestants, calls, strict=True):
+            if sum(call.seconds for call in made) < PATIENCE:
+                made.append(measure(contestant))
     return [
         Timing(
-            statistics.median(call.seconds for call in calls),
-            statistics.median(call.megabytes for call in calls),
-            calls[-1].value,
+            [call.seconds for call in made],
+            statistics.median(call.megabytes for call in made),
+            made[-1].value,
         )
-        for calls in zip(*rounds, strict=True)
+        for made in calls
     ]
 
 
@@ -79,7 +116,7 @@ def measure(work: Callable[[], Any]) -> Timing:
     finally:
         done.set()
         watcher.join()
-    return Timing(seconds, (max(resident) - resident[0]) / 1e6, value)
+    return Timing([seconds], (max(resident) - resident[0]) / 1e6, value)
 
 
 def watched(arguments: list[str]) -> Timing:
@@ -93,7 +130,17 @@ def watched(arguments: list[str]) -> Timing:
         time.sleep(0.005)
     if process.returncode:
         raise RuntimeError(f"{command} failed")
-    return Timing(time.perf_counter() - started, peak / 1e6, None)
+    return Timing([time.perf_counter() - started], peak / 1e6, None)
+
+
+def peer_classes(module: str, name: str) -> dict[str, Any]:
+    """An estimator from scikit-learn, and from Intel's extension where that is installed."""
+    packages = {"scikit-learn": "sklearn", "scikit-learn-intelex": "sklearnex"}
+    return {
+        title: getattr(import_module(f"{package}.{module}"), name)
+        for title, package in packages.items()
+        if find_spec(package)
+    }
 
 
 def reference_data() -> Path:

@@ -25,12 +25,12 @@ IDLE = ["-c", "import lightning, sklearn.metrics, thetalab.cli.train"]
 
 
 def train(line: str, idle: float) -> Timing:
-    """`value` is the run's result.json."""
+    """`value` is the run's J."""
     with tempfile.TemporaryDirectory() as out:
         arguments = ["-m", "thetalab", "train", "device=cpu", f"out={out}", *line.split()]
         timing = watched(arguments)
         result = json.loads(Path(out, "result.json").read_text())
-    return Timing(timing.seconds, timing.megabytes - idle, result)
+    return Timing(timing.turns, timing.megabytes - idle, result["objective"])
 
 
 def write_sorted_csv(path: Path, size: float) -> None:
@@ -47,15 +47,15 @@ def write_sorted_csv(path: Path, size: float) -> None:
 @workload
 def stream() -> Iterator[Row]:
     idle = watched(IDLE).megabytes
-    for size in (3e8, 3e9):
-        with tempfile.TemporaryDirectory() as folder:
-            write_sorted_csv(path := Path(folder, "rows.csv"), size)
-            line = f"data.path={path} data.split=[1,0,0]"
-            ours = train(f"{line} data.stream=true", idle)
-            held = train(f"{line} data.max_megabytes=4000", idle)
-        costs = f"J {ours.value['objective']:.7f} vs {held.value['objective']:.7f}"
-        work = f"`train` on a {size / 1e9:g} GB CSV sorted by label, streamed"
-        yield Row(work, ours, held, "the same in memory", costs)
+    with tempfile.TemporaryDirectory() as folder:
+        line = f"data.path={(path := Path(folder, 'rows.csv'))} data.split=[1,0,0]"
+        write_sorted_csv(path, 3e8)
+        tenth = train(f"{line} data.stream=true", idle)
+        write_sorted_csv(path, 3e9)
+        ours = train(f"{line} data.stream=true", idle)
+        held = train(f"{line} data.max_megabytes=4000", idle)
+    work = "`train` on a 3 GB CSV sorted by label, streamed"
+    yield Row(work, ours, {"the same in memory": held}, "J {:.7f}".format, tenth)
 
 
 @workload
@@ -65,9 +65,9 @@ def map_reduce() -> Iterator[Row]:
     printed = subprocess.check_output(command, env=os.environ | threads, text=True)
     for line in printed.splitlines():
         passes, *sides = json.loads(line)
-        two, one = (Timing(seconds, math.nan, cost) for seconds, cost in sides)
+        two, one = (Timing(turns, math.nan, cost) for turns, cost in sides)
         work = f"Full-batch MLP 784-256-10, 20,000 rows, {passes} passes, two processes"
-        yield Row(work, two, one, "one process", f"J {two.value:.6f} vs {one.value:.6f}")
+        yield Row(work, two, {"one process": one}, "J {:.6f}".format)
 
 
 def race_processes() -> None:
@@ -86,7 +86,7 @@ def race_processes() -> None:
     cost(1, cluster)  # the first fit in a process imports modules
     for passes in (10, 100):
         sides = race(partial(cost, passes, cluster), partial(cost, passes, None), repeats=2)
-        print(json.dumps([passes, *([side.seconds, side.value] for side in sides)]))
+        print(json.dumps([passes, *([side.turns, side.value] for side in sides)]))
     return cluster.dismiss()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -63,12 +64,14 @@ def race_grid(
     results = peer.value.cv_results_
     excess = np.array([trial.objective for trial in trials]) / results["mean_test_J"] - 1
     best = results["mean_test_accuracy"].argmax()
-    quality = (
-        f"λ {ours.value.winner.changes['model.l2']:g} vs {grid[best]:g}, accuracy "
-        f"{1 - ours.value.winner.val_error:.4f} vs {results['mean_test_accuracy'][best]:.4f}; "
-        f"our J over theirs {excess.min():+.0e} to {excess.max():+.0e}"
+    winner = ours.value.winner
+    ours.value = (
+        f"λ {winner.changes['model.l2']:g}, accuracy {1 - winner.val_error:.4f}, "
+        f"J at most {excess.max():+.0e} of the peer's"
     )
-    return Row(work, ours, peer, "scikit-learn GridSearchCV, newton-cg", quality)
+    peer.value = f"λ {grid[best]:g}, accuracy {results['mean_test_accuracy'][best]:.4f}"
+    peer.megabytes = math.nan  # its workers are other processes
+    return Row(work, ours, {"scikit-learn `GridSearchCV`": peer}, str)
 
 
 @workload
@@ -102,4 +105,4 @@ def multirun_memory() -> Iterator[Row]:
         finally:
             train.main = plain
     sizes = ", ".join(f"{resident[job]:.0f}" for job in (5, 25, 49))
-    yield Row("Multirun of 50 jobs", timing, quality=f"{sizes} MB after 5, 25 and 49 jobs")
+    yield Row("Multirun of 50 jobs", timing, quality=lambda _: f"{sizes} MB after 5, 25 and 49")

@@ -3,17 +3,18 @@
 import logging
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from scipy.special import logsumexp
-from sklearn import datasets, linear_model, neural_network
+from sklearn import datasets, neural_network
 from sklearn.preprocessing import scale
 
 from benchmarks.datasets import fashion_mnist
-from benchmarks.harness import Row, race, workload
+from benchmarks.harness import Row, contest, peer_classes, workload
 from thetalab import LogisticRegression, MLPClassifier
 from thetalab.models import Logistic
 
@@ -27,14 +28,21 @@ def logistic_cost(model: Any, x: np.ndarray, y: np.ndarray) -> float:
 
 
 def race_logistic(work: str, x: np.ndarray, y: np.ndarray, repeats: int, **options: Any) -> Row:
-    LogisticRegression(device="cpu").fit(x[:200], y[:200])  # the first fit imports modules
-    ours, peer = race(
-        lambda: LogisticRegression(device="cpu").fit(x, y),
-        lambda: linear_model.LogisticRegression(**options).fit(x, y),
-        repeats=repeats,
+    def ours(m: int) -> Any:
+        return LogisticRegression(device="cpu").fit(x[:m], y[:m])
+
+    peers = {
+        f"{title} `{options['solver']}`": partial(peer(**options).fit, x, y)
+        for title, peer in peer_classes("linear_model", "LogisticRegression").items()
+    }
+    return contest(
+        work,
+        partial(ours, len(x)),
+        peers,
+        lambda model: f"J {logistic_cost(model, x, y):.6g}",
+        partial(ours, len(x) // 10),
+        repeats,
     )
-    costs = " vs ".join(f"{logistic_cost(side.value, x, y):.7f}" for side in (ours, peer))
-    return Row(work, ours, peer, f"scikit-learn {options['solver']}", f"J {costs}")
 
 
 @workload
@@ -65,11 +73,13 @@ def mlp() -> Iterator[Row]:
             model.partial_fit(x, y, classes=range(10))
         return model
 
-    MLPClassifier(device="cpu", max_iter=1).fit(x[:200], y[:200])
-    ours, peer = race(lambda: MLPClassifier(device="cpu").fit(x, y), run_peer)
-    scores = " vs ".join(f"{side.value.score(x_test, y_test):.2%}" for side in (ours, peer))
-    work = "MLP 784-256-10 to 88%, Fashion-MNIST (188 MB)"
-    yield Row(work, ours, peer, f"MLPClassifier, {epochs} epochs", f"test accuracy {scores}")
+    yield contest(
+        "MLP 784-256-10 to 88%, Fashion-MNIST",
+        lambda: MLPClassifier(device="cpu").fit(x, y),
+        {f"scikit-learn {epochs} epochs": run_peer},
+        lambda model: f"accuracy {model.score(x_test, y_test):.2%}",
+        lambda: MLPClassifier(device="cpu").fit(x[:6000], y[:6000]),
+    )
 
 
 class StepPerRow(LightningModule):
@@ -101,6 +111,6 @@ def sgd() -> Iterator[Row]:
 
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        ours, peer = race(run_ours, run_peer)
-    quality = f"J {ours.value:.3f} vs {peer.value:.3f}"
-    yield Row("sgd, 5,000 updates of one row", ours, peer, "a Lightning step per row", quality)
+        peers = {"a Lightning step per row": run_peer}
+        row = contest("sgd, 5,000 updates of one row", run_ours, peers, "J {:.3f}".format)
+    yield row

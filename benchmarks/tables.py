@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from benchmarks.harness import Row, race, workload
+from benchmarks.harness import Row, contest, workload
 from thetalab.data import DataOptions, load_dataset
 
 
@@ -65,13 +65,12 @@ def prepare_with_peer(path: Path) -> tuple[int, ...]:
 @workload
 def read_csv() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        for rows in (100_000, 1_000_000):
-            write_table(path := Path(folder, "table.csv"), rows)
-            ours, peer = race(partial(prepare, path), partial(prepare_with_peer, path), repeats=3)
-            yield Row(
-                f"Read and prepare a {rows:,} × 20 CSV",
-                ours,
-                peer,
-                peer_name="pandas and scikit-learn",
-                quality=f"training matrix {ours.value} vs {peer.value}",
-            )
+        write_table(full := Path(folder, "full.csv"), 1_000_000)
+        write_table(tenth := Path(folder, "tenth.csv"), 100_000)
+        yield contest(
+            "Read and prepare a 1,000,000 × 20 CSV",
+            partial(prepare, full),
+            {"scikit-learn with pandas": partial(prepare_with_peer, full)},
+            lambda shape: f"{shape[1]} columns",
+            partial(prepare, tenth),
+        )

@@ -1,15 +1,14 @@
 """K-means and PCA against the fastest peers, and anomaly detection against a forest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from benchmarks.datasets import fashion_mnist
-from benchmarks.harness import Row, race, reference_data, workload
+from benchmarks.harness import Row, contest, peer_classes, reference_data, workload
 
 STEPS = 20
 
@@ -23,8 +22,8 @@ def kmeans() -> Iterator[Row]:
     x = fashion_mnist()[0]
     start = x[np.random.default_rng(0).choice(len(x), 64, replace=False)]
 
-    def lloyd(estimator: Any, **options: Any) -> np.ndarray:
-        fitted = estimator(64, init=start, n_init=1, max_iter=STEPS, tol=0, **options).fit(x)
+    def lloyd(estimator: Any, m: int = len(x), **options: Any) -> np.ndarray:
+        fitted = estimator(64, init=start, n_init=1, max_iter=STEPS, tol=0, **options).fit(x[:m])
         return fitted.cluster_centers_
 
     def with_faiss() -> np.ndarray:
@@ -34,13 +33,15 @@ def kmeans() -> Iterator[Row]:
         peer.train(x, init_centroids=start)
         return peer.centroids
 
-    def distortion(centroids: np.ndarray) -> float:
-        return float(np.square(pairwise_distances_argmin_min(x, centroids)[1], dtype=float).mean())
+    def distortion(centroids: np.ndarray) -> str:
+        distances = pairwise_distances_argmin_min(x, centroids)[1]
+        return f"J {np.square(distances, dtype=float).mean():.4f}"
 
-    peers = {name: partial(lloyd, peer) for name, peer in _peers("cluster", "KMeans").items()}
+    peers = {name: partial(lloyd, peer) for name, peer in peer_classes("cluster", "KMeans").items()}
     peers |= {"faiss": with_faiss} if find_spec("faiss") else {}
-    work = f"K-means, Fashion-MNIST 60,000 × 784, k = 64, {STEPS} steps from the same start"
-    yield from _rows(work, partial(lloyd, KMeans, device="cpu"), peers, distortion, "J {:.4f}")
+    work = f"K-means, Fashion-MNIST, k = 64, {STEPS} steps from the same start"
+    ours = partial(lloyd, KMeans, device="cpu")
+    yield contest(work, ours, peers, distortion, partial(ours, len(x) // 10), repeats=5)
 
 
 @workload
@@ -50,15 +51,17 @@ def pca() -> Iterator[Row]:
     x = fashion_mnist()[0]
     exact = np.linalg.eigh(np.cov(x.T)).eigenvectors.T[::-1][:50]
 
-    def axes(estimator: Any, **options: Any) -> np.ndarray:
-        return estimator(50, **options).fit(x).components_
+    def axes(estimator: Any, m: int = len(x), **options: Any) -> np.ndarray:
+        return estimator(50, **options).fit(x[:m]).components_
 
-    def error(found: np.ndarray) -> float:
-        return float(np.abs(found * np.sign((found * exact).sum(1, keepdims=True)) - exact).max())
+    def error(found: np.ndarray) -> str:
+        aligned = found * np.sign((found * exact).sum(1, keepdims=True))
+        return f"axes off by {np.abs(aligned - exact).max():.0e}"
 
-    peers = {name: partial(axes, peer) for name, peer in _peers("decomposition", "PCA").items()}
-    work = "PCA, Fashion-MNIST 60,000 × 784, 50 components"
-    yield from _rows(work, partial(axes, PCA, device="cpu"), peers, error, "off float64 by {:.0e}")
+    classes, ours = peer_classes("decomposition", "PCA"), partial(axes, PCA, device="cpu")
+    peers = {name: partial(axes, peer) for name, peer in classes.items()}
+    work = "PCA, Fashion-MNIST, 50 components"
+    yield contest(work, ours, peers, error, partial(ours, len(x) // 10), repeats=7)
 
 
 @workload
@@ -81,29 +84,6 @@ def anomaly() -> Iterator[Row]:
         data = loadmat(reference_data() / "anomaly" / f"{name}.mat")
         area = partial(mean_area, x=data["X"], y=data["y"].ravel())
         ours = partial(area, GaussianAnomalyDetector(kind, device="cpu"))
-        peers = {"scikit-learn IsolationForest": partial(area, IsolationForest(random_state=0))}
+        peers = {"scikit-learn `IsolationForest`": partial(area, IsolationForest(random_state=0))}
         work = f"Anomaly detection, {name}, {kind} covariance, ten splits"
-        yield from _rows(work, ours, peers, float, "ROC AUC {:.3f}", repeats=1)
-
-
-def _peers(module: str, name: str) -> dict[str, Any]:
-    packages = {"scikit-learn": "sklearn", "scikit-learn-intelex": "sklearnex"}
-    return {
-        title: getattr(import_module(f"{package}.{module}"), name)
-        for title, package in packages.items()
-        if find_spec(package)
-    }
-
-
-def _rows(
-    work: str,
-    run: Callable[[], Any],
-    peers: dict[str, Any],
-    judge: Callable[[Any], float],
-    form: str,
-    repeats: int = 3,
-) -> Iterator[Row]:
-    ours, *others = race(run, *peers.values(), repeats=repeats)
-    for name, peer in zip(peers, others, strict=True):
-        quality = " vs ".join(form.format(judge(timing.value)) for timing in (ours, peer))
-        yield Row(work, ours, peer, peer_name=name, quality=quality)
+        yield contest(work, ours, peers, "ROC AUC {:.3f}".format)
