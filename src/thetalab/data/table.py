@@ -55,6 +55,8 @@ class Table:
     first_index: int = 1  # the name of a sparse matrix's first column
     white: float = 255  # the value of a full pixel
     target: str | None = None  # the column that the format itself marks as the target
+    ids: list[str] = field(default_factory=list)  # the columns by which the format names its rows
+    message_parts: list[str] = field(default_factory=list)  # the last now holds them all, joined
     held_out: dict[str, "Table"] = field(default_factory=dict)  # ready-made "val" and "test"
     by_position: bool = False  # an array: its columns stand in training's order
     positions: list[int] = field(default_factory=list)  # of the columns among a text's cells
