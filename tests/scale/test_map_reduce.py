@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from thetalab.optim.team import Team
 
@@ -16,11 +17,12 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
 # Each case is fitted by both processes together, and then by the first alone.
 CASES = """
-import copy, json
+import copy, dataclasses, json
 import numpy as np, torch
 from scipy import sparse
 from thetalab.models import model_class
 from thetalab.optim import OptimizerOptions, Rows
+from thetalab.optim.rows import Stream
 from thetalab.training.cluster import Cluster
 from thetalab.training.fit import fit
 
@@ -37,7 +39,16 @@ numbers, classes, bare = Rows.of(x, y, weight), Rows.of(x, labels, weight), Rows
 thin = Rows.of(sparse.csr_array((x - 10).clip(0)), labels)
 ratings = Rows(torch.tensor(pairs), torch.tensor(labels * 1.0))
 far = np.vstack([x[:3], np.full(5, 1e3)])  # its last cluster starts empty
+
+def streamed(rows):
+    pieces = [rows[:100], rows[100:101], rows[101:]]  # one is too short to give each process a row
+    stream = Stream((len(rows), rows.total_weight()), lambda seed: iter(pieces))
+    return dataclasses.replace(rows[:50], stream=stream)
+
 cases = [
+    ("linear", {"l2": 1}, streamed(numbers), None, "auto"),
+    *(("logistic", {}, streamed(classes), 3, name) for name in ("auto", "lbfgs")),
+    ("logistic", {"l2": 50}, streamed(Rows.of((x - 10) / 3, labels)), 3, "adam"),
     *(("linear", {"l2": 1}, numbers, None, name) for name in ("auto", "lbfgs", "cg", "full_batch")),
     *(("logistic", {}, classes, 3, name) for name in ("auto", "lbfgs", "cg")),
     ("logistic", {}, thin, 3, "lbfgs"),
@@ -79,7 +90,7 @@ def test_every_model_and_optimizer(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(results) == 22
+    assert len(results) == 26
     for name, optimizer, weights, objective in results:
         if optimizer in ("mini_batch", "adam"):  # their batches differ, but not their optimum
             assert abs(objective) < 0.01, (name, optimizer)
@@ -107,6 +118,16 @@ def test_two_nodes_under_torchrun(cli, tmp_path):
 
 
 @pytest.mark.slow
+def test_processes_share_a_stream(cli, tmp_path):
+    load_breast_cancer(as_frame=True).frame.to_csv("rows.csv", index=False)
+    line = "data.path=rows.csv data.target=target data.stream=true"
+    subprocess.run([*THETALAB, *line.split(), "trainer.devices=2", "out=two"], check=True)
+    one, two = cli(f"train {line} device=cpu out=one").result, result_of(tmp_path / "two")
+    assert two["rows"] == one["rows"]
+    assert two["objective"] == pytest.approx(one["objective"], rel=1e-9)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_process_ends_the_job(tmp_path, victim):
     line = "model=mlp optimizer.max_iter=100000 optimizer.tol=0 trainer.devices=2 out=run"
@@ -129,7 +150,6 @@ def test_a_killed_process_ends_the_job(tmp_path, victim):
         ("--multirun seed=0,1", "--multirun runs each job in one process"),
         ("optimizer=sgd", "optimizer=sgd cannot run in several processes"),
         ("model=svm model.kernel=gaussian", "cannot run in several processes"),
-        ("data.stream=true", "read by one process"),
     ],
 )
 def test_what_cannot_be_shared_is_refused(cli, monkeypatch, line, cause):

@@ -42,8 +42,6 @@ def _train(settings: Settings, job: tasks.Job, cluster: Any, resumed: Checkpoint
     out, config = settings["out"], repeatable_config(settings)
     if out is not None and resumed is None:
         files.check_free(out)
-    if cluster is not None and job.data.stream:
-        raise UserError("A stream is read by one process. Use trainer.devices=1.")
     task_name, dataset = tasks.load(job)
     if resumed is not None and resumed.data_sha256 != dataset.digest:
         raise UserError(f"The data has changed since {out} began. Restore it, or start a new run.")

@@ -133,7 +133,7 @@ class MiniBatch(GradientSolver):
         seed = (torch.initial_seed() * 1_000_003 + passes) % 2**32
         generator = torch.Generator().manual_seed(seed)
         for rows in self.objective.pieces(shuffle=seed):
-            count = self.objective.count if self.objective.rows.stream is None else len(rows)
+            count = sum(self.objective.team.gather(len(rows)))
             updates = math.ceil(count / self.batch_size)
             order = torch.randperm(len(rows), generator=generator).to(rows.x.device)
             costs = self.run(rows, order, self._rates(done, updates))

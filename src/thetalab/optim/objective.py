@@ -43,7 +43,7 @@ class Objective:
         x, stream = self.rows.x, self.rows.stream
         if stream is None:
             return iter([self.rows])
-        return (rows.to(x.device, x.dtype) for rows in stream.read(shuffle))
+        return (rows.to(x.device, x.dtype) for rows in self.team.deal(stream.read(shuffle)))
 
     def on_all_rows(self, function: Callable[[Rows], T]) -> T:
         """For what is not a sum: the leader works it out from the whole set and tells the team."""
@@ -94,7 +94,7 @@ class Objective:
     def estimate(self, batch: Rows) -> Tensor:
         """This process's part of J, as a batch sees it. The penalty is divided by the whole m."""
         losses = batch.weighted(self.model.loss(batch.x, batch.y))
-        total = losses.sum() * (self.count / len(batch)) + self.model.penalty()
+        total = losses.sum() * (self.count / max(len(batch), 1)) + self.model.penalty()
         return total / (self.m * self.team.size)
 
     @cached_property

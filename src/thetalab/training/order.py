@@ -27,12 +27,8 @@ class Order:
 
     def share(self, team: Team) -> "Order":
         """The same order with one process's rows only."""
-
-        def own(rows: Rows) -> Rows:
-            return rows[torch.arange(team.rank, len(rows), team.size)]
-
-        held = self.validation
-        return replace(self, train=own(self.train), validation=None if held is None else own(held))
+        held = None if self.validation is None else team.share(self.validation)
+        return replace(self, train=team.share(self.train), validation=held)
 
     def learner(
         self, place: torch.device, team: Team = ALONE, whole: Rows | None = None
