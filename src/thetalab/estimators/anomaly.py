@@ -10,13 +10,19 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from thetalab.errors import UserError
-from thetalab.estimators.base import Estimator, parameters, to_numpy
+from thetalab.estimators.base import parameters, to_numpy
+from thetalab.estimators.online import Summing
+from thetalab.models.scatter import Scatter
+from thetalab.models.sparse import Matrix
 from thetalab.models.thresholds import best_f1_threshold
 from thetalab.optim import Rows
+from thetalab.training.devices import apply
+
+RECENT_ROWS = 10_000
 
 
 @parameters
-class GaussianAnomalyDetector(OutlierMixin, Estimator):
+class GaussianAnomalyDetector(OutlierMixin, Summing):
     """Fit it on normal rows. As in scikit-learn, `predict` gives −1 for an anomaly and 1 otherwise.
 
     `fit` sets the threshold from `false_alarm_rate`, and `choose_threshold` from labelled rows.
@@ -31,8 +37,9 @@ class GaussianAnomalyDetector(OutlierMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Any:
         self._fit(Rows.of(self._validate(X, ensure_min_samples=2)))
-        module: Any = self.module_
-        self.mean_, self.covariance_ = to_numpy(module.mean()), to_numpy(module.covariance())
+        self._publish()
+        #: How far the latest rows of `partial_fit` fell below the peak. None keeps the threshold.
+        self._shortfalls: np.ndarray | None = np.empty(0)
         return self
 
     def choose_threshold(self, X: Any, is_anomaly: Any) -> Any:
@@ -43,6 +50,7 @@ class GaussianAnomalyDetector(OutlierMixin, Estimator):
             raise UserError("is_anomaly must be 1 or True for some rows, and 0 or False otherwise.")
         best = best_f1_threshold(torch.tensor(scores), torch.tensor(marks.astype(bool)), None)
         self.module_.get_buffer("threshold").copy_(best)
+        self._shortfalls = None
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -65,3 +73,35 @@ class GaussianAnomalyDetector(OutlierMixin, Estimator):
         """log ε."""
         check_is_fitted(self, "module_")
         return float(self.module_.get_buffer("threshold"))
+
+    def _publish(self) -> None:
+        module: Any = self.module_
+        self.mean_, self.covariance_ = to_numpy(module.mean()), to_numpy(module.covariance())
+
+    def _scatter_of(self, x: Matrix) -> Scatter:
+        return Scatter.of(x, diagonal=self.covariance_type == "diag")
+
+    def _implied_scatter(self) -> Scatter:
+        module: Any = self.module_
+        covariance, varies = module.covariance().detach(), module.resolution < 0
+        m = covariance.new_tensor(self.n_samples_seen_)
+        kept = varies if module.diagonal else varies.outer(varies)
+        return Scatter(m, module.mean().detach(), m * covariance * kept)
+
+    def _adopt(self, scatter: Scatter, new: Matrix) -> None:
+        """New rows are scored before they are learned from, so they show the false alarm rate."""
+        module: Any = self.module_
+        peak = float(module.peak)
+        limit, shortfalls = peak - self.offset_, peak - apply(module, module, new)
+        variances = scatter.covariance if module.diagonal else scatter.covariance.diagonal()
+        spread = variances.clamp(min=0).sqrt()
+        module.prepare(torch.stack([scatter.mean - spread, scatter.mean + spread]), None, None)
+        module.estimate(scatter)
+        if self._shortfalls is not None:
+            # The earlier half met a Gaussian that had seen few rows.
+            recent = min(self.n_samples_seen_ // 2, RECENT_ROWS)
+            self._shortfalls = np.concatenate([self._shortfalls, shortfalls])[-recent:]
+            if len(self._shortfalls) * self.false_alarm_rate >= 1:
+                limit = np.quantile(self._shortfalls, 1 - self.false_alarm_rate) * (1 + 1e-9) + 1e-9
+            module.threshold = module.peak - limit
+        self._publish()

@@ -1,4 +1,4 @@
-"""partial_fit: learning from rows a lot at a time, with one update for each small batch."""
+"""partial_fit: learning from rows a lot at a time, by updates or by adding up statistics."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from thetalab.errors import UserError
 from thetalab.estimators.base import Classifier, Estimator, Regressor, row_weights, to_numpy
+from thetalab.models.scatter import Scatter
+from thetalab.models.sparse import Matrix
 from thetalab.optim import Rows
 from thetalab.optim.online import Experience
 from thetalab.training.fit import fit_online
@@ -65,3 +67,38 @@ class OnlineClassifier(Classifier):
         learn(self, Rows.of(X, indices, weight), len(known))
         self.classes_ = known
         return self
+
+
+class Summing(Estimator):
+    """For a model that the mean and covariance of its rows settle. Those add up exactly."""
+
+    n_samples_seen_: int
+
+    def partial_fit(self, X: Any, y: Any = None) -> Any:
+        """The first call is `fit`. Later ones give the fit to all the rows so far."""
+        first = not hasattr(self, "module_")
+        x = Rows.of(self._validate(X, reset=first)).x
+        if first:
+            self.fit(X)
+        x = x.to(next(self.module_.parameters()).device)
+        scatter = self._scatter_of(x)
+        if not first:
+            scatter += self._scatter or self._implied_scatter()
+            self.n_samples_seen_ += len(x)
+            self._adopt(scatter, x)
+        self._scatter: Scatter | None = scatter
+        return self
+
+    def _fit(self, train: Rows, n_classes: int | None = None, held: Rows | None = None) -> None:
+        super()._fit(train, n_classes, held)
+        self.n_samples_seen_, self._scatter = len(train), None
+
+    def _scatter_of(self, x: Matrix) -> Scatter:
+        raise NotImplementedError
+
+    def _implied_scatter(self) -> Scatter:
+        """What the module recalls of the rows that `fit` saw."""
+        raise NotImplementedError
+
+    def _adopt(self, scatter: Scatter, new: Matrix) -> None:
+        raise NotImplementedError

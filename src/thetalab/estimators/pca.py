@@ -1,20 +1,26 @@
 """PCA as a scikit-learn estimator."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from thetalab.errors import UserError
-from thetalab.estimators.base import PRECISIONS, Estimator, parameters, to_numpy
+from thetalab.estimators.base import PRECISIONS, parameters, to_numpy
+from thetalab.estimators.online import Summing
+from thetalab.models.scatter import Scatter
+from thetalab.models.sparse import Matrix
+from thetalab.models.spectrum import MAX_SIDE, of_scatter, signed
 from thetalab.optim import Rows
 from thetalab.training.devices import apply
 
 
 @parameters
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Summing):
     """`n_components` is a count, a share of the variance to keep, or None for all.
 
     `explained_variance_` divides by m − 1, as scikit-learn's does.
@@ -25,14 +31,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_components: int | float | None = None
 
     def fit(self, X: Any, y: Any = None) -> Any:
-        rows = Rows.of(self._validate(X))
-        self._fit(rows)
-        module: Any = self.module_
-        self.components_, self.mean_ = to_numpy(module.components), to_numpy(module.mean)
-        self.n_components_ = self._n_features_out = len(self.components_)
-        self.explained_variance_ = to_numpy(module.variances) * len(rows) / max(len(rows) - 1, 1)
-        self.explained_variance_ratio_ = to_numpy(module.shares())
-        self.singular_values_ = np.sqrt(to_numpy(module.variances) * len(rows))
+        self._fit(Rows.of(self._validate(X)))
+        self._publish()
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -50,3 +50,34 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _publish(self) -> None:
+        module: Any = self.module_
+        m, variances = self.n_samples_seen_, to_numpy(module.variances)
+        self.components_, self.mean_ = to_numpy(module.components), to_numpy(module.mean)
+        self.n_components_ = self._n_features_out = len(self.components_)
+        self.explained_variance_ = variances * m / max(m - 1, 1)
+        self.explained_variance_ratio_ = to_numpy(module.shares())
+        self.singular_values_ = np.sqrt(variances * m)
+
+    def _scatter_of(self, x: Matrix) -> Scatter:
+        if x.shape[1] > MAX_SIDE:
+            raise UserError(f"partial_fit adds up Σ, which is limited to {MAX_SIDE:,} features.")
+        return Scatter.of(x)
+
+    def _implied_scatter(self) -> Scatter:
+        """The variance that `fit` dropped is taken as spread evenly over the dropped axes."""
+        module: Any = self.module_
+        axes, variances = module.components.detach().double(), module.variances.double()
+        (k, n), m = axes.shape, axes.new_tensor(self.n_samples_seen_)
+        rest = (module.total_variance - variances.sum()).clamp(min=0) / max(n - k, 1)
+        covariance = axes.T * (variances - rest) @ axes + rest.expand(n).diag()
+        return Scatter(m, module.mean.double(), m * covariance)
+
+    def _adopt(self, scatter: Scatter, new: Matrix) -> None:
+        module: Any = self.module_
+        found = of_scatter(scatter).leading(module.n_components or self.n_samples_seen_)
+        module.mean = scatter.mean.to(module.mean)
+        module.components = torch.nn.Parameter(module.mean.new_empty(found.axes.shape))
+        module.adopt(replace(found, axes=signed(found.axes)))
+        self._publish()
