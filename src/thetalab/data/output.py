@@ -2,9 +2,7 @@
 
 import csv
 import gzip
-import os
 import re
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,6 +15,7 @@ from thetalab.data.columns.cells import as_text
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Table
 from thetalab.errors import UserError
+from thetalab.files import replacing
 
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 SIGNED_NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -60,21 +59,17 @@ def write_pieces(
     path, count = Path(path).expanduser(), 0
     if path.suffix.lower() in NOT_WRITTEN or path.is_dir():
         raise UserError(f"Cannot write to {path}. Give out a .csv, .tsv or .parquet file name.")
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     writer = _parquet_writer if path.suffix.lower() in (".parquet", ".pq") else _text_writer
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with writer(partial, [suffix.lower() for suffix in path.suffixes]) as write:
+        suffixes = [suffix.lower() for suffix in path.suffixes]
+        with replacing(path) as partial, writer(partial, suffixes) as write:
             for columns, table in pieces:
                 check_not_input(path, table, options)
                 write(with_ids(columns, table, options))
                 count += len(table)
-        partial.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if os.path.lexists(partial):
-            partial.unlink()
     return count
 
 
@@ -86,9 +81,7 @@ def write_csv(path: Path, header: Iterable[Any], rows: Iterable[Iterable[Any]]) 
 
 
 def with_ids(columns: Mapping[str, Any], table: Table, options: DataOptions) -> dict[str, Any]:
-    ids = [table.resolve(name, "ids") for name in options.ids]
-    if not ids and table.layout.image_shape and "image" in table.columns:
-        ids = ["image"]
+    ids = [table.resolve(name, "ids") for name in options.ids] or table.ids
     carried = {f"input {name}" if name in columns else name: table[name] for name in ids}
     return carried | {name: np.asarray(values) for name, values in columns.items()}
 

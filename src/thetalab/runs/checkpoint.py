@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from thetalab.errors import UserError
-from thetalab.runs.folder import CHECKPOINT, RESULT, whole_file
+from thetalab.files import replacing
+from thetalab.runs.folder import CHECKPOINT, RESULT
 from thetalab.runs.storage import FORMAT
 
 
@@ -22,7 +23,7 @@ class Checkpoint:
 
     def save(self, folder: Path, fit: int, state: dict[str, Any] | None) -> None:
         content = {"format": FORMAT, **vars(replace(self, fit=fit, state=state))}
-        with whole_file(folder / CHECKPOINT) as file:
+        with replacing(folder / CHECKPOINT) as partial, partial.open("wb") as file:
             try:
                 torch.save(content, file)
             except RuntimeError as error:  # torch's word for a full disk

@@ -3,20 +3,19 @@
 import itertools
 import json
 import math
-import os
 import shlex
 import shutil
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from thetalab.errors import UserError
+from thetalab.files import PARTIAL, replacing
 
 CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
 METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"
@@ -91,7 +90,7 @@ def reopen(folder: Path) -> Iterator[Path]:
         raise UserError(f"{folder} is still being trained by another process.") from None
     try:
         with lock:
-            for leftover in folder.glob(".*.partial"):
+            for leftover in folder.glob(PARTIAL):
                 leftover.unlink()
             yield folder
     except BaseException as error:
@@ -104,23 +103,10 @@ def reopen(folder: Path) -> Iterator[Path]:
         (folder / _LOCK).unlink(missing_ok=True)
 
 
-@contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of any earlier one only once it is complete."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_json(path: Path, content: Any) -> None:
-    with whole_file(path) as file:
-        file.write(json.dumps(_finite(content), indent=1, ensure_ascii=False).encode() + b"\n")
+    with replacing(path) as partial:
+        text = json.dumps(_finite(content), indent=1, ensure_ascii=False)
+        partial.write_bytes(text.encode() + b"\n")
 
 
 def _finite(content: Any) -> Any:

@@ -4,7 +4,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from thetalab.data.output import write_csv
 from thetalab.errors import DivergenceError, UserError
+from thetalab.files import replacing
 from thetalab.optim.online import Experience
 from thetalab.runs import folder as files
 from thetalab.runs.storage import FORMAT, save_pipeline
@@ -18,8 +20,8 @@ def save_online(folder: Path, learner: OnlineLearner, costs: list[tuple[int, flo
         raise DivergenceError("Training diverged. Try a tenth of lr, or leave it unset.")
     save_pipeline(folder, learner.task_name, pipeline)
     write_coefficients(folder / files.COEFFICIENTS, pipeline)
-    with files.whole_file(folder / files.METRICS) as file:
-        file.write("".join(["cost,step\n", *(f"{cost},{rows}\n" for rows, cost in costs)]).encode())
+    with replacing(folder / files.METRICS) as partial:
+        write_csv(partial, ["cost", "step"], ((cost, rows) for rows, cost in costs))
     result = {
         "format": FORMAT,
         "status": "max_iter",

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError
 from thetalab.features import FeatureOptions
+from thetalab.files import replacing
 from thetalab.models import model_class, model_options
-from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, whole_file, write_json
+from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, write_json
 from thetalab.tasks import Pipeline, task_named
 from thetalab.tasks.pipeline import features_for
 from thetalab.training.devices import seeded
@@ -26,8 +27,8 @@ def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
     state = _modules(pipeline).state_dict()
     tensors = {name: value.cpu().contiguous() for name, value in state.items()}
     # The checksum lies in the file that it guards, so newer weights can take its place alone.
-    with whole_file(folder / WEIGHTS) as file:
-        file.write(write_tensors(tensors, {"sha256": _checksum(tensors)}))
+    with replacing(folder / WEIGHTS) as partial:
+        partial.write_bytes(write_tensors(tensors, {"sha256": _checksum(tensors)}))
     description = {
         "format": FORMAT,
         "task": task,

@@ -3,7 +3,6 @@
 import io
 import os
 import urllib.request
-import uuid
 import zipfile
 from http.client import HTTPException
 from pathlib import Path
@@ -17,6 +16,7 @@ from thetalab.data.limits import check_unpacked
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Table
 from thetalab.errors import UserError
+from thetalab.files import replacing
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens/ml-latest-small.zip"
 #: The ratings file of each MovieLens edition, and its titles.
@@ -86,6 +86,5 @@ def _download(folder: Path, options: DataOptions) -> None:
     for name in ("README.txt", "movies.csv", "ratings.csv"):  # the last marks it as complete
         member = archive.getinfo(f"{_FOLDER}/{name}")
         check_unpacked(MOVIELENS_URL, member.file_size, options)
-        content, partial = archive.read(member), folder / f".{uuid.uuid4().hex}.partial"
-        partial.write_bytes(content)
-        partial.replace(folder / name)
+        with replacing(folder / name) as partial:
+            partial.write_bytes(archive.read(member))

@@ -130,5 +130,5 @@ def _table(root: Path, files: list[Path], shape: list[int]) -> Table:
     }
     layout = Layout(has_header=False, image_shape=shape)
     table = Table(str(root), cells, np.arange(1, len(files) + 1), layout, matrix=matrix)
-    table.target = "label" if "label" in cells else None
+    table.target, table.ids = "label" if "label" in cells else None, ["image"]
     return table
