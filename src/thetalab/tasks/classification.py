@@ -20,7 +20,7 @@ RARE = 0.15
 @register("classification")
 class Classification(Task):
     target_kind = "class"
-    takes_threshold = True
+    takes_threshold = streams = True
 
     def train(self, job: Job, dataset: Dataset) -> Trained:
         wanted = wanted_threshold(job, dataset.encoder.classes)

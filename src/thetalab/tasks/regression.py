@@ -10,6 +10,7 @@ from thetalab.tasks.task import Metrics, Task, register
 @register("regression")
 class Regression(Task):
     target_kind = "number"
+    streams = True
 
     def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
         return regression_metrics(part, pipeline.apply("predict", part.x))

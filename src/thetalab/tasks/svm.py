@@ -23,6 +23,8 @@ from thetalab.tasks.task import Metrics, Trained, register
 
 @register("svm")
 class LargeMargin(Classification):
+    streams = False
+
     def load(self, job: Job) -> Dataset:
         kernel = _kernel(job)
         if not isinstance(kernel, String):

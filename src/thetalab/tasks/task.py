@@ -43,6 +43,8 @@ class Trained:
 class Task:
     target_kind: TargetKind
     takes_threshold = False
+    #: Whether it looks at its training rows only through the fit, so that they can be streamed.
+    streams = False
 
     def load(self, job: Job) -> Dataset:
         return load_dataset(job.data, self.target_kind, job.seed)
@@ -106,8 +108,7 @@ def task_named(name: str) -> Task:
 
 
 def can_stream(model: type[Model]) -> bool:
-    """Other tasks look at their training rows outside the fit, where a stream is only a sample."""
-    return set(model.tasks) <= {"regression", "classification"}
+    return all(task_named(name).streams for name in model.tasks)
 
 
 def target_kind_of(model: type[Model]) -> TargetKind:
@@ -124,11 +125,11 @@ def task_of(model: type[Model], encoder: Encoder) -> str:
 def load(job: Job) -> tuple[str, Dataset]:
     """The name of the job's task, and its data."""
     model = model_class(job.model)
-    if can_stream(model):
+    if job.data.stream and not can_stream(model):
+        raise UserError(f"model={job.model} needs its rows in memory. Leave data.stream out.")
+    if job.data.stream or len(model.tasks) > 1:
         loader = load_stream if job.data.stream else load_dataset
         dataset = loader(job.data, target_kind_of(model), job.seed)
-    elif job.data.stream:
-        raise UserError(f"model={job.model} needs its rows in memory. Leave data.stream out.")
     else:
         dataset = task_named(model.tasks[0]).load(job)
     name = task_of(model, dataset.encoder)
