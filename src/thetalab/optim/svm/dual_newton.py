@@ -15,14 +15,14 @@ from thetalab.optim.svm.proximal import FIRST_WIDTH, Point, next_width, proximal
 from thetalab.optim.svm.row_space import RowSpace
 from thetalab.optim.svm.working_set import WorkingSet
 
-_SETBACKS = 3
+_SETBACKS = 3  # rounds in a row
 
 
 @register("dual_newton")
 class DualNewton(HingeSolver):
     """Each round takes in the rows that are furthest from optimal, and solves for those held.
 
-    The first rounds pivot, which is fast. Should that stop raising the dual, proximal steps take
+    The first rounds pivot, which is fast. Should that stop closing the gap, proximal steps take
     over, which always converge.
     """
 
@@ -64,22 +64,26 @@ class DualNewton(HingeSolver):
 def _pivoting_rounds(
     working: WorkingSet, problems: Problems, active: Tensor
 ) -> Generator[Round, None, Point]:
-    """Go on while the dual keeps rising, and return the best feasible point."""
+    """Go on while either bound keeps improving, and return the best feasible point."""
     zeros = torch.zeros_like(problems.cost)
     guess = best = Point(zeros, zeros[:, 0], zeros)
-    highest = setbacks = worthwhile = zeros[:, 0]
+    highest = setbacks = zeros[:, 0]
+    lowest = problems.primal(zeros, highest)
     while not working.is_full and not (active & (setbacks >= _SETBACKS)).any():
-        held = working.renew(guess.theta, *problems.pull(guess.theta, guess.h), active)
+        # After a setback the guess is a poor guide to other rows, so those held settle first.
+        if not setbacks[active].all():
+            working.renew(guess.theta, *problems.pull(guess.theta, guess.h), active)
+        held = working.held
         part, start = problems.part(held), _part(guess, held)
         moved = RowSpace(working.gram()).pivot(part, start, active)
         allowed = part.feasible(moved.theta, best.theta.gather(1, held))
         feasible, norm = _whole(working, zeros, allowed, moved.bias)
         yield Round(feasible, norm, feasible.theta, norm)
         guess, _ = _whole(working, zeros, moved.theta, moved.bias)
-        dual = problems.dual(feasible.theta, norm)
-        setbacks = setbacks + ~(dual > highest + worthwhile)
-        best, highest = feasible.where(dual > highest, best), dual.fmax(highest)
-        worthwhile = 0.05 * highest.fmin(problems.primal(feasible.h, norm) - highest)
+        dual, gap = problems.dual(feasible.theta, norm), lowest - highest
+        best, rose = feasible.where(dual > highest, best), dual > 1.05 * highest
+        highest, lowest = dual.fmax(highest), problems.primal(feasible.h, norm).fmin(lowest)
+        setbacks = (setbacks + 1).where(~rose & (lowest - highest >= 0.8 * gap), 0)
     # The intercept may have gone astray. Move it to where the median support vector wants it.
     wanted = (problems.sign - best.h).where(best.theta != 0, torch.nan)
     shift = wanted.nanmedian(1).values.nan_to_num(0)

@@ -72,14 +72,17 @@ class RowSpace:
         return Point(step, bias, times(step, self.gram) + bias[:, None])
 
     def _submatrices(self, index: Tensor, real: Tensor) -> Tensor:
-        """The chosen rows and columns of each Gram matrix, with zeros for the padding."""
+        """The chosen rows and columns of each Gram matrix, with zeros for the padding.
+
+        Only the lower triangle is sure to be filled, as Cholesky's method reads no more.
+        """
         (batch, side, _), count = self.gram.shape, index.shape[1]
         flat = index + side * torch.arange(batch, device=index.device)[:, None]
-        chosen = self.gram.new_empty(batch, count, count)
+        chosen, stacked = self.gram.new_empty(batch, count, count), self.gram.flatten(0, 1)
         for some in slices(count, batch * side, 2**28 if index.is_cuda else 2**18):
-            rows = self.gram.flatten(0, 1).index_select(0, flat[:, some].flatten())
-            rows = rows.view(batch, -1, side)
-            torch.gather(rows, 2, index[:, None].expand(-1, rows.shape[1], -1), out=chosen[:, some])
+            rows = stacked.index_select(0, flat[:, some].flatten()).view(batch, -1, side)
+            columns = index[:, None, : some.stop].expand(-1, rows.shape[1], -1)
+            torch.gather(rows, 2, columns, out=chosen[:, some, : some.stop])
         return chosen if batch == 1 else chosen.mul_(real[:, None] & real[:, :, None])
 
 

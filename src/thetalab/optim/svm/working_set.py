@@ -34,10 +34,12 @@ class WorkingSet:
                 f"memory_megabytes is too small for the kernel values of {r:,} rows. Raise it, "
                 "or set n_landmarks."
             )
-        size = batch * self.capacity * r
+        size = batch * self.capacity * (r + self.capacity)
         if store is None or store.dtype != precision or len(store) < size:
             store = torch.empty(size, dtype=precision, device=x.device)
-        self.store, self.values = store, store[:size].view(batch, self.capacity, r)
+        self.store, middle = store, batch * self.capacity * r
+        self.values = store[:middle].view(batch, self.capacity, r)
+        self._gram = store[middle:size].view(batch, self.capacity, self.capacity)
         self.similarities = [model.kernel.against(self._take(rows)) for rows in problems.rows]
         self.held = problems.rows[:, :0]
         self.settled = torch.zeros_like(problems.cost)
@@ -65,7 +67,7 @@ class WorkingSet:
     def gram(self) -> Tensor:
         """The kernel values among the held rows, (B, q, q)."""
         q = self.held.shape[1]
-        return self.values[:, :q].gather(2, self.held[:, None].expand(-1, q, -1))
+        return self._gram[:, :q, :q]
 
     def products(self, held_a: Tensor) -> Tensor:
         """Σ aᵢ k(xᵢ, x) for every row x, (B, r)."""
@@ -87,6 +89,7 @@ class WorkingSet:
         for some in slices(len(hole), a.shape[1], self.numbers):
             self.values[owner[some], hole[some]] = self.values[owner[some], filler[some]]
         self.held = self.held.index_put((owner, hole), self.held[owner, filler])[:, :kept]
+        self._extend_gram(0)
 
     def _admit(self, new: Tensor, a: Tensor, active: Tensor) -> None:
         q, count = self.held.shape[1], new.shape[1]
@@ -97,6 +100,15 @@ class WorkingSet:
         if (new_a := a.gather(1, new)).any():
             self.settled = self.settled - _precise_times(new_a, fresh)
         self.held = torch.cat([self.held, new], dim=1)
+        self._extend_gram(q)
+
+    def _extend_gram(self, known: int) -> None:
+        """Fill in the rows and columns after the first `known`."""
+        gram, held = self.gram(), self.held[:, None]
+        for some in slices(gram.shape[1] - known, held.numel(), self.numbers // 8):
+            new = slice(known + some.start, known + some.stop)
+            strip = self.values[:, new].gather(2, held.expand(-1, new.stop - new.start, -1))
+            gram[:, new], gram[:, :known, new] = strip, strip[:, :, :known].mT
 
     def _take(self, rows: Tensor) -> Matrix:
         taken = self.x.index_select(0, rows) if isinstance(self.x, Tensor) else self.x[rows]
