@@ -15,8 +15,20 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+def pytest_addoption(parser):
+    parser.addoption("--pretend-gpu", action="store_true", help="run GPU tests on a stand-in")
+
+
+@pytest.fixture(autouse=True)
+def gpu_where_needed(request):
+    if not request.node.get_closest_marker("gpu") or torch.cuda.is_available():
+        yield
+    elif request.config.getoption("pretend_gpu") and not request.node.get_closest_marker("cuda"):
+        from pretend_gpu import pretend_gpu
+
+        with pretend_gpu():
+            yield
+    else:
         pytest.skip("needs a CUDA device")
 
 

@@ -19,6 +19,7 @@ def cost(device, **options):
     return fit(model, ROWS, OptimizerOptions(max_iter=5, **options), device=device).objective
 
 
+@pytest.mark.cuda
 def test_mixed_precision_changes_the_rounding_only(device):
     plain, mixed = cost(device), cost(device, mixed_precision=True)
     assert mixed != plain
@@ -26,6 +27,7 @@ def test_mixed_precision_changes_the_rounding_only(device):
 
 
 @pytest.mark.slow
+@pytest.mark.cuda
 def test_compiling_changes_nothing(device):
     assert cost(device, compile=True) == pytest.approx(cost(device), rel=1e-3)
 
@@ -36,6 +38,7 @@ def test_the_gpu_follows_the_cpu():
 
 
 @pytest.mark.gpu
+@pytest.mark.cuda
 @pytest.mark.parametrize("name", ["adam", "mini_batch"])
 @pytest.mark.parametrize("model_class", [MLP, Logistic])
 def test_no_update_waits_for_the_gpu(name, model_class):

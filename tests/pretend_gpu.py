@@ -1,0 +1,138 @@
+"""A stand-in for a CUDA device, for machines without one: `scripts/test -m gpu --pretend-gpu`.
+
+The arithmetic stays on the CPU. A storage that was "moved" carries a mark, its tensors say that
+they are on cuda:0, and CUDA's rules against mixing devices are enforced. That finds misplaced
+tensors and takes the GPU's branches. It shows nothing about CUDA's kernels, rounding or speed.
+"""
+
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from torch import Tensor
+from torch._C import _functorch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from thetalab.models.sparse import SparseRows
+
+CARD = torch.device("cuda", 0)
+MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "tensor_split", "view_as"}
+NO_SCALARS = {"cat", "stack", "column_stack"}
+PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "dot", "addmm", "einsum"}
+
+
+def holder(tensor):
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+
+
+def on_card(tensor):
+    return getattr(holder(tensor), "on_card", False)
+
+
+def tensors_in(*values):
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+
+
+def marked(result, card=True):
+    for tensor in tensors_in(result):
+        holder(tensor).on_card = card
+    return result
+
+
+def moved(tensor, card):
+    return tensor if on_card(tensor) == card else marked(tensor.clone(), card)
+
+
+class PretendCard(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if name == "_parse_to":
+            device, *rest = func(*args, **kwargs)
+            return CARD if any(map(on_card, tensors_in(args))) else device, *rest
+        if name in ("to", "cuda", "cpu"):
+            return self.move(name, args[0], args[1:], kwargs)
+        inputs = tensors_in(args, kwargs)
+        card = any(map(on_card, inputs))
+        if kwargs.get("device") is not None:
+            card, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
+            self.check_generator(card, kwargs)
+            result = func(*args, **kwargs)
+            return moved(result, card) if inputs or name == "as_tensor" else marked(result, card)
+        if not card:
+            return func(*args, **kwargs)
+        if name == "__get__":
+            facts = {"device": CARD, "is_cuda": True, "is_cpu": False}
+            if (attribute := func.__self__.__name__) in facts:
+                return facts[attribute]
+        if name in MAY_MIX:
+            return func(*args, **kwargs)
+        self.check_generator(card, kwargs)
+        self.check(name, args, inputs[:1] if name == "__deepcopy__" else inputs)
+        kwargs.pop("driver", None)
+        return marked(func(*args, **kwargs))
+
+    def move(self, name, tensor, args, kwargs):
+        if name != "to":
+            return moved(tensor, name == "cuda")
+        copy = kwargs.pop("copy", False)
+        device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+        card = on_card(tensor) if device is None else device.type == "cuda"
+        card = card or any(map(on_card, tensors_in(args)))
+        crosses = card != on_card(tensor)
+        layout = {key: kwargs[key] for key in kwargs.keys() & {"memory_format"}}
+        return marked(tensor.to(dtype or tensor.dtype, copy=copy or crosses, **layout), card)
+
+    def check_generator(self, card, kwargs):
+        if card and kwargs.get("generator") is not None:
+            raise RuntimeError("A CPU generator cannot fill a tensor on cuda:0.")
+
+    def check(self, name, args, inputs):
+        if name in ("numpy", "__array__"):
+            raise TypeError("A tensor on cuda:0 cannot become a NumPy array.")
+        if name in PRODUCTS and not all(tensor.is_floating_point() for tensor in inputs):
+            raise RuntimeError(f"CUDA has no {name} for integers.")
+        strays = [t for t in inputs if not on_card(t) and (t.ndim or name in NO_SCALARS)]
+        if name in ("__getitem__", "__setitem__"):
+            indices = tensors_in(args[1])
+            if on_card(args[0]):  # which takes indices from anywhere, and a slice copies across
+                strays = [t for t in strays if indices and all(t is not i for i in indices)]
+            elif not indices:
+                strays = []
+        elif name.startswith("__i") or (name.endswith("_") and not name.startswith("__")):
+            strays += [t for t in tensors_in(args[0]) if not on_card(t) and name[:2] != "_f"]
+        if strays:
+            raise RuntimeError(f"{name} got tensors on both cuda:0 and cpu.")
+
+
+@contextmanager
+def pretend_gpu():
+    def trainer(**options):
+        return Trainer(**options | {"accelerator": "cpu", "devices": 1})
+
+    def asked_by_thetalab():
+        return sys._getframe(1).f_globals["__name__"].startswith("thetalab")
+
+    cuda = {
+        "is_available": asked_by_thetalab,
+        "current_device": lambda: 0,
+        "default_generators": (torch.default_generator,),
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+        "get_device_name": lambda: "a pretend GPU",
+        "get_device_properties": lambda device: SimpleNamespace(total_memory=2**32),
+    }
+    with pytest.MonkeyPatch.context() as patch, PretendCard():
+        for name, value in cuda.items():
+            patch.setattr(torch.cuda, name, value)
+        patch.setattr("thetalab.training.loop.Trainer", trainer)
+        patch.setattr(SingleDeviceStrategy, "model_to_device", lambda self: None)
+        for name in ("T", "csr"):  # a backward pass, which is not watched, would fill their caches
+            patch.setattr(SparseRows, name, property(getattr(SparseRows, name).func))
+        yield
