@@ -1,5 +1,9 @@
 """thetalab train"""
 
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -51,7 +55,8 @@ def _train(settings: Settings, job: tasks.Job, cluster: Any, resumed: Checkpoint
     if settings["gradcheck"]:
         check_job(job, task, dataset)
 
-    with files.reopen(Path(out)) if resumed else files.claim(out, job.model, config) as folder:
+    own = files.reopen(Path(out)) if resumed else files.claim(out, job.model, config)
+    with own as folder, _offering_to_resume(folder):
         checkpoint = resumed or _first_checkpoint(folder, settings, dataset)
         trained = task.train(_in_folder(job, folder, settings, checkpoint, cluster), dataset)
         summary = summarise(task, trained, dataset)
@@ -73,6 +78,16 @@ def _train(settings: Settings, job: tasks.Job, cluster: Any, resumed: Checkpoint
     say(f"Run:    {folder}", "bold")
     say(f"Report: {folder / files.REPORT}")
     return folder
+
+
+@contextmanager
+def _offering_to_resume(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if (folder / files.CHECKPOINT).exists() and not isinstance(error, UserError):
+            print(f"To go on: thetalab train resume={shlex.quote(str(folder))}", file=sys.stderr)
+        raise
 
 
 def _first_checkpoint(folder: Path, settings: Settings, dataset: Dataset) -> Checkpoint:

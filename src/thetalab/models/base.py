@@ -61,6 +61,10 @@ class Model(nn.Module):
         """Weights (k, n) and intercepts (k,), if the output is linear in the features."""
         return None
 
+    def hidden_units(self) -> Tensor | None:
+        """The weights that the first hidden layer gives the features, (units, n), if it has one."""
+        return None
+
     def output_names(self, classes: list[str]) -> list[str]:
         """What each row of `coefficients` stands for. A single row favours the second class."""
         return classes[1:] if len(classes) == 2 else classes or ["coefficient"]

@@ -16,6 +16,7 @@ from thetalab.models.losses import (
     log_loss,
     softmax_loss,
     squared_error,
+    squared_norm,
 )
 from thetalab.models.moments import column_moments
 from thetalab.models.products import affine
@@ -98,7 +99,7 @@ class MLP(Model):
         return softmax_loss(self(x), y) if self.softmax else log_loss(self(x), y)
 
     def penalty(self) -> Tensor:
-        squares = sum(weight.square().sum() for weight in self.weights)
+        squares = sum(map(squared_norm, self.weights))
         return self.l2 / 2 * self.target_scale**2 * squares
 
     def predict(self, x: Matrix) -> Tensor:
@@ -111,6 +112,9 @@ class MLP(Model):
         _, variance = column_moments(x)
         spread = (variance + self.l2 / len(x)).sqrt()
         return {"weights.0": 1 / spread.where(spread > 0, 1)}
+
+    def hidden_units(self) -> Tensor | None:
+        return self.weights[0] if len(self.weights) > 1 else None
 
     def working_width(self, x: Matrix) -> int:
         centred_copy = self.n_features if isinstance(x, Tensor) else 0

@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from thetalab.models import MLP
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, label, over_plane, sample, span
 from thetalab.report.views import gallery
@@ -69,14 +68,9 @@ def trade_off_plot(
 
 
 def _hidden_units(subject: Subject) -> Iterator[Section]:
-    model, shape = subject.pipeline.model, subject.dataset.encoder.image_shape
-    if (
-        isinstance(model, MLP)
-        and shape
-        and model.n_features == np.prod(shape)
-        and len(model.weights) > 1
-    ):
-        weights = model.weights[0].detach().cpu().numpy()
+    layer, shape = subject.pipeline.model.hidden_units(), subject.dataset.encoder.image_shape
+    if layer is not None and shape and layer.shape[1] == np.prod(shape):
+        weights = layer.detach().cpu().numpy()
         units = np.sort(np.argsort(-np.linalg.norm(weights, axis=1))[:MOST_UNITS])
         text = (
             f"Input weights of the {len(units)} strongest of the first layer's {len(weights):,} "

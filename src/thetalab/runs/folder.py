@@ -3,9 +3,7 @@
 import itertools
 import json
 import math
-import shlex
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -93,11 +91,6 @@ def reopen(folder: Path) -> Iterator[Path]:
             for leftover in folder.glob(PARTIAL):
                 leftover.unlink()
             yield folder
-    except BaseException as error:
-        if (folder / CHECKPOINT).exists() and not isinstance(error, UserError):
-            print(f"To go on: thetalab train resume={shlex.quote(str(folder))}", file=sys.stderr)
-        raise
-    else:
         (folder / CHECKPOINT).unlink(missing_ok=True)
     finally:
         (folder / _LOCK).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from thetalab.data.dataset import Dataset, digest_of
-from thetalab.data.encoder import Part
+from thetalab.data.encoder import Part, take
 from thetalab.data.options import DataOptions
 from thetalab.data.ratings.encoder import (
     RatingsEncoder,
@@ -103,11 +103,6 @@ def learn(
         np.arange(len(x), dtype=np.int32),
     )
     return whole if len(rows) == len(table) else take(whole, rows)
-
-
-def take(part: Part, rows: np.ndarray) -> Part:
-    y, weight = (None if column is None else column[rows] for column in (part.y, part.weight))
-    return Part(part.x.take(rows, axis=0), y, weight, part.rows[rows])
 
 
 def _narrow(table: Table, names: list[str]) -> None:
