@@ -57,6 +57,7 @@ UNLABELLED = "table.csv", {"features": ["a", "b", "c"]}
 CASES = [
     pytest.param(name, task, options, id="-".join([name, task, *map(str, options.values())]))
     for name in configs("model")
+    if name != "ocr"  # it takes no rows and no choice of optimizer: see tests/ocr
     for task in model_class(name).tasks
     for options in FORMS.get(name, [{}])
 ]

@@ -4,12 +4,15 @@ import pkgutil
 from collections.abc import Callable
 from importlib import import_module
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any, Generic, TypeVar
 
 from thetalab.errors import unknown
 
 T = TypeVar("T")
 Same = TypeVar("Same")
+#: Packages that bring their own parts, each in a module named after its kind, such as ocr/task.py.
+APPLICATIONS = ("ocr",)
 
 
 class Registry(Generic[T]):
@@ -35,8 +38,10 @@ class Registry(Generic[T]):
 
     def _search(self, name: str) -> None:
         modules = [info.name for info in pkgutil.iter_modules(import_module(self.package).__path__)]
-        for module in sorted(modules, key=lambda module: module != name):  # its namesake first
-            import_module(f"{self.package}.{module}")
+        homes = [f"{self.package}.{module}" for module in modules]
+        homes += filter(find_spec, (f"thetalab.{app}.{self.kind}" for app in APPLICATIONS))
+        for home in sorted(homes, key=lambda home: name not in home.split(".")):  # namesakes first
+            import_module(home)
             if name in self._found:
                 return
         installed = entry_points(group=self.package)

@@ -12,6 +12,7 @@ COMMANDS = {
     "descent": "Plot the cost under several optimizers or learning rates",
     "recommend": "List a user's best unseen items, or an item's nearest ones",
     "online": "Learn from rows as they arrive on standard input",
+    "ocr": "Read the words in photographs, with a run of experiment=ocr",
 }
 
 _HELP = """\

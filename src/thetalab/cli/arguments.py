@@ -13,7 +13,7 @@ from thetalab.errors import UserError
 
 #: Options whose value is text, whatever it looks like: `007`, `a,b.csv`, `price [€]`.
 _TEXT = re.compile(
-    r"run|resume|out|user|item|titles|ratings|data\.derived\..+"
+    r"run|resume|out|user|item|titles|ratings|word_list|model\.fonts|data\.derived\..+"
     r"|data\.(path|test_path|dir|target|weight|group|time|sheet|separator|decimal)"
     r"|data\.(user|item|titles|item_features)"
 )

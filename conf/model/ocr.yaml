@@ -1,0 +1,8 @@
+# The three stages of photo OCR. experiment=ocr sets them up.
+name: ocr
+channels: 16               # the width of each network's first layers
+fonts: null                # a folder of further fonts
+system_fonts: true
+held_out: Computer Modern  # a family, or a list: kept out of training, for the test scenes
+backgrounds: 1000          # pictures without text to draw signs on
+scenes: 60                 # whole scenes to score on, in each part

@@ -1,0 +1,85 @@
+"""thetalab ocr"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import astuple, fields
+from pathlib import Path
+from typing import Any
+
+from thetalab.cli.settings import Settings, refuse_unknown
+from thetalab.cli.terminal import say
+from thetalab.data.output import write_csv
+from thetalab.data.readers.images import image_files
+from thetalab.data.wording import counted
+from thetalab.errors import UserError
+from thetalab.files import replacing
+from thetalab.ocr.model import PhotoOCR
+from thetalab.ocr.reading import Reader, annotated, as_picture
+from thetalab.ocr.recognition import Word
+from thetalab.report.tables import printable
+from thetalab.runs import load
+from thetalab.runs.folder import check_outside_run
+
+_READER_KEYS = ("word_list", "cropped", "min_confidence")
+_SUFFIX = ".words.jpg"
+
+
+def main(settings: Settings) -> None:
+    refuse_unknown(settings, ("run", "data", "out", "annotate", "device", *_READER_KEYS))
+    if not isinstance(settings["data"], dict):
+        raise UserError("Give data.path=PICTURE or data.path=FOLDER.")
+    refuse_unknown(settings["data"], ["path"], "data.")
+    source, out = (Path(str(p)).expanduser() for p in (settings["data"]["path"], settings["out"]))
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise UserError(f"Cannot write to {out}. Give out a .csv file name.")
+    if settings["annotate"] not in (True, False):
+        raise UserError(f"annotate must be true or false, not {settings['annotate']!r}.")
+    check_outside_run(str(out))
+    pictures = _pictures(source)
+    model = load(str(settings["run"]), settings["device"]).module_
+    if not isinstance(model, PhotoOCR):
+        raise UserError(f"{settings['run']} is no OCR run. Make one: thetalab train experiment=ocr")
+    reader = Reader(model, **{key: settings[key] for key in _READER_KEYS})
+    if reader.listed and out.exists() and out.samefile(Path(settings["word_list"]).expanduser()):
+        raise UserError(f"{out} is the word list, which is never overwritten. Choose another out.")
+    folder = out.with_name(f"{out.stem}_annotated") if settings["annotate"] else None
+
+    counts: list[int] = []
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for name, path in pictures.items():
+            try:
+                picture = as_picture(path)
+            except UserError as error:
+                print(f"Skipped: {printable(str(error))}", file=sys.stderr)
+                continue
+            words = reader(picture)
+            counts.append(len(words))
+            if folder is not None:
+                (copy := folder / (name + _SUFFIX)).parent.mkdir(parents=True, exist_ok=True)
+                annotated(picture, words).save(copy, quality=90)
+            # A file name need not be valid Unicode.
+            yield from ((name.encode(errors="replace").decode(), *astuple(w)) for w in words)
+        if not counts:
+            raise UserError(f"No picture could be read from {source}. Give PNG or JPEG files.")
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as partial:
+        write_csv(partial, ["image", *(field.name for field in fields(Word))], rows())
+    say(f"Wrote {counted(sum(counts), 'word')} from {counted(len(counts), 'picture')} to {out}")
+    if folder is not None:
+        say(f"Annotated pictures: {folder}")
+    if skipped := len(pictures) - len(counts):
+        say(f"Skipped {counted(skipped, 'unreadable file')}.", "yellow")
+
+
+def _pictures(source: Path) -> dict[str, Path]:
+    """By name. A folder's annotated copies from an earlier call are left out."""
+    if source.is_file():
+        return {source.name: source}
+    found = image_files(source) if source.is_dir() else []
+    if not (found := [path for path in found if not path.name.endswith(_SUFFIX)]):
+        raise UserError(
+            f"There is no picture at {source}. Give data.path one, or a folder of them."
+        )
+    return {path.relative_to(source).as_posix(): path for path in found}

@@ -1,0 +1,1 @@
+"""Artificial text pictures, with the truth for every stage."""
