@@ -24,6 +24,11 @@ item: null              # the column of item ids
 titles: null            # a file of item ids and titles
 item_features: null     # a file of item ids and features, for content-based training
 
+# For experiment=spam.
+messages: null          # read mail or text as ngrams (tf-idf of characters) or words (their presence)
+stem: english           # another language, or false
+fold_case: true
+
 # Needed only where a file is ambiguous.
 encoding: null
 separator: null         # comma, semicolon, tab, space, or the characters themselves

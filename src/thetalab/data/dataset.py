@@ -1,7 +1,7 @@
 """From options to encoded training, validation and test rows."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +9,7 @@ from scipy import sparse
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder
 from thetalab.data.leaks import note_copies
+from thetalab.data.mail.labels import spam_last
 from thetalab.data.options import RATINGS_ONLY, DataOptions
 from thetalab.data.readers import read_table
 from thetalab.data.split import PARTS, split_rows
@@ -27,6 +28,8 @@ class Dataset:
     parts: dict[str, Part]  # "train", and "val" and "test" where they have rows
     notes: list[str]
     digest: str
+    #: Where the rows are messages, each part's raw cells, so that a report can quote them.
+    messages: dict[str, Table] = field(default_factory=dict, kw_only=True)
 
 
 def load_dataset(
@@ -65,6 +68,8 @@ def dataset_of(
     if target and target_kind != "optional":
         target = target.fitted(table, rows["train"])
         _check_classes(table, target)
+        if table.message_parts and target.classes:
+            target = replace(target, classes=spam_last(target.classes))
     elif target and target.classes == [0]:  # normal rows only, whose anomalies are yet to come
         target = replace(target, classes=[0, 1])
     outcome = target or _held_out_target(table)
@@ -73,6 +78,7 @@ def dataset_of(
     blocks = encoder.blocks(table)
     parts = {part: encoder.part(table, blocks, rows[part], ROLES[part]) for part in rows}
     note_copies(table, encoder, blocks, parts["train"])
+    messages = {key: table.take(part.rows) for key, part in parts.items() if encoder.message}
     parts = {key: replace(part, rows=positions[part.rows]) for key, part in parts.items()}
     _weigh(parts["train"], target, options)
 
@@ -81,10 +87,12 @@ def dataset_of(
         held_out["test"] = read_table(elsewhere, like=encoder)
     for part, other in held_out.items():
         parts[part] = _ready_made(other, encoder, scored=target_kind != "optional")
+        if encoder.message:
+            messages[part] = other.take(parts[part].rows)
         for sentence in other.notes:
             table.note(sentence)
     parts = {part: parts[part] for part in PARTS if part in parts and len(parts[part].rows)}
-    return Dataset(encoder, parts, table.notes, digest_of(parts))
+    return Dataset(encoder, parts, table.notes, digest_of(parts), messages=messages)
 
 
 def _check_classes(table: Table, target: Target) -> None:

@@ -13,6 +13,7 @@ from scipy import sparse
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.cells import read_labels
 from thetalab.data.columns.matrices import Pixels
+from thetalab.data.columns.messages import Message, joined
 from thetalab.data.stored import from_plain, to_plain
 from thetalab.data.table import Layout, Matrix, Table, fold
 from thetalab.data.target import Label, Target, rows_with_target
@@ -78,6 +79,11 @@ class Encoder:
         """(height, width), or (height, width, channels) for colour."""
         return tuple(self.columns[0].shape) if isinstance(self.columns[0], Pixels) else None
 
+    @property
+    def message(self) -> Message | None:
+        """The only column, if the rows are messages."""
+        return self.columns[0] if isinstance(self.columns[0], Message) else None
+
     def summary(self) -> list[tuple[str, str, str]]:
         """(column, how it was read, detail) for every column, in the file's order."""
         lines = [(column.name, column.kind, column.detail()) for column in self.columns]
@@ -114,6 +120,11 @@ class Encoder:
             raise UserError("This run was trained without a target, so it has nothing to score.")
         table = self.aligned(table)
         if table.find(self.outcome.name) is None:
+            if table.message_parts:
+                raise UserError(
+                    f"{table.source} has no labels, so it cannot be scored. Sort mail into ham/ "
+                    "and spam/, name a table's labels with data.target, or use thetalab predict."
+                )
             raise UserError(
                 f"{table.source} lacks the target column {quoted(self.outcome.name)}, so it "
                 "cannot be scored. Add the column, or use thetalab predict."
@@ -130,6 +141,8 @@ class Encoder:
 
     def aligned(self, table: Table) -> Table:
         """The table under training's column names, or an error that lists the missing ones."""
+        if self.message and table.message_parts:
+            return self._as_messages(table, self.message.name)
         if not self.inputs:
             return self._with_target_named(table)
         if table.matrix is not None:
@@ -152,6 +165,15 @@ class Encoder:
                 f"case. It needs {listing(self.inputs, 30)}."
             )
         return table
+
+    def _as_messages(self, table: Table, name: str) -> Table:
+        """Text and labels serve under any names, so that mail and tables can take turns."""
+        columns = {name: joined(table, table.message_parts)}
+        if self.weight and table.find(self.weight):
+            columns[self.weight] = table[self.weight]
+        if target := table.target and self.target:
+            columns[target] = table[str(table.target)]
+        return replace(table, columns=columns, message_parts=[name], target=target)
 
     def _by_position(self, table: Table) -> Table:
         names = self.layout.names

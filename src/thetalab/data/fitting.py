@@ -15,6 +15,7 @@ from thetalab.data.columns.dates import Date
 from thetalab.data.columns.derived import Derived
 from thetalab.data.columns.infer import infer
 from thetalab.data.columns.matrices import Pixels, SparseFeatures
+from thetalab.data.columns.messages import Message
 from thetalab.data.columns.numbers import Boolean, Number
 from thetalab.data.columns.numerals import plain_numbers
 from thetalab.data.columns.text import Text
@@ -53,7 +54,13 @@ def fit_encoder(
     table: Table, rows: np.ndarray, target: Target | None, options: DataOptions, fitters: Fitters
 ) -> Encoder:
     weight = table.resolve(options.weight, "weight") if options.weight else None
-    if table.matrix is None:
+    columns: list[Column]
+    if table.message_parts:
+        used = [*table.message_parts, table.target]
+        unused = {name: "not part of the text" for name in table.columns if name not in used}
+        unused |= _set_aside(table, table.target, options)
+        columns = [Message.fit(table, rows, options)]
+    elif table.matrix is None:
         columns, unused = _fit_columns(
             table, rows, target.name if target else None, options, fitters
         )

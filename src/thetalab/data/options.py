@@ -43,6 +43,9 @@ class DataOptions:
     image_size: list[int] = field(default_factory=list)
     max_megabytes: float = 2048
     stream: bool = False
+    messages: str | None = None
+    stem: str | None = "english"
+    fold_case: bool = True
 
     def __post_init__(self) -> None:
         texts = "name path target test_path dir weight group time encoding separator sheet"
@@ -57,6 +60,7 @@ class DataOptions:
         self.class_weight = _class_weight(self.class_weight)
         self.image_size = _listed(self.image_size)
         self.decimal = {"point": ".", "comma": ","}.get(str(self.decimal), self.decimal)
+        self.stem = {"True": "english", "False": None, "none": None}.get(str(self.stem), self.stem)
         self._check()
 
     def _check(self) -> None:
@@ -64,6 +68,9 @@ class DataOptions:
         expected = {
             "decimal": (self.decimal in (None, ".", ","), "point or comma"),
             "stream": (self.stream in (True, False), "true or false"),
+            "messages": (self.messages in (None, "ngrams", "words"), "ngrams or words"),
+            "stem": (isinstance(self.stem, str | None), "a language such as english, or false"),
+            "fold_case": (self.fold_case in (True, False), "true or false"),
             "day_first": (self.day_first in (None, True, False), "true or false"),
             "header": (
                 self.header is None or (isinstance(self.header, int) and self.header >= 0),
@@ -88,6 +95,12 @@ class DataOptions:
                 raise UserError(f"data.{key} must be {form}, not {getattr(self, key)!r}.")
         if self.group and self.time:
             raise UserError("Split by data.group or by data.time, not by both.")
+        if self.messages and (self.stream or self.derived):
+            raise UserError(
+                "data.stream and data.derived do not apply to messages. Leave them out."
+            )
+        if not self.messages and (self.stem != "english" or not self.fold_case):
+            raise UserError("data.stem and data.fold_case are for training with experiment=spam.")
 
     def ignored_ranges(self) -> list[range]:
         """The row numbers in `ignore_rows`."""

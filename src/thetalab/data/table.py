@@ -56,7 +56,7 @@ class Table:
     white: float = 255  # the value of a full pixel
     target: str | None = None  # the column that the format itself marks as the target
     ids: list[str] = field(default_factory=list)  # the columns by which the format names its rows
-    message_parts: list[str] = field(default_factory=list)  # the last now holds them all, joined
+    message_parts: list[str] = field(default_factory=list)  # where rows are messages, their text
     held_out: dict[str, "Table"] = field(default_factory=dict)  # ready-made "val" and "test"
     by_position: bool = False  # an array: its columns stand in training's order
     positions: list[int] = field(default_factory=list)  # of the columns among a text's cells

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
+from thetalab.report import messages
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, label, over_plane, sample, span
 from thetalab.report.views import gallery
@@ -22,6 +23,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     if len(subject.dataset.encoder.feature_names) <= 2:
         yield Section("Decision boundary", "With the training rows.", [boundary(subject).figure])
     yield confusion(subject)
+    yield from messages.sections(subject)
     yield from _hidden_units(subject)
 
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from thetalab.data import Part
 from thetalab.optim import OptimizerOptions
+from thetalab.report import messages
 from thetalab.report.classification import boundary, confusion
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import MOST_POINTS, dense, over_plane, sample
@@ -34,6 +35,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     else:
         yield Section("Support vectors", count)
     yield confusion(subject)
+    yield from messages.sections(subject)
     if len(model.contests) <= MOST_PROBLEMS:
         yield _effects(subject)
 

@@ -63,8 +63,8 @@ def metrics_table(summary: Mapping[str, Any]) -> Grid:
 
 def coefficients_table(pipeline: Pipeline, most: int, most_outputs: int) -> Grid | None:
     """The intercept, and the `most` terms with the largest weights after scaling."""
-    coefficients = pipeline.coefficients()
-    if coefficients is None or pipeline.encoder.image_shape:
+    encoder = pipeline.encoder
+    if encoder.image_shape or encoder.message or (coefficients := pipeline.coefficients()) is None:
         return None
     outputs, terms, values = coefficients
     if len(outputs) > most_outputs:

@@ -1,6 +1,5 @@
 """Text as exact counts of its substrings, whose products are the string kernel."""
 
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from scipy import sparse
 
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.cells import read_labels
+from thetalab.data.columns.counts import occurrences
 from thetalab.data.table import Table
 from thetalab.data.wording import counted
 from thetalab.errors import UserError
@@ -48,13 +48,8 @@ class Substrings(Column):
         return self.counts(texts)[codes]
 
     def counts(self, texts: Sequence[str]) -> sparse.csr_matrix:
-        index = {substring: position for position, substring in enumerate(self.vocabulary)}
-        features, starts, length = array("q"), [0], len(self.vocabulary[0])
-        for text in texts:
-            features.extend(index[part] for part in _substrings(text, length) if part in index)
-            starts.append(len(features))
-        entries = (np.ones(len(features)), np.array(features, dtype=np.int64), starts)
-        x = sparse.csr_matrix(entries, shape=(len(texts), len(index)))
+        length = len(self.vocabulary[0])
+        x = occurrences((_substrings(text, length) for text in texts), self.vocabulary)
         x.sum_duplicates()
         return x
 

@@ -1,13 +1,13 @@
 """Free text as tf-idf over words."""
 
 import re
-from array import array
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from thetalab.data.columns import counts
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.cells import read_labels
 from thetalab.data.table import Table, fold
@@ -32,26 +32,16 @@ class Text(Column):
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> "Text":
         texts, codes = read_labels(table, name)
         rows_with = Counter(word for code in codes[rows] for word in set(words(texts[code])))
-        ranked = sorted(rows_with, key=lambda word: (-rows_with[word], word))[:MAX_WORDS]
-        kept = [word for word in ranked if rows_with[word] > 1] or ranked
-        idf = {word: float(np.log((1 + len(rows)) / (1 + rows_with[word])) + 1) for word in kept}
-        return cls(name, dict(sorted(idf.items())))
+        kept = counts.commonest(rows_with, MAX_WORDS)
+        return cls(
+            name, {w: float(counts.inverse_frequency(rows_with[w], len(rows))) for w in kept}
+        )
 
     def encode(self, table: Table) -> sparse.csr_matrix:
         texts, codes = read_labels(table, self.name)
         vocabulary = sorted(self.idf)
-        index = {word: position for position, word in enumerate(vocabulary)}
-        features, starts = array("q"), [0]
-        for text in texts:
-            features.extend(index[word] for word in words(text) if word in index)
-            starts.append(len(features))
-        found = np.array(features, dtype=np.int64)
-        weights = np.array([self.idf[word] for word in vocabulary])[found]
-        x = sparse.csr_matrix((weights, found, starts), shape=(len(texts), len(index)))
-        x.sum_duplicates()
-        lengths = np.sqrt(x.power(2) @ np.ones(len(index)))
-        x.data /= np.repeat(lengths, np.diff(x.indptr))
-        return x[codes]
+        found = counts.occurrences(map(words, texts), vocabulary)
+        return counts.tf_idf(found, np.array([self.idf[word] for word in vocabulary]))[codes]
 
     def detail(self) -> str:
         return f"tf-idf over {counted(len(self.idf), 'word')}"

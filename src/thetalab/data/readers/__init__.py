@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from thetalab.data.encoder import Encoder
+from thetalab.data.mail import tables as mail
+from thetalab.data.mail.boxes import MAILBOX
 from thetalab.data.options import DataOptions
 from thetalab.data.ratings.sets import movielens_ratings
 from thetalab.data.readers import arrays, delimited, frames, images, libsvm, named, workbook
@@ -31,6 +33,9 @@ def read_table(options: DataOptions, like: Encoder | None = None) -> Table:
     `like` is the encoder that will read the table. Knowing training's layout makes a file with a
     single row, no header or no target as clear as the training file was.
     """
+    as_messages = _takes_messages(like) if like else bool(options.messages)
+    if options.path is None and as_messages:
+        raise UserError(f"There are no messages to read. Give data.path {mail.WHAT_IS_NEEDED}.")
     if options.path is None and options.name == "movielens":
         options = replace(options, path=str(movielens_ratings(options)), dir=None)
     if options.path is None:
@@ -38,7 +43,7 @@ def read_table(options: DataOptions, like: Encoder | None = None) -> Table:
     path = locate(options.path, options.dir)
     request = Request.of(path, options, like)
     try:
-        table = _read_path(request)
+        table = mail.read(request, like, _read_path) if as_messages else _read_path(request)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     if not len(table):
@@ -52,10 +57,17 @@ def as_table(data: Any, like: Encoder | None = None) -> Table:
         return data
     if isinstance(data, str | os.PathLike):
         return read_table(DataOptions(path=os.fspath(data)), like)
-    table = frames.from_object(data)
+    as_messages = _takes_messages(like)
+    table = mail.of_list(data) if as_messages and mail.is_list(data) else frames.from_object(data)
     if not len(table):
         raise UserError("The data has no rows.")
+    if as_messages and not table.message_parts:
+        return mail.of_rows(table, DataOptions(), like)
     return table
+
+
+def _takes_messages(like: Encoder | None) -> bool:
+    return isinstance(like, Encoder) and like.message is not None
 
 
 def locate(given: str, folder: str | None) -> Path:
@@ -76,11 +88,13 @@ def _read_path(request: Request) -> Table:
         return images.read(request)
     if path.is_file() and path.stat().st_size == 0:
         raise UserError(f"{path} is empty. Export or download it again.")
+    if not request.prose and (suffix == ".eml" or MAILBOX.fullmatch(path.name)):
+        raise UserError(f"{path} is mail, which only experiment=spam and its runs read.")
     if suffix in NOT_READ:
         raise UserError(f"{path}: {suffix} files are not read. Save it as CSV, .xlsx or Parquet.")
     if suffix in BY_SUFFIX:
         return BY_SUFFIX[suffix](request)
     text, encoding = read_text(request)
-    if libsvm.recognises(text):
+    if not request.prose and libsvm.recognises(text):
         return libsvm.read(request, text)
     return delimited.read(request, text, encoding)

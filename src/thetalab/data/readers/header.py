@@ -6,6 +6,7 @@ from functools import cached_property
 
 from thetalab.data.columns.cells import GAPS
 from thetalab.data.columns.dates import looks_like_date
+from thetalab.data.mail.labels import named_class
 from thetalab.data.readers.request import Request
 from thetalab.data.table import fold
 from thetalab.data.wording import quoted
@@ -55,6 +56,8 @@ class Top:
 def find_header(top: Top, request: Request) -> tuple[int | None, int]:
     """The indices in `top` of the header, if there is one, and of the first row of data."""
     given = request.options.header
+    if request.prose and given in (None, False):
+        return _above_messages(top, request)
     if given and given is not True:
         if given not in top.numbers:
             raise UserError(f"data.header={given}, but that row of {request.path} holds nothing.")
@@ -71,6 +74,21 @@ def find_header(top: Top, request: Request) -> tuple[int | None, int]:
     if start + 1 < len(top.rows) and _is_units(top, start):
         start += 1
     return header, start
+
+
+def _above_messages(top: Top, request: Request) -> tuple[int | None, int]:
+    """A message looks much like a name, so a header needs a known name, or several short ones."""
+    first = next((i for i, row in enumerate(top.rows[:10]) if sum(map(bool, row)) > 1), 0)
+    row = top.rows[first]
+    has_value = any(
+        is_figure(cell) or (named_class(cell) is not None and column not in top.figure_columns)
+        for column, cell in enumerate(row[:JUDGED_COLUMNS])
+    )
+    is_short = sum(map(bool, row)) > 1 and all(len(cell.split()) <= 3 for cell in row)
+    is_named = request.count_names(row) or (is_short and _names_above_text(top, first))
+    if request.options.header is None and is_named and not has_value:
+        return first, first + 1
+    return None, first
 
 
 def _by_names(top: Top, request: Request) -> int | None:
@@ -90,7 +108,9 @@ def _by_contents(top: Top, request: Request) -> int | None:
     fullest = max(map(top.filled, searched))
     first = next(index for index in searched if top.filled(index) == fullest)
     if not top.figure_columns:
-        return first if request.options.header or _names_above_text(top, first, request) else None
+        had_none = request.trained and not request.trained.has_header
+        is_header = request.options.header or (not had_none and _names_above_text(top, first))
+        return first if is_header else None
 
     header, values_seen = None, 0
     for index in searched:
@@ -126,10 +146,8 @@ def _better(top: Top, index: int, header: int) -> bool:
     return names > earlier or (names == earlier and (after_blank or overlong))
 
 
-def _names_above_text(top: Top, first: int, request: Request) -> bool:
+def _names_above_text(top: Top, first: int) -> bool:
     """In a table of text alone, a header is a row whose cells do not recur below it."""
-    if request.trained and not request.trained.has_header:
-        return False
     below = top.rows[first + 1 :]
     return not any(
         cell and (len(cell) > 100 or any(fold(row[column]) == fold(cell) for row in below))

@@ -18,6 +18,7 @@ class Request:
     names: set[str]  # folded names that the header is expected to hold
     trained: Layout | None  # the layout of the training file, when this one comes later
     single_input: bool
+    prose: bool = False  # the rows are messages, so spaces and commas are likely to be text
 
     @classmethod
     def of(cls, path: Path, options: DataOptions, like: Encoder | None) -> "Request":

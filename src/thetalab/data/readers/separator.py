@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 
 from thetalab.data.columns.numerals import NUMBER
+from thetalab.data.mail.labels import is_spam
 from thetalab.data.readers.request import Request
 
 SPACE = " "  # any run of spaces and tabs
@@ -48,6 +49,8 @@ def usual_width(rows: list[list[str]]) -> tuple[int, int]:
 def choose_separator(lines: list[str], request: Request) -> str:
     if given := request.options.separator:
         return NAMED.get(given, given)
+    if request.prose:
+        return _between_messages(lines, request)
     trained = request.trained
     candidates = ["\t", ";", "|", ","]
     if trained and request.single_input:
@@ -73,6 +76,32 @@ def choose_separator(lines: list[str], request: Request) -> str:
         return best
     if len(candidates) > 1 and merit(SPACE)[0] and merit(SPACE)[2] > 0.7 * len(lines):
         return SPACE
+    return best if merit(best)[0] else NONE
+
+
+def _between_messages(lines: list[str], request: Request) -> str:
+    """Punctuation parts cells only in a .csv file, or where it sets off names or labels."""
+    is_csv = ".csv" in request.path.name.lower()
+
+    def merit(separator: str) -> tuple[bool, int]:
+        rows = split_lines(lines, separator, quoted=separator != "\t")
+        width, agreeing = usual_width(rows)
+        cells = [row for row in rows if len(row) == width]
+        is_marked = any(request.count_names(row) for row in cells[:1]) or (
+            sum(is_spam(row[0]) is not None or is_spam(row[-1]) is not None for row in cells)
+            > len(rows) / 2
+        )
+        is_usual = separator == "\t" or is_csv
+        splits = agreeing > len(rows) / 2 and (
+            is_marked or (is_usual and agreeing > 0.9 * len(rows))
+        )
+        return width > 1 and (
+            splits or (len(rows[0]) > 1 and request.count_names(rows[0]) > 0)
+        ), agreeing
+
+    if request.count_names([lines[0].strip('" ')]):
+        return NONE
+    best = max("\t,;|", key=merit)
     return best if merit(best)[0] else NONE
 
 

@@ -39,18 +39,21 @@ def choose_encoding(data: bytes, request: Request) -> tuple[str, str | None]:
         return request.options.encoding, None
     # A few rows to predict say little about their encoding, so training's guess stands.
     trained = request.trained.encoding if request.trained else None
-    allowed = UNICODE + ([trained] if trained in LEGACY else LEGACY)
-    # Tables are not prose, so no reading is too "messy", and valid Unicode ranks first.
-    matches = from_bytes(
-        data, chunk_size=4096, threshold=100, cp_isolation=allowed, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda match: match.encoding in LEGACY, default=None)
-    if match is None:
+    encoding = likeliest(data, UNICODE + ([trained] if trained in LEGACY else LEGACY))
+    if encoding is None:
         raise UserError(
             f"{request.path} is not text in UTF-8, UTF-16, Windows-1252 or GBK. If it is text, "
             "name its encoding, such as data.encoding=shift_jis."
         )
-    return match.encoding, match.encoding if match.encoding in LEGACY else None
+    return encoding, encoding if encoding in LEGACY else None
+
+
+def likeliest(data: bytes, allowed: list[str]) -> str | None:
+    # Tables are not prose, so no reading is too "messy", and valid Unicode ranks first.
+    matches = from_bytes(
+        data, chunk_size=4096, threshold=100, cp_isolation=allowed, preemptive_behaviour=False
+    )
+    return min((match.encoding for match in matches), key=LEGACY.__contains__, default=None)
 
 
 def _gunzip(packed: bytes, request: Request) -> bytes:
