@@ -83,21 +83,16 @@ def _between_messages(lines: list[str], request: Request) -> str:
     """Punctuation parts cells only in a .csv file, or where it sets off names or labels."""
     is_csv = ".csv" in request.path.name.lower()
 
-    def merit(separator: str) -> tuple[bool, int]:
+    def merit(separator: str) -> tuple[bool, bool, int]:
         rows = split_lines(lines, separator, quoted=separator != "\t")
         width, agreeing = usual_width(rows)
-        cells = [row for row in rows if len(row) == width]
-        is_marked = any(request.count_names(row) for row in cells[:1]) or (
-            sum(is_spam(row[0]) is not None or is_spam(row[-1]) is not None for row in cells)
-            > len(rows) / 2
-        )
-        is_usual = separator == "\t" or is_csv
-        splits = agreeing > len(rows) / 2 and (
-            is_marked or (is_usual and agreeing > 0.9 * len(rows))
-        )
-        return width > 1 and (
-            splits or (len(rows[0]) > 1 and request.count_names(rows[0]) > 0)
-        ), agreeing
+        even = [row for row in rows if len(row) == width]
+        tops = rows[:1] + (even[:1] if agreeing > len(rows) / 2 else [])
+        named = any(len(row) > 1 and request.count_names(row) for row in tops)
+        labelled = sum(is_spam(row[0]) is not None or is_spam(row[-1]) is not None for row in even)
+        marked = named or labelled > len(rows) / 2
+        usual = (separator == "\t" or is_csv) and agreeing > 0.9 * len(rows)
+        return width > 1 and (marked or usual), marked, agreeing
 
     if request.count_names([lines[0].strip('" ')]):
         return NONE

@@ -179,7 +179,7 @@ class Synthesiser:
         ] + [[]] * empty
         middle = torch.cat([middle[:, 0], torch.zeros(empty, _STRIP_WIDTH)])
         cap = torch.cat([cap.flatten(), torch.full((empty,), STRIP_CAP)])
-        order = torch.randperm(m + empty, generator=draw.generator)
+        order = torch.randperm(m + empty, generator=draw.generator)[:n]
         pictures = draw.photograph(pictures[order], 1.4)
         return Strips(pictures, [words[i] for i in order.tolist()], middle[order], cap[order])
 

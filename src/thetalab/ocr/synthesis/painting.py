@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.io import decode_jpeg, encode_jpeg
+from torchvision.transforms.v2.functional import jpeg
 
 from thetalab.ocr.synthesis.backgrounds import background
 from thetalab.ocr.synthesis.glyphs import REACH
@@ -119,8 +119,7 @@ class Painter:
         pixels = (picture.clamp_(0, 1) * 255).byte()
         for some in pixels[: 2 * n // 3].split(max(n // 6, 1)):
             if len(some):
-                jpeg = encode_jpeg(some.reshape(1, -1, width), self.rng.randint(30, 95))
-                some.copy_(decode_jpeg(jpeg).view_as(some))
+                some.copy_(jpeg(some.view(1, -1, width), self.rng.randint(30, 95)).view_as(some))
         return pixels / 255
 
 
