@@ -4,13 +4,12 @@ One fit multiplies the rows by a few weights and spends its time waiting for mem
 the same pass serve every λ, and finds the change of variables once.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.linalg import vecdot
+from torch.linalg import solve_triangular, vecdot
 from torch.nn import functional as F
 
 from thetalab.models import Logistic, Model
@@ -22,6 +21,7 @@ from thetalab.optim.solver import register
 TOL = 1e-5
 _MOST_FEATURES, _MOST_OUTPUTS = 2048, 2**25
 _STEPS, _MEMORY = 6, 8
+_PER_MEMBER = "active theta ridge cost gradient slopes reach steps changes".split()  # noqa: SIM905
 
 
 class Stack(Model):
@@ -81,7 +81,8 @@ class StackedLBFGS(Solver):
         self.theta[~(warm < cold)] = 0
         self.cost, self.gradient, self.slopes = self._evaluate(self.theta)
         self.reach = torch.ones_like(self.cost, dtype=torch.float32)
-        self.history = deque[tuple[Tensor, Tensor, Tensor]](maxlen=_MEMORY)
+        #: The last few steps, and what they changed in the gradient, (L, memory, k·d).
+        self.steps = self.changes = self.theta.flatten(1)[:, None][:, :0]
         self.totals, self.gaps = self.cost.clone(), torch.ones_like(self.cost)
         self.costs.append(float(self.totals.sum()) / objective.m)
 
@@ -140,19 +141,20 @@ class StackedLBFGS(Solver):
         self.diagonal = (squares - self.centre * sums).clamp_(min=0) + self.ridge
 
     def _direction(self) -> Tensor:
-        """H⁻¹∇J by the two-loop recursion, (L, k·d)."""
-        q, shares = self.gradient.flatten(1).clone(), []
-        for _, change, scaled in reversed(self.history):
-            shares.append(vecdot(scaled, q)[:, None])
-            q.addcmul_(shares[-1], change, value=-1)
-        z = self._precondition(q)
-        if self.history:
-            step, change, _ = self.history[-1]
-            size = vecdot(step, change) / vecdot(change, self._precondition(change))
-            z *= size.where(size > 0, 1)[:, None]
-        for (step, change, scaled), share in zip(self.history, reversed(shares), strict=True):
-            z.addcmul_(vecdot(change, z)[:, None], scaled, value=-1).addcmul_(share, step)
-        return z
+        """H⁻¹∇J, (L, k·d). Each loop of the two-loop recursion is one triangular system."""
+        gradient, steps, changes = self.gradient.flatten(1), self.steps, self.changes
+        if not steps.shape[1]:
+            return self._precondition(gradient)
+        products = steps @ changes.mT
+        bends = products.diagonal(dim1=1, dim2=2)
+        size = bends[:, -1] / vecdot(changes[:, -1], self._precondition(changes[:, -1]))
+        bends.masked_fill_(bends == 0, 1)  # of the pairs that were left out
+
+        shares = solve_triangular(products, steps @ gradient[..., None], upper=True)
+        z = self._precondition(gradient - (shares.mT @ changes)[:, 0])
+        z *= size.where(size > 0, 1)[:, None]
+        left = bends[..., None] * shares - changes @ z[..., None]
+        return z + (solve_triangular(products.mT, left, upper=False).mT @ steps)[:, 0]
 
     def _precondition(self, gradient: Tensor) -> Tensor:
         g = gradient.view_as(self.theta)
@@ -171,9 +173,7 @@ class StackedLBFGS(Solver):
         step = -self.reach[:, None] * direction
         theta = self.theta + step.view_as(self.theta)
         cost, gradient, slopes = self._evaluate(theta)
-        change = (gradient - self.gradient).flatten(1)
-        bend = vecdot(step, change)
-        self.history.append((step, change, step * (1 / bend).where(bend > 1e-20, 0)[:, None]))
+        self._remember(step, (gradient - self.gradient).flatten(1))
         fell = cost < self.cost
         if not fell.all():
             for new, old in zip(
@@ -186,6 +186,14 @@ class StackedLBFGS(Solver):
         self.reach = torch.where(fell, (4 * self.reach).clamp(max=1), self.reach / 4)
         return promised.abs()
 
+    def _remember(self, step: Tensor, change: Tensor) -> None:
+        """A step along which J did not curve upwards is kept as zeros."""
+        curves = (vecdot(step, change) > 1e-20)[:, None]
+        self.steps, self.changes = (
+            torch.cat([past[:, 1 - _MEMORY :], new.where(curves, 0)[:, None]], dim=1)
+            for past, new in ((self.steps, step), (self.changes, change))
+        )
+
     def _retire(self, done: Tensor) -> None:
         """Give these members their weights, and go on without them."""
         if not done.any():
@@ -194,9 +202,8 @@ class StackedLBFGS(Solver):
             member: Any = self.members[index]
             member.weight.copy_(weight := theta[:, :-1] @ self.axes.T)
             member.bias.copy_(theta[:, -1] - weight @ self.mean.double())
-        for name in ("active", "theta", "ridge", "cost", "gradient", "slopes", "reach"):
+        for name in _PER_MEMBER:
             setattr(self, name, getattr(self, name)[~done])
-        self.history = deque(((s[~done], c[~done], r[~done]) for s, c, r in self.history), _MEMORY)
 
     @torch.no_grad()
     def _turned(self, member: Any) -> Tensor:

@@ -140,7 +140,9 @@ class Study:
 
     @cached_property
     def _refits(self) -> bool:
-        return not self.is_ratings and learns_from_rows(self.encoder, self.table)
+        if self.is_ratings or self.encoder.image_shape:  # which spares reading the source again
+            return False
+        return learns_from_rows(self.encoder, self.table)
 
 
 def _joined(parts: list[Part]) -> Part:

@@ -11,6 +11,7 @@ from thetalab.gradcheck.probes import Probes
 EPSILON = torch.finfo(torch.float64).eps
 TINY = torch.finfo(torch.float64).tiny
 RATIO, RUNGS = 4, 20  # the ladder of steps runs from the parameter's scale to 4e-12 of it
+FEW_RUNGS = 5  # of the short ladder that a large model tries first
 FIRST_STEP = 1e-3  # at most, relative to the parameter's scale
 SAFETY = 4  # from an estimate of an error to a bound on it
 PRECISE = 1e-4  # a slope known less well than this is measured again, on the whole ladder
@@ -72,9 +73,9 @@ class Comparison:
 def compare(
     probes: Probes, which: Tensor, gradient: Tensor | None, level: Level, tolerance: float
 ) -> Comparison:
-    """One difference settles most probes. The rest get shorter steps, then the whole ladder.
+    """One difference settles most probes. The rest get shorter steps, then a ladder of steps.
 
-    Only the ladder can find a probe wrong.
+    Only the whole ladder can find a probe wrong.
     """
     claimed = probes.project(gradient)[which]
     steepest = float(claimed.abs().max()) if len(claimed) else 0.0
@@ -88,6 +89,9 @@ def compare(
     share = 0.02 if probes.complete else 0.5
     steps = level.noise / (share * min(tolerance, PRECISE / 10) * claimed.abs())
     steps = steps.nan_to_num(torch.inf).clamp(1e-12 * probes.scale, FIRST_STEP * probes.scale)
+    if not probes.complete:  # its steepest slope is worth a long step, if no other is precise
+        precise = (2 * level.noise / PRECISE / claimed.abs()).clamp(max=probes.scale / RATIO)
+        steps = steps.maximum(precise).where((claimed.abs() == steepest) & (claimed != 0), steps)
     for attempt in range(3):
         # A shorter step is worth taking only if it is sharp enough to remove the doubt.
         rows = (unsettled & (20 * uncertainty < doubt if attempt else True)).nonzero()[:, 0]
@@ -102,19 +106,25 @@ def compare(
         unsettled = bent | loose | result.wrong | ~measured.isfinite()
         doubt = (measured - claimed).abs() + bend.abs() * bent
 
-    within_reach = claimed.abs() > max(level.noise / probes.scale / RESOLVED, floor)
-    vague = within_reach & (uncertainty > PRECISE * result.size)
-    if not probes.complete:  # the ladder is dear in a large model, so it is spared if it can be
+    if probes.complete:
+        within_reach = claimed.abs() > max(level.noise / probes.scale / RESOLVED, floor)
+        rest = unsettled | (within_reach & (uncertainty > PRECISE * result.size))
+    else:  # the whole ladder is dear in a large model, so it is spared if it can be
         crossed = _crossed_kinks(probes, which, steps, level, result, bend, unsettled)
-        vague &= (claimed.abs() == steepest) & ~crossed.any()
-        unsettled &= ~crossed
         uncertainty[crossed] += SAFETY * (measured - claimed).abs()[crossed]
-    rest = (unsettled | vague).nonzero()[:, 0]
-    if len(rest):
-        found = _climb(probes, which[rest], claimed[rest], level)
-        measured[rest], uncertainty[rest], result.kink[rest] = found
-        uncertainty[result.kink & result.wrong] = torch.inf  # to be decided beside the kink
+        rest = unsettled & ~crossed
+        # Shorter steps than the last would only add rounding error.
+        longest = (steps * RATIO ** (FEW_RUNGS - 1)).clamp(max=probes.scale)
+        _climb(probes, which, _ladder(longest, FEW_RUNGS), level, result, rest)
+        rest &= result.wrong | ~uncertainty.isfinite()
+    whole = _ladder(torch.full_like(claimed, probes.scale), RUNGS)
+    _climb(probes, which, whole, level, result, rest)
+    uncertainty[result.kink & result.wrong] = torch.inf  # to be decided beside the kink
     return result
+
+
+def _ladder(longest: Tensor, rungs: int) -> Tensor:
+    return longest[:, None] / RATIO ** torch.arange(rungs, dtype=torch.float64, device="cpu")
 
 
 def _crossed_kinks(
@@ -157,17 +167,19 @@ def _central(
 
 
 def _climb(
-    probes: Probes, which: Tensor, claimed: Tensor, level: Level
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The best slope over a ladder of steps, its uncertainty, and whether a kink limits it."""
-    steps = probes.scale / RATIO ** torch.arange(RUNGS, dtype=torch.float64, device="cpu")
-    central, bend, noise = _central(probes, which, steps.expand(len(which), -1), level)
+    probes: Probes, which: Tensor, ladder: Tensor, level: Level, result: Comparison, rows: Tensor
+) -> None:
+    """Gives these rows their best slope on the ladder, its uncertainty, and any kink in its way."""
+    if not rows.any():
+        return
+    claimed, steps = result.claimed[rows], ladder[rows]
+    central, bend, noise = _central(probes, which[rows], steps, level)
 
     # Richardson's extrapolation to ε = 0. A smooth bend vanishes with ε; a kink's stays.
     slopes = central[:, 1:] + central.diff() / (RATIO**2 - 1)
     jumps = bend[:, 1:] + bend.diff() / (RATIO - 1)
     scatter = slopes.diff().abs() + torch.maximum(jumps[:, :-1].abs(), jumps[:, 1:].abs())
-    slopes, steps = slopes[:, 1:], steps[2:]
+    slopes, steps = slopes[:, 1:], steps[:, 2:]
     # Scatter in J that shows at a short step is there at the longer ones too, if hidden by chance.
     in_loss = (scatter * steps).nan_to_num(torch.inf, torch.inf)
     worst = in_loss.flip(1).cummax(1).values.flip(1)
@@ -184,5 +196,5 @@ def _climb(
     slope, bound = slopes.gather(1, best), bounds.gather(1, best)
 
     steady = (bend.diff().abs() < 0.1 * bend[:, 1:].abs()) & (bend.abs() > 10 * noise)[:, 1:]
-    kink = (steady[:, 1:] & steady[:, :-1] & (bend[:, 2:].abs() < bound)).any(1)
-    return slope[:, 0], bound[:, 0], kink
+    result.kink[rows] = (steady[:, 1:] & steady[:, :-1] & (bend[:, 2:].abs() < bound)).any(1)
+    result.measured[rows], result.uncertainty[rows] = slope[:, 0], bound[:, 0]

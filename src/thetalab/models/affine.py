@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.models.base import Model, non_negative
+from thetalab.models.losses import squared_norm
 from thetalab.models.products import affine
 from thetalab.models.sparse import Matrix
 
@@ -39,7 +40,7 @@ class AffineModel(Model):
         return self.output_loss(self(x), y)
 
     def penalty(self) -> Tensor:
-        return self.l2 / 2 * self.weight.square().sum()
+        return self.l2 / 2 * squared_norm(self.weight)
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         return self.weight, self.bias

@@ -17,9 +17,15 @@ def softmax_loss(h: Tensor, y: Tensor) -> Tensor:
 
 def log_loss(h: Tensor, y: Tensor) -> Tensor:
     """One log loss per output unit, summed. A single unit stands for class 1 of two."""
-    classes = torch.arange(h.shape[1], device=h.device) + (h.shape[1] == 1)
-    against = torch.where(y.reshape(-1, 1) == classes, -h, h)
+    classes = 1 if h.shape[1] == 1 else torch.arange(h.shape[1], device=h.device)
+    against = h * (1 - 2 * (y.reshape(-1, 1) == classes))
     return F.softplus(against, threshold=40).sum(1)  # the default threshold costs float64 digits
+
+
+def squared_norm(weight: Tensor) -> Tensor:
+    """‖θ‖². A dot product and its gradient read the weights fewer times than a sum of squares."""
+    flat = weight.flatten()
+    return flat.dot(flat)
 
 
 def class_probabilities(h: Tensor, softmax: bool) -> Tensor:

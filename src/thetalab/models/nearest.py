@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from thetalab.models.moments import row_blocks
+from thetalab.models.products import linear
 from thetalab.models.sparse import Matrix
 
 
@@ -72,14 +73,6 @@ def clear_winner(scores: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
     places = torch.arange(scores.shape[1], device=scores.device, dtype=scores.dtype)
     close = scores.le_((scores.amin(1) + slack + torch.finfo(scores.dtype).tiny)[:, None])
     return (close @ places).long(), close.sum(1) == 1
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x weightᵀ + bias. On the CPU, oneDNN runs it faster as a 1 × 1 convolution."""
-    if x.device.type != "cpu" or x.dtype != torch.float32 or x.shape[1] < 32 or len(x) < 256:
-        return F.linear(x, weight, bias)
-    image = x.contiguous()[None, :, None].permute(0, 3, 1, 2)
-    return F.conv2d(image, weight[:, :, None, None], bias)[0, :, :, 0].T
 
 
 def squared_distances(x: Matrix, centroids: Tensor, labels: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from thetalab.models.sparse import Matrix, SparseRows
 
 _PANEL = 200  # rows that stay in the cache while they are multiplied
+_STRIP = 112  # rows of xᵀx that the CPU multiplies at once
 
 
 def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
@@ -22,6 +23,16 @@ def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
     if _is_tall(x, len(weight)) and not x.requires_grad:
         return _TallProduct.apply(x, weight) + bias
     return F.linear(x, weight, bias)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x weightᵀ + bias, where no gradient is needed."""
+    if x.device.type != "cpu" or x.dtype != torch.float32 or x.shape[1] < 32 or len(x) < 256:
+        return F.linear(x, weight, bias)
+    # A 1 × 1 convolution over a channels-last view is the same product, run by oneDNN.
+    # Dilation changes nothing, but without it torch keeps oneDNN from a single thread.
+    image = x.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return F.conv2d(image, weight[:, :, None, None], bias, dilation=2)[0, :, :, 0].T
 
 
 def column_sums(factors: Tensor, x: Matrix) -> Tensor:
@@ -36,13 +47,25 @@ def column_sums(factors: Tensor, x: Matrix) -> Tensor:
 
 
 def gram(x: Tensor) -> Tensor:
-    """xᵀx, without computing the upper triangle's blocks twice."""
+    """xᵀx, without computing most of the upper triangle."""
     n = x.shape[1]
     if n < 256 or x.is_cuda:
         return x.T @ x
-    left, right = x[:, : n // 2], x[:, n // 2 :]
-    corner = right.T @ left
-    return torch.cat([torch.cat([gram(left), corner.T], 1), torch.cat([corner, gram(right)], 1)])
+    return mirrored(add_lower_gram(x.new_zeros(n, n), x))
+
+
+def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
+    """total += xᵀx, leaving out most of what lies above the diagonal."""
+    width = x.shape[1] if x.is_cuda else _STRIP
+    for start in range(0, x.shape[1], width):
+        stop = start + width
+        total[start:stop, :stop] += x[:, start:stop].T @ x[:, :stop]
+    return total
+
+
+def mirrored(lower: Tensor) -> Tensor:
+    """The symmetric matrix that has this lower triangle."""
+    return lower.tril() + lower.tril(-1).T
 
 
 def _is_tall(x: Tensor, outputs: int) -> bool:
@@ -55,11 +78,7 @@ class _TallProduct(torch.autograd.Function):
 
     @staticmethod
     def forward(x: Tensor, weight: Tensor) -> Tensor:
-        if x.dtype != torch.float32:
-            return x @ weight.T
-        # A 1 × 1 convolution over a channels-last view is the same product, run by oneDNN.
-        image = x[None, :, None].permute(0, 3, 1, 2)
-        return F.conv2d(image, weight[:, :, None, None])[0, :, :, 0].T
+        return linear(x, weight)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from thetalab.models.moments import row_blocks
+from thetalab.models.products import add_lower_gram, mirrored
 from thetalab.models.sparse import Matrix, dense
-
-_STRIP = 112  # columns of xᵀx that the CPU multiplies at once
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,10 @@ class Scatter:
             if diagonal:
                 squares += centred.square_().sum(0)
             else:
-                _add_upper_triangle(squares, centred)
+                add_lower_gram(squares, centred)
         count = total_weight(x, weight)
         if not diagonal:
-            squares = squares.triu() + squares.triu(1).T
+            squares = mirrored(squares)
         return cls(count, origin + total / count, squares - _outer(total, diagonal) / count)
 
     def __add__(self, other: "Scatter") -> "Scatter":
@@ -82,14 +81,6 @@ def mean_row(x: Any, weight: Tensor | None = None) -> Tensor:
     for rows in row_blocks(x, x.shape[1]):
         total += weights[rows].to(x.dtype) @ (x[rows] - x[0])
     return x[0] + total / count
-
-
-def _add_upper_triangle(squares: Tensor, x: Tensor) -> None:
-    """squares += xᵀx, leaving out most of what lies below the diagonal."""
-    width = x.shape[1] if x.is_cuda else _STRIP
-    for start in range(0, x.shape[1], width):
-        stop = start + width
-        squares[:stop, start:stop] += x[:, :stop].T @ x[:, start:stop]
 
 
 def _outer(vector: Tensor, diagonal: bool) -> Tensor:

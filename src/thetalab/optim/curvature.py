@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from thetalab.models import AffineModel
 from thetalab.models.moments import row_blocks
@@ -150,30 +151,26 @@ def _diagonal(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
     return torch.cat([spread * varies, total], dim=1)
 
 
-def _design(x: Matrix, centre: Tensor) -> Tensor:
-    """Centred rows, with a last column of ones."""
-    design = centre.new_ones(len(x), len(centre) + 1)
-    torch.sub(dense(x), centre, out=design[:, :-1])
-    return design
-
-
 def _add_lower_hessian(lower: Tensor, x: Matrix, centre: Tensor, bend: Tensor) -> None:
     k, d = bend.shape[1], len(centre) + 1
     for rows in row_blocks(x, k * d):
-        design = _design(x[rows], centre).double()
+        design = F.pad(dense(x[rows]) - centre, (0, 1), value=1.0).double()
         for c in range(k):
             weighted = (bend[rows, c, : c + 1, None] * design[:, None]).flatten(1)
             lower[c * d : (c + 1) * d, : (c + 1) * d] += design.T @ weighted
 
 
 def _sampled_block(x: Matrix, centre: Tensor, bend: Tensor, count: int) -> Tensor:
-    """One output's block, from rows taken at even steps along their summed curvature."""
+    """One output's lower block, from rows taken at even steps along their summed curvature."""
     running = bend.cumsum(0, dtype=torch.float64)
     stride = running[-1] / count
     marks = (torch.arange(count, device=bend.device) + 0.5) * stride
     rows = torch.searchsorted(running, marks).clamp(max=len(bend) - 1).unique_consecutive()
-    design = _design(x[rows], centre).mul_(bend[rows].clamp(min=stride).sqrt()[:, None])
-    return gram(design)
+    root = bend[rows].clamp(min=stride).sqrt()
+    design = dense(Rows(x)[rows].x).sub_(centre).mul_(root[:, None])
+    block = F.pad(gram(design), (0, 1, 0, 1))  # the intercept's column is left out of the product
+    block[-1, :-1], block[-1, -1] = root @ design, root @ root
+    return block
 
 
 def _cholesky(hessian: Tensor, ridge: Tensor, scale: Tensor, precision: torch.dtype) -> Tensor:

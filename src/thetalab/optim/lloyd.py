@@ -92,9 +92,11 @@ class Lloyd(Solver):
 
         origin = middle_row(x) if isinstance(x, Tensor) else x.values.new_zeros(x.shape[1])
         self._sums = ClusterSums.empty(self.team.gather(origin, x.device)[0], self.model.n_clusters)
-        self._width = self.model.n_clusters + (4 * x.shape[1] if isinstance(x, Tensor) else 0)
-        blocks = row_blocks(x, self._width)
-        squares = torch.stack([self._sums.add(self.rows[r], self.labels[r]) for r in blocks]).sum()
+        self._width = self.model.n_clusters + (16 * x.shape[1] if isinstance(x, Tensor) else 0)
+        # A list of the blocks' results would pin the memory that lies between them.
+        squares = self._sums.origin.new_zeros(())
+        for rows in row_blocks(x, self._width):
+            squares += self._sums.add(self.rows[rows], self.labels[rows])
         self._squares = float(self.team.total(squares))
         self._sums = self._sums.total(self.team)
         self.costs.append(self._cost())

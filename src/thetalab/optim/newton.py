@@ -35,7 +35,8 @@ class Newton(GradientSolver):
         start, cost = self.objective.theta, self.cost
         self._left = self.relative(promised)
 
-        t, reached = 1.0, self._cost_at(start - step)
+        self.objective.theta = start - step
+        t, reached = 1.0, self.evaluate()  # with ∇J, since the whole step is usually taken
         if cost - reached > 1.1 * promised:  # far from the optimum, J flattens along the step
             while (further := self._cost_at(start - 2 * t * step)) < reached and t < 64:
                 t, reached = 2 * t, further
@@ -44,7 +45,7 @@ class Newton(GradientSolver):
             reached = self._cost_at(start - t * step)
         self.stuck = not reached < cost
         self.objective.theta = start if self.stuck else start - t * step
-        return self.evaluate()
+        return self.evaluate() if self.stuck or t != 1 else reached
 
     def gap(self) -> float:
         """Newton's estimate from before the last step, which can only have lowered it."""

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from thetalab.models.moments import row_blocks
-from thetalab.models.nearest import Nearest, clear_winner, linear, middle_row, rounding
-from thetalab.models.sparse import Matrix
+from thetalab.models.nearest import Nearest, clear_winner, middle_row, rounding
+from thetalab.models.products import linear
+from thetalab.models.sparse import Matrix, SparseRows
 
 _WORTHWHILE = 2**28  # multiplications in a plain step
 _MANY_ROWS = 5000
@@ -70,10 +71,11 @@ class SpanScreen:
     kept as its k coordinates z in that span and the length r of its remainder. With p and e the
     same two parts of a centroid's move, x·c changes by z·p, give or take r‖e‖. That is several
     times tighter than the triangle inequality, and one small product updates all the bounds.
+    A row that they do not settle is multiplied only by the centroids that could still win.
     """
 
     def __init__(self, x: Tensor) -> None:
-        self.x = x
+        self.x = x.contiguous()
         self._steps = 0
 
     def __call__(self, centroids: Tensor) -> Tensor:
@@ -84,12 +86,10 @@ class SpanScreen:
         if self._steps == 2:
             self._describe(x, centroids)
         (doubtful,) = torch.where(~self._follow(x, centroids - self._origin.double()))
-        weight, bias = (-2 * self._centroids).to(x.dtype), self._squares.to(x.dtype)
         close = [doubtful[:0]]
-        for block in row_blocks(doubtful, 2 * x.shape[1]):
+        for block in row_blocks(doubtful, 4 * len(centroids)):
             rows = doubtful[block]
-            centred = x.index_select(0, rows).sub_(self._origin)
-            close.append(rows[~self._record(rows, linear(centred, weight, bias))])
+            close.append(rows[~self._tighten(x, rows)])
         if len(rows := torch.cat(close)):
             self._labels[rows] = Nearest(centroids)(x[rows])
         return self._labels.clone()
@@ -113,7 +113,8 @@ class SpanScreen:
             z, lengths = linear(centred, axes), torch.linalg.vector_norm(centred, dim=1)
             outside = lengths.square() * (1 + 4 * rounding(x)) - z.square().sum(1)
             self._rows[rows, :-1] = torch.column_stack([z, outside.sqrt(), lengths])
-            self._record(every[rows], torch.addmm(bias, z, weight.T))
+            slack = self._slack(lengths)
+            self._record(every[rows], torch.addmm(bias, z, weight.T).sub_(slack[:, None]), slack)
 
     def _follow(self, x: Tensor, centroids: Tensor) -> Tensor:
         """Bring the bounds to these centroids, and say which rows surely keep their cluster."""
@@ -139,13 +140,29 @@ class SpanScreen:
             sure.append(rival > own + self._excess[rows])
         return torch.cat(sure)
 
-    def _record(self, rows: Tensor, scores: Tensor) -> Tensor:
-        """Take fresh scores, and say which rows they settle."""
-        slack = rounding(self.x) * self._reach * (self._lengths[rows] + self._reach)
-        self._lower.index_copy_(0, rows, scores.sub_(slack[:, None]))
-        labels, sure = clear_winner(scores, 2 * slack)
+    def _tighten(self, x: Tensor, rows: Tensor) -> Tensor:
+        """Compute the scores that could be these rows' lowest, and say which rows they settle."""
+        lower, origin = self._lower.index_select(0, rows), self._origin.double()
+        upper = lower.gather(1, self._labels[rows, None]) + self._excess[rows, None]
+        which, cluster = torch.where(~(lower > upper))
+        starts = torch.bincount(rows[which] + 1, minlength=len(x) + 1).cumsum(0)
+        # The rows are read where they lie, so the origin goes into the bias and the slack.
+        bias = (self._squares + 2 * self._centroids @ origin).to(x.dtype)
+        slack = self._slack(self._lengths[rows] + 2 * float(origin.norm()))
+        wanted = SparseRows(starts, cluster, bias[cluster] - slack[which], len(bias)).csr
+        found = torch.sparse.sampled_addmm(wanted, x, self._centroids.to(x.dtype).T, alpha=-2)
+        return self._record(rows, lower.index_put_((which, cluster), found.values()), slack)
+
+    def _record(self, rows: Tensor, lower: Tensor, slack: Tensor) -> Tensor:
+        """Take bounds, of which the lowest is tight, and say which rows they settle."""
+        self._lower.index_copy_(0, rows, lower)
+        labels, sure = clear_winner(lower, 2 * slack)
         self._labels[rows], self._excess[rows] = labels * sure, 2 * slack
         return sure
+
+    def _slack(self, lengths: Tensor) -> Tensor:
+        """How far rounding may move the scores of rows this long."""
+        return rounding(self.x) * self._reach * (lengths + self._reach)
 
     def _adopt(self, centroids: Tensor) -> None:
         self._centroids, self._squares = centroids, centroids.square().sum(1)

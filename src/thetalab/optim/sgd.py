@@ -1,9 +1,11 @@
 """Stochastic gradient descent: shuffle, then one update per row."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from thetalab.models import AffineModel
 from thetalab.models.sparse import dense
@@ -11,7 +13,8 @@ from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
 
-_RUN = 128  # rows whose updates are worked out together
+# Rows whose updates are worked out together. With several outputs, each round costs more per row.
+_RUN, _RUN_OF_ONE_OUTPUT = 128, 320
 TRACE_ROWS = 1000
 
 
@@ -33,7 +36,8 @@ class SGD(MiniBatch):
         model, m = self.objective.model, self.objective.m
         if not isinstance(model, AffineModel):
             return super().run(rows, order, rates)
-        runs = zip(order.split(_RUN), rates.to(order.device).split(_RUN), strict=True)
+        size = _RUN_OF_ONE_OUTPUT if len(model.bias) == 1 else _RUN
+        runs = zip(order.split(size), rates.to(order.device).split(size), strict=True)
         share = self.objective.count / m
         return torch.cat([_update_in_turn(model, rows[r], a, share, m) for r, a in runs])
 
@@ -59,19 +63,22 @@ def _update_in_turn(
     kept_after = (1 - rates * model.l2 / m).cumprod(0)  # what the penalty leaves of Θ
     kept_before = torch.cat([kept_after.new_ones(1), kept_after[:-1]])
     start = kept_before[:, None] * (x @ weight.T) + model.bias
-    influence = ((x @ x.T * kept_before[:, None] / kept_after + 1) * rates).tril(-1)
+    earlier = F.pad(x / kept_after[:, None], (0, 1), value=1.0) * rates[:, None]
+    influence = (F.pad(x * kept_before[:, None], (0, 1), value=1.0) @ earlier.T).tril_(-1)
+    shares = rows.weighted(torch.full_like(rates, row_share))
+    rounding = max(torch.finfo(model.weight.dtype).eps / 10, 1e-13)
 
     h = start
     for _ in range(len(x)):
         with torch.enable_grad():
-            losses = rows.weighted(model.output_loss(h.requires_grad_(), y))
-            slopes = torch.autograd.grad(losses.sum(), h)[0] * row_share
+            losses = model.output_loss(h.requires_grad_(), y)
+        (slopes,) = torch.autograd.grad(losses, h, shares)
         # A row that has not settled may overflow, which must not reach the rows before it.
         h, previous = torch.addmm(start, influence, slopes.nan_to_num(0, 0, 0), alpha=-1), h
-        if (h - previous).abs().max() <= 1e-13 * h.abs().max().nan_to_num(0, 0):
+        if float(h.dist(previous, math.inf)) <= rounding * float(h.abs().max()) < math.inf:
             break
 
     steps = slopes * rates[:, None]
     model.weight.copy_(kept_after[-1] * (weight - (steps / kept_after[:, None]).T @ x))
     model.bias.sub_(steps.sum(0))
-    return losses.detach() * row_share
+    return losses * shares

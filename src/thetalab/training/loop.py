@@ -1,12 +1,15 @@
 """One process's part in a fit: a solver, stepped by Lightning's Trainer until it stops."""
 
 import logging
+import pickle
 import signal
 import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -33,17 +36,9 @@ def run(
     started, solver, best = time.perf_counter(), learner.solver, learner.best
     place, stopping = solver.objective.rows.x.device, Stopping(solver, best)
     with _lightning_contained(stopping):
-        Trainer(
-            accelerator=place.type,
-            devices=[place.index] if place.type == "cuda" else 1,
-            max_epochs=1,
-            logger=list(loggers) or False,
-            callbacks=[stopping, *callbacks],
-            plugins=[LightningEnvironment()],  # the solver does its own sums between processes
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        ).fit(learner)
+        trainer = pickle.loads(_unused_trainer(place))
+        trainer.loggers, trainer.callbacks = list(loggers), [stopping, *callbacks]
+        trainer.fit(learner)
     for callback in callbacks:  # Lightning binds these to the learner, which holds the rows
         vars(callback).update(log=None, log_dict=None)
     learner.model.to(place).zero_grad()  # Lightning hands every module back on the CPU
@@ -63,6 +58,23 @@ def run(
         details=solver.details(),
         unused=solver.options.unused(solver.uses),
     )
+
+
+@cache
+def _unused_trainer(place: torch.device) -> bytes:
+    """Each fit takes a copy: a new Trainer would read the metadata of every installed package."""
+    trainer: Any = Trainer(
+        accelerator=place.type,
+        devices=[place.index] if place.type == "cuda" else 1,
+        max_epochs=1,
+        logger=False,
+        plugins=[LightningEnvironment()],  # the solver does its own sums between processes
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+    trainer.callbacks = []  # without any that those packages add
+    return pickle.dumps(trainer)
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """Products of rows with landmarks, in blocks, for dense and sparse rows alike."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from thetalab.models.kernels.base import Kernel, Similarity
+from thetalab.models.products import linear
 from thetalab.models.sparse import Matrix, SparseRows, dense
 
 _DENSE_VALUES = 2**22  # the most that sparse rows are spread out to at a time
@@ -27,11 +29,17 @@ def squared_norms(x: Matrix) -> Tensor:
 def inner_products(landmarks: Matrix) -> Similarity:
     """x ↦ x·l for every landmark l."""
     if isinstance(landmarks, Tensor):
-        return lambda x: x @ landmarks.T
+        return partial(_with_dense, landmarks)
     if 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]:  # BLAS is faster
         full = landmarks.to_dense()
         return lambda x: torch.cat([dense(x[rows]) @ full.T for rows in _spread_out(x)])
     return lambda x: torch.cat([(landmarks @ dense(x[rows].T)).T for rows in _spread_out(x)])
+
+
+def _with_dense(landmarks: Tensor, x: Matrix) -> Tensor:
+    if isinstance(x, Tensor) and 0 < 4 * len(x) < len(landmarks):
+        return linear(landmarks, x).T  # which spares rearranging the landmarks for a few rows
+    return x @ landmarks.T
 
 
 def _spread_out(x: Matrix) -> Iterator[slice]:
