@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.datasets import fashion_mnist
 from benchmarks.harness import Row, Timing, contest, race, workload
-from thetalab.models.products import affine, column_sums, gram
+from thetalab.linalg.products import affine, column_sums, gram
 
 SIDE = 3000
 

@@ -18,7 +18,7 @@ from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from thetalab.models.sparse import SparseRows
+from thetalab.linalg.sparse import SparseRows
 
 CARD = torch.device("cuda", 0)
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "tensor_split", "view_as"}

@@ -9,8 +9,8 @@ from torch import nn
 from thetalab.errors import UserError
 from thetalab.gradcheck import assert_gradients, check, check_gradient, check_hessian, check_model
 from thetalab.gradcheck.witnesses import witness_for
+from thetalab.linalg.sparse import SparseRows
 from thetalab.models import MLP, Linear, Logistic
-from thetalab.models.sparse import SparseRows
 
 
 def test_assertion():

@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
+from thetalab.linalg.products import affine, gram
 from thetalab.models import Linear, Logistic
-from thetalab.models.products import affine, gram
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
 from thetalab.optim.rows import as_matrix
 from thetalab.training.devices import resolve_device

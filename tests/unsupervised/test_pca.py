@@ -9,8 +9,8 @@ from sklearn import decomposition
 
 from thetalab import PCA
 from thetalab.errors import UserError
-from thetalab.models import spectrum
-from thetalab.models.scatter import Scatter
+from thetalab.linalg import spectrum
+from thetalab.linalg.scatter import Scatter
 from thetalab.optim import Objective, Rows
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from thetalab.diagnostics.changes import Changes, Strongest, changed, default_optimizer
 from thetalab.diagnostics.screening import can_screen
 from thetalab.diagnostics.study import Study
-from thetalab.models.moments import column_moments
+from thetalab.linalg.moments import column_moments
 from thetalab.optim.rows import as_matrix
 from thetalab.tasks import Pipeline
 from thetalab.tasks.pipeline import features_for

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.linalg import solve_triangular, vecdot
 from torch.nn import functional as F
 
+from thetalab.linalg.products import gram
+from thetalab.linalg.sparse import Matrix
 from thetalab.models import Logistic, Model
-from thetalab.models.products import gram
-from thetalab.models.sparse import Matrix
 from thetalab.optim import Objective, OptimizerOptions, Rows, Solver
 from thetalab.optim.solver import register
 

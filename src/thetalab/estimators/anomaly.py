@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from thetalab.errors import UserError
 from thetalab.estimators.base import parameters, to_numpy
 from thetalab.estimators.online import Summing
-from thetalab.models.scatter import Scatter
-from thetalab.models.sparse import Matrix
+from thetalab.linalg.scatter import Scatter
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.thresholds import best_f1_threshold
 from thetalab.optim import Rows
 from thetalab.training.devices import apply

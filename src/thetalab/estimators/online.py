@@ -8,8 +8,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from thetalab.errors import UserError
 from thetalab.estimators.base import Classifier, Estimator, Regressor, row_weights, to_numpy
-from thetalab.models.scatter import Scatter
-from thetalab.models.sparse import Matrix
+from thetalab.linalg.scatter import Scatter
+from thetalab.linalg.sparse import Matrix
 from thetalab.optim import Rows
 from thetalab.optim.online import Experience
 from thetalab.training.fit import fit_online

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from thetalab.errors import UserError
 from thetalab.estimators.base import PRECISIONS, parameters, to_numpy
 from thetalab.estimators.online import Summing
-from thetalab.models.scatter import Scatter
-from thetalab.models.sparse import Matrix
-from thetalab.models.spectrum import MAX_SIDE, of_scatter, signed
+from thetalab.linalg.scatter import Scatter
+from thetalab.linalg.sparse import Matrix
+from thetalab.linalg.spectrum import MAX_SIDE, of_scatter, signed
 from thetalab.optim import Rows
 from thetalab.training.devices import apply
 

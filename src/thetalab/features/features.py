@@ -11,8 +11,8 @@ from thetalab.features.polynomial import Polynomial, term_count
 from thetalab.features.project import Project
 from thetalab.features.scale import Scale
 from thetalab.features.unskew import KINDS, Unskew
-from thetalab.models.sparse import Matrix, SparseRows
-from thetalab.models.spectrum import checked_size
+from thetalab.linalg.sparse import Matrix, SparseRows
+from thetalab.linalg.spectrum import checked_size
 
 SCALES = ("standard", "range", "none")
 TRANSFORMS = ("auto", *KINDS)

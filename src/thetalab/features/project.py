@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from thetalab.linalg.scatter import mean_row
+from thetalab.linalg.sparse import Matrix
+from thetalab.linalg.spectrum import Size, check_fits, principal_axes
 from thetalab.models.pca import project
-from thetalab.models.scatter import mean_row
-from thetalab.models.sparse import Matrix
-from thetalab.models.spectrum import Size, check_fits, principal_axes
 
 
 class Project(nn.Module):

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from thetalab.models.moments import column_moments
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.moments import column_moments
+from thetalab.linalg.sparse import Matrix, SparseRows
 
 
 class Scale(nn.Module):

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from thetalab.errors import UserError
 from thetalab.gradcheck.precision import Float64Mode, uses_original
 from thetalab.gradcheck.randomness import RandomState
-from thetalab.models.sparse import SparseRows
+from thetalab.linalg.sparse import SparseRows
 
 Loss = Callable[..., Any]
 Gradient = list[Tensor | None]  # one entry per parameter; None where the loss has no path to it

@@ -6,10 +6,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from thetalab.linalg.products import affine
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.base import Model, non_negative
 from thetalab.models.losses import squared_norm
-from thetalab.models.products import affine
-from thetalab.models.sparse import Matrix
 
 
 class AffineModel(Model):

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.scatter import Scatter
+from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, Model, non_negative
-from thetalab.models.moments import column_moments, row_blocks
 from thetalab.models.registry import register
-from thetalab.models.scatter import Scatter
-from thetalab.models.sparse import Matrix, dense
 from thetalab.models.thresholds import false_alarm_threshold
 
 INDICATOR_FLOOR = 0.01  # the variance of a category that 1% of the rows have

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError
-from thetalab.models.sparse import Matrix
+from thetalab.linalg.sparse import Matrix
 
 Example = tuple[str, "Model", Matrix, Tensor | None]
 

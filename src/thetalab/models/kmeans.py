@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.nearest import Nearest, squared_distances
+from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, Model
-from thetalab.models.moments import column_moments, row_blocks
-from thetalab.models.nearest import Nearest, squared_distances
 from thetalab.models.registry import register
 from thetalab.models.seeding import random_rows, spread_rows
-from thetalab.models.sparse import Matrix, dense
 
 STARTS = ("k-means++", "random")
 MAX_ELBOW = 200

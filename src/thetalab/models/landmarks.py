@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows
 
 
 class Landmarks(nn.Module):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.affine import AffineModel
 from thetalab.models.base import Example
 from thetalab.models.losses import squared_error
 from thetalab.models.registry import register
-from thetalab.models.sparse import Matrix
 
 
 @register("linear")

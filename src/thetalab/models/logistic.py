@@ -6,11 +6,11 @@ from itertools import product
 from torch import Tensor
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.affine import AffineModel
 from thetalab.models.base import Example, non_negative
 from thetalab.models.losses import class_probabilities, likeliest_class, log_loss, softmax_loss
 from thetalab.models.registry import register
-from thetalab.models.sparse import Matrix
 
 MULTICLASS = ("softmax", "one_vs_all")
 

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.moments import column_moments
+from thetalab.linalg.products import affine
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.base import Example, Model, non_negative
 from thetalab.models.losses import (
     class_probabilities,
@@ -18,10 +21,7 @@ from thetalab.models.losses import (
     squared_error,
     squared_norm,
 )
-from thetalab.models.moments import column_moments
-from thetalab.models.products import affine
 from thetalab.models.registry import register
-from thetalab.models.sparse import Matrix
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,

@@ -6,12 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from thetalab.models.base import Example, Model
-from thetalab.models.moments import column_moments, row_blocks
-from thetalab.models.registry import register
-from thetalab.models.scatter import Scatter, mean_row
-from thetalab.models.sparse import Matrix
-from thetalab.models.spectrum import (
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.scatter import Scatter, mean_row
+from thetalab.linalg.sparse import Matrix
+from thetalab.linalg.spectrum import (
     Size,
     Spectrum,
     check_fits,
@@ -20,6 +18,8 @@ from thetalab.models.spectrum import (
     principal_axes,
     signed,
 )
+from thetalab.models.base import Example, Model
+from thetalab.models.registry import register
 
 
 @register("pca")

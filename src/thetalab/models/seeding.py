@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.models.moments import row_blocks
-from thetalab.models.scatter import mean_row
-from thetalab.models.sparse import Matrix, dense
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.scatter import mean_row
+from thetalab.linalg.sparse import Matrix, dense
 
 
 class TooFewRows(UserError):

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.products import affine
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.base import Example, Model
 from thetalab.models.contests import MULTICLASS, Contests
 from thetalab.models.kernels import KernelOptions, check_mercer, make_kernel
 from thetalab.models.kernels.base import positive
 from thetalab.models.kernels.products import kernel_product
 from thetalab.models.landmarks import Landmarks, choose_landmarks
-from thetalab.models.moments import column_moments, row_blocks
-from thetalab.models.products import affine
 from thetalab.models.registry import register
-from thetalab.models.sparse import Matrix
 
 LOSSES = ("hinge", "squared_hinge")
 PENALTIES = ("kernel", "landmark")

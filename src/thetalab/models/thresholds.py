@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thetalab.models.moments import row_blocks
-from thetalab.models.scatter import Scatter
-from thetalab.models.sparse import Matrix
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.scatter import Scatter
+from thetalab.linalg.sparse import Matrix
 
 _PLENTY = 100  # rows per feature, from which training rows score like new ones
 _FOLDS = 10

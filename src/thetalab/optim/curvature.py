@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.products import column_sums, gram
+from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models import AffineModel
-from thetalab.models.moments import row_blocks
-from thetalab.models.products import column_sums, gram
-from thetalab.models.sparse import Matrix, SparseRows, dense
 from thetalab.optim.objective import Objective
 from thetalab.optim.rows import Rows
 from thetalab.optim.team import Team

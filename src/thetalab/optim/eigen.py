@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from thetalab.errors import UserError
+from thetalab.linalg.spectrum import MAX_SIDE, Spectrum, of_scatter, principal_axes, signed
 from thetalab.models import Model
 from thetalab.models.pca import PCA
-from thetalab.models.spectrum import MAX_SIDE, Spectrum, of_scatter, principal_axes, signed
 from thetalab.optim.moments import summed_scatter
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, register

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from thetalab.errors import UserError
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.nearest import middle_row
 from thetalab.models import Model
 from thetalab.models.kmeans import KMeans
-from thetalab.models.moments import row_blocks
-from thetalab.models.nearest import middle_row
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thetalab.linalg.scatter import Scatter
 from thetalab.models import Model
 from thetalab.models.anomaly import Anomaly
-from thetalab.models.scatter import Scatter
 from thetalab.models.thresholds import false_alarm_threshold
 from thetalab.optim.objective import Objective
 from thetalab.optim.rows import Rows

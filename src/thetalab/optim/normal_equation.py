@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.sparse import dense
 from thetalab.models import Linear, Model
-from thetalab.models.moments import column_moments, row_blocks
-from thetalab.models.sparse import dense
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows

@@ -7,8 +7,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from thetalab.linalg.moments import row_blocks
 from thetalab.models import Model
-from thetalab.models.moments import row_blocks
 from thetalab.optim.rows import Rows
 from thetalab.optim.team import ALONE, Team
 

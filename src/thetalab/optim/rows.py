@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows
 
 
 @dataclass(frozen=True)

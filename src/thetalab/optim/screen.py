@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from thetalab.models.moments import row_blocks
-from thetalab.models.nearest import Nearest, clear_winner, middle_row, rounding
-from thetalab.models.products import linear
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.nearest import Nearest, clear_winner, middle_row, rounding
+from thetalab.linalg.products import linear
+from thetalab.linalg.sparse import Matrix, SparseRows
 
 _WORTHWHILE = 2**28  # multiplications in a plain step
 _MANY_ROWS = 5000

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from thetalab.linalg.sparse import dense
 from thetalab.models import AffineModel
-from thetalab.models.sparse import dense
 from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register

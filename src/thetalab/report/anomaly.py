@@ -10,7 +10,7 @@ from scipy import stats
 
 from thetalab.data import Part
 from thetalab.features.unskew import skew
-from thetalab.models.sparse import dense
+from thetalab.linalg.sparse import dense
 from thetalab.report.page import PART_NAMES, Section, Subject, register
 from thetalab.report.plots import canvas, label, over_plane, sample, span
 from thetalab.report.tables import Grid

@@ -8,7 +8,7 @@ import torch
 from matplotlib.ticker import MaxNLocator
 
 from thetalab.features.project import Project
-from thetalab.models.moments import column_moments
+from thetalab.linalg.moments import column_moments
 from thetalab.optim.rows import as_matrix
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, sample

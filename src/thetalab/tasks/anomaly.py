@@ -14,7 +14,7 @@ from thetalab.data.output import write_csv
 from thetalab.data.wording import counted, listing, quoted
 from thetalab.errors import UserError, unknown
 from thetalab.features.unskew import Unskew
-from thetalab.models.moments import row_blocks
+from thetalab.linalg.moments import row_blocks
 from thetalab.models.thresholds import best_f1_threshold
 from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix

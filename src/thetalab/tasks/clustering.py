@@ -11,8 +11,8 @@ from scipy import sparse
 from thetalab.data import Dataset, Part
 from thetalab.data.output import write_csv
 from thetalab.errors import UserError
+from thetalab.linalg.moments import column_moments
 from thetalab.models.kmeans import given_centroids
-from thetalab.models.moments import column_moments
 from thetalab.optim import Rows
 from thetalab.tasks.elbow import distortions, suggested_k
 from thetalab.tasks.job import Job

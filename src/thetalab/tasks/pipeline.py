@@ -10,8 +10,8 @@ from thetalab.data import Encoder, Part
 from thetalab.data.encoder import take
 from thetalab.data.stream import StreamedPart
 from thetalab.features import FeatureOptions, Features
+from thetalab.linalg.moments import row_blocks
 from thetalab.models import Model
-from thetalab.models.moments import row_blocks
 from thetalab.optim import Rows
 from thetalab.optim.rows import Stream, as_matrix
 from thetalab.training.devices import apply

@@ -9,7 +9,7 @@ import torch
 from thetalab.data import Dataset, Part
 from thetalab.data.output import write_csv
 from thetalab.features.features import component_names
-from thetalab.models.moments import column_moments
+from thetalab.linalg.moments import column_moments
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Metrics, Trained, register

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.sparse import Matrix
 from thetalab.models import Model
-from thetalab.models.moments import row_blocks
-from thetalab.models.sparse import Matrix
 from thetalab.optim.rows import as_matrix
 
 DEVICES = ("auto", "cpu", "gpu")

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from thetalab.gradcheck.witnesses import derives
+from thetalab.linalg.sparse import dense
 from thetalab.models import SVM
-from thetalab.models.sparse import dense
 
 
 @derives(SVM)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError
-from thetalab.models.sparse import Matrix, dense
+from thetalab.linalg.sparse import Matrix, dense
 from thetalab.registry import Registry
 
 #: From rows, (m, n), to their kernel values with some fixed landmarks, (m, L).

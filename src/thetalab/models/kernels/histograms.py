@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
+from thetalab.linalg.moments import column_moments
+from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.kernels.base import Kernel, KernelOptions, Similarity, register
 from thetalab.models.kernels.products import slices
-from thetalab.models.moments import column_moments
-from thetalab.models.sparse import Matrix, SparseRows, dense
 
 Term = Callable[[Tensor, Tensor], Tensor]
 

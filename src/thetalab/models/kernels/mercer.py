@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.kernels.base import Kernel
-from thetalab.models.sparse import Matrix
 
 _ROUNDING = 1e-6  # a function that works in float32 must not fail for that alone
 

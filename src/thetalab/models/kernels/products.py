@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thetalab.linalg.products import linear
+from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.kernels.base import Kernel, Similarity
-from thetalab.models.products import linear
-from thetalab.models.sparse import Matrix, SparseRows, dense
 
 _DENSE_VALUES = 2**22  # the most that sparse rows are spread out to at a time
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.kernels.base import Kernel, KernelOptions, Similarity, register
 from thetalab.models.kernels.products import inner_products, squared_norms
-from thetalab.models.moments import column_moments, row_blocks
-from thetalab.models.sparse import Matrix, SparseRows, dense
 
 
 @register("linear")

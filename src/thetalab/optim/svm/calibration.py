@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from thetalab.models.moments import row_blocks
+from thetalab.linalg.moments import row_blocks
 from thetalab.models.svm import SVM
 from thetalab.optim.rows import Rows
 from thetalab.optim.svm.margins import dot, packed

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
+from thetalab.linalg.sparse import Matrix, SparseRows
 from thetalab.models.kernels.products import kernel_product, slices
-from thetalab.models.sparse import Matrix, SparseRows
 from thetalab.models.svm import SVM
 
 

@@ -7,8 +7,8 @@ conjugate gradients, whichever the shapes make cheapest.
 import torch
 from torch import Tensor
 
+from thetalab.linalg.sparse import dense
 from thetalab.models.kernels.products import inner_products, slices
-from thetalab.models.sparse import dense
 from thetalab.optim.svm.designs import Design
 from thetalab.optim.svm.margins import dot, packed, solve_positive
 from thetalab.optim.svm.proximal import Point

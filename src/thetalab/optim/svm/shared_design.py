@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows
 from thetalab.optim.svm.designs import Design
 from thetalab.optim.team import Team
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
+from thetalab.linalg.sparse import Matrix
 from thetalab.models.kernels.products import slices
-from thetalab.models.sparse import Matrix
 from thetalab.models.svm import SVM
 from thetalab.optim.svm.margins import Problems
 from thetalab.optim.svm.row_space import times

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from thetalab.data import Part
 from thetalab.data.ratings.encoder import pair_keys
+from thetalab.linalg.sparse import SparseRows
 from thetalab.models.collaborative import Collaborative
-from thetalab.models.sparse import SparseRows
 
 K = 10
 MOST_SCORED_USERS = 5000

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from thetalab.models.moments import row_blocks
-from thetalab.models.products import linear
-from thetalab.models.sparse import Matrix
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.products import linear
+from thetalab.linalg.sparse import Matrix
 
 
 class Nearest:

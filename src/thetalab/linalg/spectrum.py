@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.models.krylov import leading_eigenpairs
-from thetalab.models.moments import column_moments, row_blocks
-from thetalab.models.scatter import Scatter, total_weight
-from thetalab.models.sparse import Matrix, dense
+from thetalab.linalg.krylov import leading_eigenpairs
+from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.scatter import Scatter, total_weight
+from thetalab.linalg.sparse import Matrix, dense
 
 Size = int | float | None
 

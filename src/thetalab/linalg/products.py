@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows
 
 _PANEL = 200  # rows that stay in the cache while they are multiplied
 _STRIP = 112  # rows of xᵀx that the CPU multiplies at once

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from thetalab.models.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows
 
 
 def row_blocks(x: Matrix, width: int) -> Iterator[slice]:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from thetalab.models.moments import row_blocks
-from thetalab.models.products import add_lower_gram, mirrored
-from thetalab.models.sparse import Matrix, dense
+from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.products import add_lower_gram, mirrored
+from thetalab.linalg.sparse import Matrix, dense
 
 
 @dataclass(frozen=True)

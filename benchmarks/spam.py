@@ -1,0 +1,54 @@
+"""The spam filter against scikit-learn's, from text to verdicts, with every fifth row held out."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from functools import partial
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import f1_score
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+
+from benchmarks.harness import Row, contest, reference_data, workload
+from thetalab import load
+from thetalab.cli.launch import launch
+from thetalab.data import DataOptions, read_table
+
+
+def messages(path: Path) -> pd.DataFrame:
+    table = read_table(DataOptions(path=str(path), messages="ngrams"))
+    parts = zip(*(table[name].to_pylist() for name in table.message_parts), strict=True)
+    return pd.DataFrame({"label": table[table.target], "text": map("\n".join, parts)})
+
+
+def ours(train: pd.DataFrame, test: pd.DataFrame) -> Any:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(StringIO()):
+        train.to_parquet(f"{folder}/train.parquet")
+        line = f"experiment=spam data.path={folder}/train.parquet data.split=[1,0,0] device=cpu"
+        launch("train", [*line.split(), f"out={folder}/run"])
+        return load(f"{folder}/run").predict(list(test.text))
+
+
+def peer(train: pd.DataFrame, test: pd.DataFrame) -> Any:
+    grams = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    return make_pipeline(grams, LinearSVC()).fit(train.text, train.label).predict(test.text)
+
+
+@workload
+def spam() -> Iterator[Row]:
+    for name, file in (("SMS", "sms.tsv"), ("e-mail", "mail.tar.xz")):
+        frame = messages(reference_data() / "spam" / file)
+        train, test = frame[frame.index % 5 != 4], frame[4::5]
+        f1 = partial(f1_score, test.label, pos_label="spam")
+        yield contest(
+            f"Spam filter, {len(frame):,} {name} messages; ours also writes its report",
+            partial(ours, train, test),
+            {"scikit-learn `LinearSVC` on character n-grams": partial(peer, train, test)},
+            lambda verdicts, f1=f1: f"F1 {f1(verdicts):.3f}",
+            partial(ours, train[::10], test[::10]),
+        )

@@ -1,0 +1,1 @@
+"""Products, statistics and decompositions of dense and sparse rows. They know no model."""
