@@ -102,6 +102,11 @@ def test_mistakes_are_named(cli, run, line, cause):
     assert not Path("w.csv").exists()
 
 
+def test_other_runs_still_open_beside_one(cli, run):
+    cli("train data=breast_cancer out=table")
+    assert len(thetalab.load("table").predict(np.zeros((2, 30)))) == 2
+
+
 def test_rows_are_refused_in_python(run):
     with pytest.raises(UserError, match="pictures"):
         thetalab.load(run).predict(np.zeros((2, 2)))

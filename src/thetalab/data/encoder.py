@@ -82,7 +82,7 @@ class Encoder:
     @property
     def message(self) -> Message | None:
         """The only column, if the rows are messages."""
-        return self.columns[0] if isinstance(self.columns[0], Message) else None
+        return next((column for column in self.columns[:1] if isinstance(column, Message)), None)
 
     def summary(self) -> list[tuple[str, str, str]]:
         """(column, how it was read, detail) for every column, in the file's order."""

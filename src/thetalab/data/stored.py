@@ -41,7 +41,7 @@ def from_plain(value: Any, hint: Any) -> Any:
 
 
 def _instance(cls: Any, value: dict[str, Any]) -> Any:
-    if subclasses := cls.__subclasses__():
+    if subclasses := [subclass for subclass in cls.__subclasses__() if hasattr(subclass, "kind")]:
         kind = value.pop("kind", None)
         cls = next((subclass for subclass in subclasses if subclass.kind == kind), None)
         if cls is None:

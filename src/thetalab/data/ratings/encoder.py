@@ -32,7 +32,7 @@ class RatingsEncoder:
     titles: list[str]
     layout: Layout
 
-    classes = image_shape = None
+    classes = image_shape = message = None
     scalable = np.zeros(2, dtype=bool)
 
     @property

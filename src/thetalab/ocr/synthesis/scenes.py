@@ -12,6 +12,7 @@ from thetalab.ocr.lines import Line
 from thetalab.ocr.recognition import Candidate, Word
 from thetalab.ocr.synthesis.backgrounds import Colour, background, colour
 from thetalab.ocr.synthesis.fonts import Font
+from thetalab.ocr.synthesis.glyphs import CAP, typeface
 
 SIZE = (640, 480)
 _CAP = 48  # signs are drawn with capitals this high, and then scaled
@@ -79,10 +80,20 @@ def _sign(font: Font, rng: random.Random) -> tuple[Image.Image, list[list[tuple[
         text, middle = " ".join(words), margin + _CAP / 2 + row * pitch
         left = (width - sized.getlength(text)) / 2
         draw.text((left, middle + _CAP / 2), text, ink, sized, anchor="ls")
-        cuts = np.array([(left + sized.getlength(text[:n]), middle) for n in range(len(text) + 1)])
+        pens = np.array([left + sized.getlength(text[:n]) for n in range(len(text) + 1)])
         ends = np.cumsum([len(word) + 1 for word in words])
-        lines.append(list(zip(words, np.split(cuts, ends[:-1]), strict=True)))
+        each = zip(words, np.split(pens, ends[:-1]), strict=True)
+        lines.append([(word, _cuts(font, word, own, middle)) for word, own in each])
     return sign, lines
+
+
+def _cuts(font: Font, word: str, pens: np.ndarray, middle: float) -> np.ndarray:
+    """Halfway between the inks, as the segmenter learns them. The pen may lie inside an italic."""
+    glyphs, unit = [typeface(font).glyphs[character] for character in word], _CAP / CAP
+    lefts = pens[:-1] + unit * np.array([glyph.before for glyph in glyphs])
+    rights = pens[1:] - unit * np.array([glyph.after for glyph in glyphs])
+    across = [lefts[0] - unit, *(rights[:-1] + lefts[1:]) / 2, rights[-1] + unit]
+    return np.array([(x, middle) for x in across])
 
 
 def _brightness(rgb: Colour) -> float:
