@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from thetalab.linalg.sparse import dense
 from thetalab.models import Model
 from thetalab.ocr.model import PhotoOCR
 from thetalab.ocr.muon import Muon
@@ -51,12 +52,12 @@ class Synthetic(Solver):
 
     uses = ("lr",)
     remembered = ("losses", "moments")
-    default_max_iter = 400
+    default_max_iter = 250
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
         model: Any = objective.model
-        self.seed, self.fonts = int(objective.rows.x[0, 0]), model.split_fonts()[0]
+        self.seed, self.fonts = int(dense(objective.rows.x)), model.split_fonts()[0]
         self.backgrounds = grey_backgrounds(model.backgrounds, f"{self.seed} backgrounds")
         self.courses = {
             name: Course(getattr(model, name), options.lr or _RATE, steps * self.max_iter)
@@ -88,7 +89,7 @@ class Synthetic(Solver):
 
     def advance(self) -> float:
         threads = torch.get_num_threads()
-        if threads == 1 or self.objective.rows.x.is_cuda:
+        if threads == 1 or self.courses["detector"].stage.device.type == "cuda":
             return sum(map(self._train, RECIPE))
         # Small batches share badly among cores, so two stages learn at once on half of them each.
         torch.set_num_threads(threads // 2)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ class Reader:
         cropped: bool = False,
         min_confidence: float = MIN_CONFIDENCE,
     ) -> None:
-        if not isinstance(min_confidence, Real) or not 0 <= min_confidence <= 1:
+        if not isinstance(min_confidence, int | float) or not 0 <= min_confidence <= 1:
             raise UserError(f"min_confidence must be from 0 to 1, not {min_confidence!r}.")
         if cropped not in (True, False):
             raise UserError(f"cropped must be true or false, not {cropped!r}.")
@@ -37,7 +36,7 @@ class Reader:
         elif not isinstance(word_list, WordList | None):
             word_list = WordList(word_list)
         self.model, self.listed = model, word_list
-        self.cropped, self.min_confidence = cropped, min_confidence
+        self.cropped, self.min_confidence = cropped, float(min_confidence)
 
     def __call__(self, image: Any) -> list[Word]:
         picture = as_picture(image)

@@ -52,7 +52,7 @@ class Candidate:
         )
         start = outline.min(0).round().clip(0, np.array(size) - 1).astype(int)
         end = outline.max(0).round().clip(start + 1, size).astype(int)
-        x, y, width, height = *start.tolist(), *(end - start).tolist()
+        x, y, width, height = map(int, (*start, *(end - start)))
         return Word(x, y, width, height, self.text, round(self.confidence, 3))
 
 

@@ -151,12 +151,11 @@ def of_rows(table: Table, options: DataOptions, like: Encoder | None) -> Table:
     roles = [options.weight, options.group, options.time, *options.drop]
     aside = {table.find(name) for name in roles if name}
     names = [name for name in table.columns if name not in aside]
+    target: str | None = None
     if options.target:
         target = table.resolve(options.target, "target")
     elif like and like.layout.has_header and table.layout.has_header:
         target = table.find(like.target or "")
-    else:
-        target = None
     names = [name for name in names if name != target]
     if not names:
         raise UserError(f"{table.source} has no column of text; it has {listing(table.columns)}.")

@@ -29,7 +29,12 @@ def read(request: Request) -> Table:
     roots = {PART_FOLDERS.get(folder.name.lower(), ""): folder for folder in folders}
     if "" in roots or "train" not in roots:
         roots = {"train": root}
-    files = {part: _image_files(folder) for part, folder in roots.items()}
+    files = {part: image_files(folder) for part, folder in roots.items()}
+    if empty := [roots[part] for part in roots if not files[part]]:
+        raise UserError(
+            f"The folder {empty[0]} holds no images. Give data.path a file, or a folder with one "
+            "subfolder of images for each class."
+        )
     trained = request.trained.image_shape if request.trained else None
     notes: list[str] = []
     shape = trained or _choose_shape(request, files["train"], notes)
@@ -41,23 +46,17 @@ def read(request: Request) -> Table:
     return table
 
 
-def _image_files(root: Path) -> list[Path]:
+def image_files(root: Path) -> list[Path]:
     if root.is_file():
         return [root]
     # The first glob also follows class folders that are links.
     found = (file for child in root.glob("*") for file in [child, *child.rglob("*")])
-    files = sorted(
+    return sorted(
         file
         for file in found
         if file.suffix.lower() in SUFFIXES
         and not any(name.startswith((".", "__MACOSX")) for name in file.relative_to(root).parts)
     )
-    if not files:
-        raise UserError(
-            f"The folder {root} holds no images. Give data.path a file, or a folder with one "
-            "subfolder of images for each class."
-        )
-    return files
 
 
 @contextmanager

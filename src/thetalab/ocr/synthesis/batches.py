@@ -113,11 +113,11 @@ class Synthesiser:
                     labels.append(ALPHABET.index(character) if character else REJECT)
         joined = strips.pictures.transpose(0, 1).reshape(STRIP, -1)
         rows, classes = torch.tensor(boxed, dtype=torch.long).view(-1, 2).T
-        x = [
+        views = [
             windows.between_cuts(joined, *torch.tensor(spans).view(-1, 2).T),
             windows.in_boxes(strips.pictures[rows], torch.tensor(boxes).view(-1, 4)),
         ]
-        x, y = torch.cat(x), torch.cat([torch.tensor(labels, dtype=torch.long), classes])
+        x, y = torch.cat(views), torch.cat([torch.tensor(labels, dtype=torch.long), classes])
         # One size for every batch, because each new size has its convolutions planned afresh.
         chosen = torch.randperm(max(n, len(y)), generator=self.painter.generator)[:n] % len(y)
         return x[chosen], y[chosen]
