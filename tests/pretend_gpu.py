@@ -58,7 +58,7 @@ class PretendCard(TorchFunctionMode):
             return CARD if any(map(on_card, tensors_in(args))) else device, *rest
         if name in ("to", "cuda", "cpu"):
             return self.move(name, args[0], args[1:], kwargs)
-        inputs = tensors_in(args, kwargs)
+        inputs = tensors_in(args[:1] if name == "__deepcopy__" else (args, kwargs))
         card = any(map(on_card, inputs))
         if kwargs.get("device") is not None:
             card, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
@@ -74,7 +74,7 @@ class PretendCard(TorchFunctionMode):
         if name in MAY_MIX:
             return func(*args, **kwargs)
         self.check_generator(card, kwargs)
-        self.check(name, args, inputs[:1] if name == "__deepcopy__" else inputs)
+        self.check(name, args, inputs)
         kwargs.pop("driver", None)
         return marked(func(*args, **kwargs))
 
@@ -119,6 +119,12 @@ def pretend_gpu():
     def asked_by_thetalab():
         return sys._getframe(1).f_globals["__name__"].startswith("thetalab")
 
+    def grad(*args, real=torch.autograd.grad, **kwargs):  # given edges, it passes by the mode
+        with pytest.MonkeyPatch.context() as patch:  # the engine's own tensors carry no mark
+            patch.setattr(PretendCard, "check", lambda *_: None)
+            found = real(*args, **kwargs)
+        return marked(found) if any(map(on_card, tensors_in(args, kwargs))) else found
+
     cuda = {
         "is_available": asked_by_thetalab,
         "current_device": lambda: 0,
@@ -131,6 +137,8 @@ def pretend_gpu():
     with pytest.MonkeyPatch.context() as patch, PretendCard():
         for name, value in cuda.items():
             patch.setattr(torch.cuda, name, value)
+        patch.setattr(torch.autograd, "grad", grad)
+        patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
         patch.setattr("thetalab.training.loop.Trainer", trainer)
         patch.setattr(SingleDeviceStrategy, "model_to_device", lambda self: None)
         for name in ("T", "csr"):  # a backward pass, which is not watched, would fill their caches

@@ -31,7 +31,8 @@ def _rows(
     for positions in texts:
         features.extend(positions)
         starts.append(len(features))
-    entries = (np.ones(len(features), kind), np.array(features, dtype=np.int32), starts)
+    ones: np.ndarray = np.ones(len(features), kind)
+    entries = ones, np.array(features, dtype=np.int32), starts
     return sparse.csr_matrix(entries, shape=(len(starts) - 1, len(index)))
 
 

@@ -83,8 +83,8 @@ class Synthesiser:
         x = np.arange(_STRIP_WIDTH) + 0.5
         for row, words in zip(truth, strips.words, strict=True):
             if words:
-                cuts = np.concatenate([cuts for _, cuts in words])
-                row[0] = np.exp(-0.5 * (np.abs(x - cuts[:, None]).min(0) / 1.1) ** 2)
+                every = np.concatenate([cuts for _, cuts in words])
+                row[0] = np.exp(-0.5 * (np.abs(x - every[:, None]).min(0) / 1.1) ** 2)
             for _, cuts in words:
                 row[1, max(round(cuts[0]), 0) : max(round(cuts[-1]), 0)] = 1
         truth[:, 2] = strips.middle / STRIP_CAP

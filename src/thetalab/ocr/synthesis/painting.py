@@ -15,7 +15,7 @@ from thetalab.ocr.synthesis.pages import HEIGHT, WIDTH, Page
 
 def grey_backgrounds(count: int, seed: int | str) -> Tensor:
     rng = random.Random(seed)
-    return torch.from_numpy(np.stack([background(rng).convert("L") for _ in range(count)]))
+    return torch.from_numpy(np.array([background(rng).convert("L") for _ in range(count)]))
 
 
 class Painter:
