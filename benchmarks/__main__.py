@@ -56,7 +56,8 @@ def main() -> None:
 
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     libraries = ", ".join(f"{n} {version(n)}" for n in ("torch", "lightning", "scikit-learn"))
-    print(f"{os.cpu_count()} cores, {gpu}; {libraries}\n")
+    vectors = torch.backends.cpu.get_cpu_capability()
+    print(f"{os.cpu_count()} cores with {vectors}, {gpu}; {libraries}\n")
     show(COLUMNS)
     show(["---"] * len(COLUMNS))
     for name in names:

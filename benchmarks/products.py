@@ -1,6 +1,6 @@
 """How close the products that training repeats come to what this machine can do.
 
-The limit of a product is the longer of two times: its arithmetic at the rate of a large square
+The limit of a product is the longer of two times: its arithmetic at the best rate of a large square
 product, and one reading of its input at the rate of a plain sum.
 """
 
@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.datasets import fashion_mnist
 from benchmarks.harness import Row, Timing, contest, race, workload
-from thetalab.linalg.products import affine, column_sums, gram
+from thetalab.linalg.products import affine, column_sums, gram, linear
 
 SIDE = 3000
 
@@ -21,7 +21,9 @@ def products() -> Iterator[Row]:
     x = torch.from_numpy(fashion_mnist()[0])
     m, n = x.shape
     square = torch.rand(SIDE, SIDE)
-    multiplied, summed = race(lambda: square @ square, x.sum, repeats=7)
+    routes = lambda: square @ square, lambda: linear(square, square)
+    *both, summed = race(*routes, x.sum, repeats=7)
+    multiplied = min(both, key=lambda timing: timing.seconds)
     peak = 2 * SIDE**3 / min(multiplied.turns)
     yield Row("Limit: a square float32 product", multiplied, quality=lambda _: rate(peak))
     reading = min(summed.turns)

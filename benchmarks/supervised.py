@@ -73,13 +73,22 @@ def mlp() -> Iterator[Row]:
             model.partial_fit(x, y, classes=range(10))
         return model
 
-    yield contest(
-        "MLP 784-256-10 to 88%, Fashion-MNIST",
-        lambda: MLPClassifier(device="cpu").fit(x, y),
-        {f"scikit-learn {epochs} epochs": run_peer},
-        lambda model: f"accuracy {model.score(x_test, y_test):.2%}",
-        lambda: MLPClassifier(device="cpu").fit(x[:6000], y[:6000]),
-    )
+    def ours(passes: int | None, m: int = len(x)) -> Any:
+        return MLPClassifier(max_iter=passes, device="cpu").fit(x[:m], y[:m])
+
+    fewest = next(n for n in range(1, 40) if ours(n).score(x_test, y_test) >= 0.88)
+    works = {
+        None: "MLP 784-256-10 to 88%, Fashion-MNIST",
+        fewest: f"The same, with ours also told its fewest passes ({fewest})",
+    }
+    for passes, work in works.items():
+        yield contest(
+            work,
+            partial(ours, passes),
+            {f"scikit-learn {epochs} epochs": run_peer},
+            lambda model: f"accuracy {model.score(x_test, y_test):.2%}",
+            partial(ours, passes, 6000),
+        )
 
 
 class StepPerRow(LightningModule):

@@ -1,7 +1,8 @@
-"""The matrix product in which training spends most of its time.
+"""The matrix products in which training spends most of its time.
 
-With many rows and few outputs, the CPU's BLAS runs far below its peak. Such products take other
-routes, chosen by shape alone so that a seed keeps giving the same bits.
+torch's BLAS runs far below the CPU's peak with many rows and few outputs, and at half of it on
+AMD's wide vector units. Such products take other routes, chosen by shape alone so that a seed keeps
+giving the same bits.
 """
 
 from typing import Any
@@ -13,7 +14,8 @@ from torch.nn import functional as F
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 _PANEL = 200  # rows that stay in the cache while they are multiplied
-_STRIP = 112  # rows of xᵀx that the CPU multiplies at once
+_STRIP = 128  # columns of xᵀx that the CPU multiplies at once
+_LARGE = 2**25  # multiplications that repay oneDNN's setting up
 
 
 def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
@@ -22,12 +24,13 @@ def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
         return x @ weight.T + bias
     if _is_tall(x, len(weight)) and not x.requires_grad:
         return _TallProduct.apply(x, weight) + bias
-    return F.linear(x, weight, bias)
+    is_large = x.ndim == 2 and len(weight) > 32 and len(x) * weight.numel() >= _LARGE
+    return linear(x, weight, bias) if is_large else F.linear(x, weight, bias)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x weightᵀ + bias, where no gradient is needed."""
-    if x.device.type != "cpu" or x.dtype != torch.float32 or x.shape[1] < 32 or len(x) < 256:
+    """x weightᵀ + bias, for dense rows."""
+    if not _suits_onednn(x):
         return F.linear(x, weight, bias)
     # A 1 × 1 convolution over a channels-last view is the same product, run by oneDNN.
     # Dilation changes nothing, but without it torch keeps oneDNN from a single thread.
@@ -57,15 +60,20 @@ def gram(x: Tensor) -> Tensor:
 def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
     """total += xᵀx, leaving out most of what lies above the diagonal."""
     width = x.shape[1] if x.is_cuda else _STRIP
+    columns = x.T.contiguous() if _suits_onednn(x.T) else x.T
     for start in range(0, x.shape[1], width):
-        stop = start + width
-        total[start:stop, :stop] += x[:, start:stop].T @ x[:, :stop]
+        strip = slice(start, start + width)
+        total[start:, strip] += linear(columns[start:], columns[strip])
     return total
 
 
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrix that has this lower triangle."""
     return lower.tril() + lower.tril(-1).T
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    return x.device.type == "cpu" and x.dtype == torch.float32 and x.shape[1] >= 32 and len(x) > 255
 
 
 def _is_tall(x: Tensor, outputs: int) -> bool:

@@ -1,6 +1,7 @@
 """One process's part in a fit: a solver, stepped by Lightning's Trainer until it stops."""
 
 import logging
+import os
 import pickle
 import signal
 import threading
@@ -26,6 +27,9 @@ from thetalab.training.stopping import Stopping
 @contextmanager
 def training_mode(seed: int, device: torch.device) -> Iterator[None]:
     """Gradients on and torch seeded, whatever the caller had set, which comes back afterwards."""
+    if not torch.cuda.is_available():
+        # Lightning sets this, and then every step of a torch optimizer searches for the driver.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     with seeded(seed, device), torch.inference_mode(False), torch.enable_grad():
         yield
 

@@ -37,9 +37,10 @@ def inner_products(landmarks: Matrix) -> Similarity:
 
 
 def _with_dense(landmarks: Tensor, x: Matrix) -> Tensor:
-    if isinstance(x, Tensor) and 0 < 4 * len(x) < len(landmarks):
-        return linear(landmarks, x).T  # which spares rearranging the landmarks for a few rows
-    return x @ landmarks.T
+    if isinstance(x, SparseRows):
+        return x @ landmarks.T
+    # The second operand is rearranged before the product, so a few rows go there.
+    return linear(landmarks, x).T if 0 < 4 * len(x) < len(landmarks) else linear(x, landmarks)
 
 
 def _spread_out(x: Matrix) -> Iterator[slice]:
