@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ NOT_RUN = {
     "scripts/test": "is this suite",
     "trainer.devices": "starts processes, as tests/scale does",
     "tail -n +1 -f": "never ends",
+    "experiment=ocr ": "takes minutes; scripts/benchmark runs it",
     "resume=runs/NAME": "needs a run that was cut short",
 }
 
@@ -59,6 +61,11 @@ def own_files(cli):
     ratings = {"user": np.arange(m) // 10, "item": np.arange(m) % 10, "rating": 1 + group}
     pd.DataFrame(ratings).to_csv("ratings.csv", index=False)
     pd.DataFrame({"item": range(10), "title": [*"ABCDEFGHIJ"]}).to_csv("movies.csv", index=False)
+    texts = {"ham": "lunch at noon", "spam": "claim your prize"}
+    Path("messages.tsv").write_text("".join(f"{k}\t{text}\n" for k, text in texts.items()) * 20)
+    for (label, text), number in product(texts.items(), range(20)):
+        Path("mail", label).mkdir(parents=True, exist_ok=True)
+        Path("mail", label, f"{number}.eml").write_text(f"Subject: {number}\n\n{text}")
     Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save("holiday.jpg")
 
 

@@ -68,6 +68,13 @@ def test_tables_give_them_too(tmp_path, texts, header, name, separator):
     assert rows(tmp_path / name) == sorted(texts)
 
 
+def test_several_spellings_of_a_label_are_one_class(tmp_path, texts):
+    frame = pd.DataFrame(texts, columns=["label", "text"])
+    frame.loc[:2, "label"] = "ham.", "hard_ham", "Junk"
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert rows(tmp_path / "t.csv") == sorted(texts)
+
+
 def test_quotes_in_a_tsv_swallow_no_rows(tmp_path, texts):
     texts[3], texts[9] = ("ham", '"open'), ("ham", 'closed"')
     (tmp_path / "t.tsv").write_text("".join(f"{label}\t{text}\n" for label, text in texts))

@@ -90,6 +90,9 @@ def in_terms_of(classes: Sequence[Label] | None, table: Table, name: str) -> Cel
     if named_class(name) == 0 and not any(named_class(label) is not None for label in labels):
         table.note(f"A yes or 1 in {quoted(name)} is taken to mean ham.")
         meant, classes = [kind if kind is None else 1 - kind for kind in meant], classes or CLASSES
+    in_words = [kind for kind in map(named_class, labels) if kind is not None]
+    if len(in_words) > len(set(in_words)):  # such as easy_ham and hard_ham, or a stray "ham."
+        classes = classes or CLASSES
     if classes is None or len(classes) != 2 or is_spam(classes[1]) != 1:
         return table[name]
     spelled = [
