@@ -32,7 +32,8 @@ def cells(row: Row) -> list[str]:
         name = min(names, key=lambda name: row.peers[name].seconds)
         peer, title = row.peers[name], name.removeprefix("scikit-learn ")
         title = "" if title == "scikit-learn" else f"{title}: "
-        return [title + side(peer), f"{row.ours.speed_up(peer):.3g}×"]
+        ratio = row.ours.speed_up(peer)
+        return [title + side(peer), f"{ratio:.3g}×" if ratio < 100 else f"{ratio:,.0f}×"]
 
     stock = [name for name in row.peers if name.split()[0] == "scikit-learn"]
     others = [name for name in row.peers if name not in stock]
