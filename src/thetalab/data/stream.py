@@ -130,7 +130,7 @@ def _sample(options: DataOptions, kind: TargetKind, seed: int) -> tuple[Table, l
             labels, codes = read_labels(table, target)
             many = len(firsts.keys() | labels) > MAX_CLASSES
             for code, row in zip(*np.unique(codes[: 0 if many else None], True), strict=True):
-                if firsts.setdefault(labels[code], start + row) == start + row:
+                if firsts.setdefault(labels[code], start + int(row)) == start + row:
                     drawn[row] = -1
         size = max(SAMPLE_CELLS // len(table.columns), 2 * MAX_CLASSES)
         wanted = np.flatnonzero(drawn < (draws.max() if len(draws) == size else np.inf))

@@ -43,7 +43,7 @@ def commonest(rows_with: Mapping[str, int], most: int) -> list[str]:
 
 
 def inverse_frequency(rows_with: float | np.ndarray, rows: int) -> np.ndarray:
-    return np.log((1 + rows) / (1 + rows_with)) + 1
+    return np.asarray(np.log((1 + rows) / (1 + rows_with)) + 1)
 
 
 def tf_idf(found: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:

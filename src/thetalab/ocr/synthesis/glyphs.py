@@ -60,10 +60,10 @@ def typeface(font: Font) -> Typeface:
 
 def _glyph(ink: np.ndarray, origin: tuple[int, int], advance: float) -> Glyph:
     columns, upper = np.flatnonzero(ink.any(0)), np.flatnonzero(ink[: origin[1]].any(0))
-    start = max(columns[0] - REACH * _FINE, 0)
+    start = max(int(columns[0]) - REACH * _FINE, 0)
     ink = ink[:, start : columns[-1] + (REACH + 1) * _FINE]
     fine = np.where(ink, distance_transform_edt(ink) - 0.5, 0.5 - distance_transform_edt(~ink))
     field = np.maximum(fine[1::_FINE, 1::_FINE] / _FINE, -REACH).astype(np.float32)
     left, right = int(upper[0]), int(upper[-1]) + 1
-    lengths = left - int(start), right - int(start), left - origin[0], origin[0] + advance - right
+    lengths = left - start, right - start, left - origin[0], origin[0] + advance - right
     return Glyph(field, *(length / _FINE for length in lengths))
