@@ -53,6 +53,8 @@ def main() -> None:
     else:
         from thetalab.cli.launch import launch
 
+        # Importing torch and Lightning would set off a second of full collections, in vain.
+        gc.set_threshold(*gc.get_threshold()[:2], 100)
         status = launch(command, arguments)
         gc.freeze()  # or Python spends most of a second collecting torch's objects as it exits
         sys.exit(status)

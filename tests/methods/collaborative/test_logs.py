@@ -78,6 +78,7 @@ def test_from_a_log_to_recommendations(cli, clicks, device):
     options = f"model.ranking.n_factors=3 model.l2=5 data.path=log.csv device={device}"
     trained = cli(f"train model=collaborative {options} out=run")
     own, popular = trained.result["metrics"], trained.result["baselines"]["popularity"]
+    assert "not used" not in trained.out  # the descriptions are the titles
     assert "l2 had no effect" in trained.out and "rmse" not in own["test"]
     assert own["test"]["ndcg_at_10"] > 3 * popular["test"]["ndcg_at_10"]
     assert own["test"]["coverage_at_10"] > popular["test"]["coverage_at_10"]

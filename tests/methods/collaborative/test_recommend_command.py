@@ -47,11 +47,19 @@ def test_nothing_rated_in_any_part_is_recommended(cli, files, ratings, l2, devic
     assert listed.merge(ratings, on=["user", "item"]).empty
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_lists_from_ratings_follow_what_people_take_up(cli, clicks, seed):
+    stars = np.random.default_rng(seed).integers(1, 6, len(clicks))
+    pd.DataFrame(clicks, columns=["user", "item"]).assign(rating=stars).to_csv("r.csv", index=False)
+    result = cli(f"{TRAIN} seed={seed}").result
+    own, popular = result["metrics"]["test"], result["baselines"]["popularity"]["test"]
+    assert own["ndcg_at_10"] > 2 * popular["ndcg_at_10"]
+
+
 def test_from_ratings_to_recommendations(cli, files, ratings):
     result = cli(f"{TRAIN} data.titles=titles.csv").result
     metrics, run = result["metrics"], thetalab.load("run")
     assert metrics["test"]["rmse"] < 0.6 * result["baselines"]["mean"]["test"]["rmse"]
-    assert metrics["test"]["ndcg_at_10"] > result["baselines"]["popularity"]["test"]["ndcg_at_10"]
     # The refit takes in the validation rows, whose metrics are those from before it.
     assert run.module_.users.counts.sum() == result["rows"]["train"] + result["rows"]["val"]
     assert metrics["val"]["rmse"] == pytest.approx(min(t["rmse"] for t in result["search"]), 1e-5)

@@ -136,11 +136,12 @@ def test_lambda_suits_the_noise_and_the_scale(pairs, device):
     clean = CollaborativeFilter(4, implicit=0, device=device).fit(x, y)
     noise = np.random.default_rng(0).normal(0, 1, len(y))
     noisy = CollaborativeFilter(4, implicit=0, device=device).fit(x, y + noise)
-    percent = CollaborativeFilter(4, implicit=0, device=device).fit(x, 20 * y)
+    # By a power of ten, so that λ is rounded alike.
+    scaled = CollaborativeFilter(4, implicit=0, device=device).fit(x, 100 * y)
     assert noisy.l2_ > 3 * clean.l2_
     assert clean.l2_ == min(clean.search_, key=lambda trial: trial["rmse"])["l2"]
     assert clean.module_.users.counts.sum() == len(y)
-    np.testing.assert_allclose(percent.predict(x) / 20, clean.predict(x), atol=0.05)
+    np.testing.assert_allclose(scaled.predict(x) / 100, clean.predict(x), atol=0.005)
 
 
 def test_ranking_metrics_match_a_loop(pairs, device):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -23,9 +23,10 @@ from thetalab.models.ranking import USUAL_CONFIDENCE, USUAL_FACTORS, Ranking
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 
-_FEWEST_TO_CHOOSE_ON, _TRIAL_PASSES = 30, 4
+_FEWEST_TO_CHOOSE_ON, _TRIAL_PASSES = 30, 3
 _MOST_SEARCHED_ROWS, _MANY_IDS = 200_000, 100_000
 _MOST_SCORED_PAIRS = 10**8  # for one trial
+_NDCG_NOISE = 0.005  # what the choice of users and of the start does to a trial's figure
 _FIRST_GUESS = 1.0, USUAL_CONFIDENCE
 
 
@@ -140,11 +141,12 @@ class RankingFitter:
             return 1 / (ndcg + 1e-9)
 
         scale, confidence = _FIRST_GUESS
-        scale = lowest(lambda scale: error(scale, confidence), scale, step=1.5)
+        walk = partial(lowest, noise=_NDCG_NOISE)
+        scale = walk(lambda scale: error(scale, confidence), scale, step=1.5)
         if self.given.get("confidence") is None:
-            confidence = lowest(lambda c: error(scale, c), confidence, step=3, furthest=4)
+            confidence = walk(lambda c: error(scale, c), confidence, step=3, furthest=4)
             if not 0.5 < confidence / USUAL_CONFIDENCE < 2:
-                scale = lowest(lambda scale: error(scale, confidence), scale, step=1.3)
+                scale = walk(lambda scale: error(scale, confidence), scale, step=1.3)
         return scale, confidence
 
     def _trial(self, options: Options, rows: Rows, n_users: int | None = None) -> Ranking:

@@ -23,7 +23,7 @@ from thetalab.tasks.job import Job
 from thetalab.training.devices import apply, new_model
 
 SEARCHED = ("l2", "bias_l2", "implicit")
-_FEWEST_TO_CHOOSE_ON, _TRIAL_PASSES = 10, 6
+_FEWEST_TO_CHOOSE_ON, _TRIAL_PASSES = 10, 5
 
 
 @dataclass

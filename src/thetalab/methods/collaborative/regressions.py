@@ -18,7 +18,7 @@ from thetalab.models.factors import Factorisation, Factors
 from thetalab.models.ranking import Ranking
 from thetalab.optim.objective import Objective
 
-_RANKING_STEPS, _RATING_STEPS, _COUPLED_STEPS = 2, 3, 4
+_RANKING_STEPS, _RATING_STEPS, _COUPLED_STEPS = 2, 2, 4
 _STIFF_DIRECTIONS = 32
 _BLOCK_PAIRS, _BLOCK_ROWS = 2**20, 2**14
 
@@ -88,20 +88,21 @@ class RankingRegressions(_Regressions):
         parts = zip(self.blocks, self.errors, strict=True)
         return torch.stack([(self.confidence[b.entries] * e * e).sum() for b, e in parts]).sum() / 2
 
-    def improve(self) -> None:
+    def improve(self, relaxation: float) -> None:
         if not self.errors:
             self.measure()
         others = self.other.factors
         gram, squares = others.T @ others, others.square()
         for block, errors in zip(self.blocks, self.errors, strict=True):
-            self._improve(block, errors, gram, squares)
+            change = self._change(block, errors, gram, squares)
+            self.side.factors[block.rows].add_(change, alpha=relaxation)
         self.errors = []
 
     def gram(self) -> Tensor:
         """The matrix whose trace the ridge penalises."""
         return self.side.factors.T @ (self.side.factors * self.ridge)
 
-    def _improve(self, block: _Block, errors: Tensor, gram: Tensor, squares: Tensor) -> None:
+    def _change(self, block: _Block, errors: Tensor, gram: Tensor, squares: Tensor) -> Tensor:
         own, others = self.side.factors[block.rows], self.other.factors
         c, ridge = self.confidence[block.entries], self.ridge[block.rows]
 
@@ -114,7 +115,7 @@ class RankingRegressions(_Regressions):
 
         downhill = total(others, errors.mul_(c)).addmm_(own, gram, alpha=-1).sub_(ridge * own)
         inverse = _reciprocal(total(squares, c).add_(gram.diagonal()).add_(ridge))
-        own += _conjugate_gradient(hessian_times, downhill, inverse.mul, _RANKING_STEPS, 1)
+        return _conjugate_gradient(hessian_times, downhill, inverse.mul, _RANKING_STEPS, 1)
 
 
 class RatingRegressions(_Regressions):
@@ -128,6 +129,7 @@ class RatingRegressions(_Regressions):
         centred = rows.y - model.item_means.index_select(0, self.pairs[:, 1])
         self.centred = centred.index_select(0, self.links.order)
         self.weight = None if rows.weight is None else rows.weight[self.links.order]
+        self.row_weight = self._sums(self._weighted(torch.ones_like(self.centred)))
         self.errors: Tensor | None = None
         if self.side.clues is not None and self.side.clues.numel():
             self.stiff = self._stiff_directions()
@@ -142,20 +144,30 @@ class RatingRegressions(_Regressions):
             self.errors -= side.bias.repeat_interleave(self.links.counts)
         return (self._weighted(self.errors) * self.errors).sum() / 2
 
-    def improve(self) -> None:
+    def improve(self, relaxation: float) -> None:
         if self.errors is None:
             self.measure()
         side, n, k = self.side, *self.side.factors.shape
-        design = self.other.vectors[:, :k]
+        errors, others = self._weighted(self.errors), self.other.vectors[:, :k].contiguous()
+        downhill, bend = self._total(others, errors), self._total(others.square(), self.weight)
+        # The bias is a factor whose partner is 1. It is kept out of the sparse products, which
+        # take two thirds longer for 33 columns than for 32.
         if side.bias is not None:
-            design = F.pad(design, (0, 1), value=1.0)
+            crossed = self._total(others, self.weight)
+            downhill = torch.cat([downhill, self._sums(errors)], dim=1)
+            bend = torch.cat([bend, self.row_weight], dim=1)
 
         def loss_hessian_times(direction: Tensor) -> Tensor:
-            return self._total(design, self._products(direction, design))
+            factors, bias = direction[:, :k].contiguous(), direction[:, k:]
+            bent = self._total(others, self._weighted(self._products(factors, others)))
+            if side.bias is None:
+                return bent
+            of_bias = (factors * crossed).sum(1, keepdim=True).addcmul_(bias, self.row_weight)
+            return torch.cat([bent.addcmul_(bias, crossed), of_bias], dim=1)
 
         penalised = side.penalised()
-        downhill = self._total(design, self.errors).addcmul_(self.ridge, penalised[:n], value=-1)
-        inverse = _reciprocal(self._total(design.square(), None).add_(self.ridge))
+        downhill.addcmul_(self.ridge, penalised[:n], value=-1)
+        inverse = _reciprocal(bend.add_(self.ridge))
         self.errors = None
         if side.clues is None:
             change = _conjugate_gradient(
@@ -164,10 +176,10 @@ class RatingRegressions(_Regressions):
             )
         else:
             change, of_clues = self._with_clues(loss_hessian_times, downhill, inverse, penalised)
-            side.clues.add_(of_clues)
-        side.factors.add_(change[:, :k])
+            side.clues.add_(of_clues, alpha=relaxation)
+        side.factors.add_(change[:, :k], alpha=relaxation)
         if side.bias is not None:
-            side.bias.add_(change[:, k])
+            side.bias.add_(change[:, k], alpha=relaxation)
 
     def gram(self) -> Tensor:
         """The matrix whose trace the ridge penalises."""
@@ -229,10 +241,14 @@ class RatingRegressions(_Regressions):
     def _weighted(self, values: Tensor) -> Tensor:
         return values if self.weight is None else values * self.weight
 
-    def _total(self, table: Tensor, values: Tensor | None) -> Tensor:
+    def _total(self, table: Tensor, weights: Tensor | None) -> Tensor:
         """For each row, a weighted sum over its ratings in every process."""
-        weights = self.weight if values is None else self._weighted(values)
         return self.group.total(self.links.total(table, weights))
+
+    def _sums(self, values: Tensor) -> Tensor:
+        """The same of one value for each rating, as a column."""
+        sums = torch.segment_reduce(values, "sum", offsets=self.links.starts, initial=0)
+        return self.group.total(sums[:, None])
 
     def _products(self, own: Tensor, others: Tensor) -> Tensor:
         return torch.cat([block.products(own[block.rows], others) for block in self.blocks])

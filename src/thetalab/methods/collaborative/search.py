@@ -49,23 +49,33 @@ def briefly(job: Job, passes: int) -> Job:
 
 
 def lowest(
-    error: Callable[[float], float], start: float, step: float = 2, furthest: int = _FURTHEST
+    error: Callable[[float], float],
+    start: float,
+    step: float = 2,
+    furthest: int = _FURTHEST,
+    noise: float = 1e-4,
 ) -> float:
-    """Multiply or divide while the error falls, then try the bottom of the parabola there."""
+    """Multiply or divide while the error falls, then try the bottom of the parabola there.
+
+    That last trial is made only if it promises a fall by more than the share `noise`.
+    """
+    tried: dict[float, float] = {}
 
     def at(power: float) -> float:
-        return error(start * step**power)
+        if power not in tried:
+            tried[power] = error(start * step**power)
+        return tried[power]
 
     power = 0
     for direction in (-1, 1):
-        while abs(power) < furthest and at(power + direction) < at(power) * (1 - 1e-4):
+        while abs(power) < furthest and at(power) * (1 - 1e-4) > at(power + direction):
             power += direction
     if abs(power) < furthest and (middle := at(power)) < min(at(power - 1), at(power + 1)):
         below, above = at(power - 1), at(power + 1)
         shift = (below - above) / (below - 2 * middle + above) / 2
-        if abs(shift) > 0.1 and at(power + shift) < middle:
-            return start * step ** (power + shift)
-    return start * step**power
+        if abs(shift) > 0.1 and (below - above) * shift / 4 > noise * middle:
+            at(power + shift)
+    return start * step ** min(tried, key=at)
 
 
 def hold_out(rows: Rows, order: np.ndarray) -> tuple[Rows, Rows]:

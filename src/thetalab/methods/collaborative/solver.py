@@ -17,6 +17,7 @@ from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, register
 
 _GROWTH = 1.05
+_OVER_RELAXATION = 1.4
 
 
 @register("als")
@@ -45,10 +46,14 @@ class ALS(Solver):
 
     @torch.no_grad()
     def advance(self) -> float:
-        self._users.improve()
+        alternates = bool(self._model.items.factors.numel())
+        # Each side goes past its own minimum, to where the other's reply will draw it. Along a
+        # parabola, J still falls for any factor below 2.
+        relaxation = _OVER_RELAXATION if alternates and self.passes else 1
+        self._users.improve(relaxation)
         if self._model.items.learned().numel():
-            self._items.improve()
-        if self._model.items.factors.numel():
+            self._items.improve(relaxation)
+        if alternates:
             self._balance()
         self._sizes.append(float(self._model.users.factors.norm()))
         return self._cost()

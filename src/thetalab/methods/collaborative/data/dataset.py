@@ -36,6 +36,7 @@ from thetalab.methods.collaborative.data.items import (
     ItemFeatures,
     read_item_features,
     read_titles,
+    title_column,
     titles_in_log,
 )
 from thetalab.methods.collaborative.data.log import merged, read_log, without_repeats
@@ -62,7 +63,8 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     encoder = RatingsEncoder(user, item, next(iter(target), None), weight, [], [], [], layout)
     names = [user, item, *target]
     _check_dropped(table, options, [*names, weight])
-    logged = {} if target or options.titles else titles_in_log(table, item, names)
+    encoder.title_column = None if target or options.titles else title_column(table, names)
+    logged = titles_in_log(table, item, encoder.title_column) if encoder.title_column else {}
     # The text of a large file is let go of as early as possible.
     _narrow(table, [*names, *filter(None, [weight]), *by])
     whole = learn(encoder, table, names, by_time=options.time)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class RatingsEncoder:
 
     classes = image_shape = message = whole_row = None
     scalable = np.zeros(2, dtype=bool)
+    #: Where a log gave the titles. Only training's summary needs it, so it is not stored.
+    title_column = cast(str | None, None)
 
     @property
     def inputs(self) -> list[str]:
@@ -72,6 +74,7 @@ class RatingsEncoder:
     def summary(self) -> list[tuple[str, str, str]]:
         titled = f", {sum(map(bool, self.titles)):,} with titles" if self.titles else ""
         roles = {
+            self.title_column: ("title", ""),
             self.weight: ("weight" if self.target else "amount", ""),
             self.user: ("user", counted(len(self.users), "user")),
             self.item: ("item", counted(len(self.items), "item") + titled),

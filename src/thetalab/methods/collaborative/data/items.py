@@ -56,10 +56,13 @@ def read_titles(
     return [by_id.get(label, "") for label in items], _without_header_note(table)
 
 
-def titles_in_log(table: Table, item: str, taken: list[str]) -> dict[str, str]:
-    """By item, what its first row says in a column such as Description, if there is one."""
-    if not (column := recognised(table, _LOG_TITLE_NAMES, taken)):
-        return {}
+def title_column(log: Table, taken: list[str]) -> str | None:
+    """One such as Description, if there is one."""
+    return recognised(log, _LOG_TITLE_NAMES, taken)
+
+
+def titles_in_log(table: Table, item: str, column: str) -> dict[str, str]:
+    """By item, what its first row says in the column."""
     titled = table.take(np.flatnonzero(pc.not_equal(as_text(table[column]), "").to_numpy()))
     ids, codes = read_ids(titled, item)
     codes, first = np.unique(codes, return_index=True)
