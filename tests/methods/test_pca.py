@@ -10,7 +10,8 @@ from sklearn import decomposition
 from thetalab import PCA
 from thetalab.errors import UserError
 from thetalab.linalg import spectrum
-from thetalab.linalg.scatter import Scatter
+from thetalab.linalg.krylov import quick_eigenpairs
+from thetalab.linalg.scatter import Scatter, lies_near_zero
 from thetalab.optim import Objective, Rows
 
 
@@ -66,6 +67,22 @@ def test_large_float32_data_keeps_its_weak_axes(decay, tolerance, monkeypatch, d
     monkeypatch.setattr(spectrum, "_SMALL_WORK", 0)
     x = np.float32(rows_with(decay ** np.arange(5), 2000, 130))
     assert_matches_svd(PCA(5, device=device).fit(x), x, tolerance)
+
+
+@pytest.mark.parametrize("offset", [0, 0.1, 30])
+@pytest.mark.parametrize("decay", [0.8, 0.999])
+def test_quick_routes_are_taken_only_where_they_keep_the_digits(decay, offset, monkeypatch):
+    monkeypatch.setattr(spectrum, "_SMALL_WORK", 0)
+    x = rows_with(decay ** np.arange(200), 3001, 200)
+    x = np.float32(x - x.mean(0) + offset)
+    fitted = PCA(4, device="cpu").fit(x)
+    peer = decomposition.PCA(4, svd_solver="full").fit(np.float64(x))
+    np.testing.assert_allclose(fitted.explained_variance_, peer.explained_variance_, rtol=1e-5)
+    assert subspace_angles(np.float64(fitted.components_.T), peer.components_.T).max() < 1e-4
+
+    rows = torch.from_numpy(x)
+    assert lies_near_zero(rows, rows.mean(0)) == (offset < 1)
+    assert (quick_eigenpairs(rows.T.cov(), 4) is not None) == (decay < 0.9)
 
 
 def test_wide_rows_never_form_an_n_by_n_matrix(device):

@@ -30,6 +30,7 @@ from thetalab.estimators.portable import copied_to_cpu
 from thetalab.models import Model, coefficients_of, model_options
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.optim.online import Experience
+from thetalab.optim.rows import as_tensor
 from thetalab.training.devices import apply, new_model
 from thetalab.training.fit import fit
 from thetalab.training.result import FitResult
@@ -81,12 +82,14 @@ class Estimator(BaseEstimator, Generic[M]):
 
     def _validate(self, X: Input, y: ArrayLike = "no_validation", **checks: object) -> Any:
         """X as an array or a sparse matrix, in a pair with y if that is given."""
+        X = to_numpy(X)
         return validate_data(
             self,
-            to_numpy(X),
+            X,
             to_numpy(y),
             accept_sparse=self.accept_sparse,
             dtype=PRECISIONS,
+            ensure_all_finite=not _sums_to_a_number(X),
             **checks,
         )
 
@@ -184,6 +187,12 @@ def to_numpy(values: torch.Tensor) -> np.ndarray: ...
 def to_numpy(values: T) -> T: ...
 def to_numpy(values: object) -> object:
     return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
+
+
+def _sums_to_a_number(x: Input) -> bool:
+    """Which spares scikit-learn's search for NaN, on its one core."""
+    is_plain = type(x) is np.ndarray and x.dtype in PRECISIONS and x.flags.c_contiguous and x.ndim
+    return bool(is_plain and as_tensor(x).sum().isfinite())
 
 
 def row_weights(sample_weight: ArrayLike | None, rows: Input) -> np.ndarray | None:

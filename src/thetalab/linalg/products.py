@@ -67,16 +67,20 @@ def gram(x: Tensor) -> Tensor:
 
 def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
     """total += xᵀx, leaving out most of what lies above the diagonal."""
-    width = x.shape[1] if x.is_cuda else _STRIP
-    for start in range(0, x.shape[1], width):
-        strip = slice(start, start + width)
-        total[start:, strip] += x[:, start:].T @ x[:, strip]
-    return total
+    if x.is_cuda:
+        return total.add_(x.T @ x)
+    # Threads that take half the rows each wait less than those that share one product.
+    half = len(x) // 2
+    halves, odd = x[: 2 * half].unflatten(0, (2, half)), x[2 * half :]
+    for start in range(0, x.shape[1], _STRIP):
+        strip = slice(start, start + _STRIP)
+        total[start:, strip] += torch.bmm(halves[..., start:].mT, halves[..., strip]).sum(0)
+    return total.add_(odd.T @ odd) if len(odd) else total
 
 
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrix that has this lower triangle."""
-    return lower.tril() + lower.tril(-1).T
+    return lower.where(torch.ones_like(lower, dtype=torch.bool).tril_(), lower.T)
 
 
 def _suits_onednn(x: Tensor) -> bool:

@@ -9,6 +9,8 @@ from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.products import add_lower_gram, mirrored
 from thetalab.linalg.sparse import Matrix, dense
 
+_SUMMED_ROWS = 8192  # in x's own precision, before float64 takes over
+
 
 @dataclass(frozen=True)
 class Scatter:
@@ -52,6 +54,15 @@ class Scatter:
             squares = mirrored(squares)
         return cls(count, origin + total / count, squares - _outer(total, diagonal) / count)
 
+    @classmethod
+    def of_uncentred(cls, x: Tensor, mean: Tensor) -> "Scatter":
+        """Σ xxᵀ − m μμᵀ, which copies no row. It keeps its digits where `lies_near_zero`."""
+        mean = mean.double()
+        squares = torch.outer(mean, -len(x) * mean)
+        for block in x.split(_SUMMED_ROWS):
+            add_lower_gram(squares, block)
+        return cls(total_weight(x, None), mean, mirrored(squares))
+
     def __add__(self, other: "Scatter") -> "Scatter":
         count, step = self.count + other.count, other.mean - self.mean
         between = _outer(step, self.squares.ndim == 1) * (self.count * other.count / count)
@@ -64,6 +75,12 @@ class Scatter:
         return self.squares / self.count
 
 
+def lies_near_zero(x: Tensor, mean: Tensor) -> bool:
+    """Whether the mean is no further from 0 than twice a typical row is from it."""
+    sample = x[:: max(len(x) // 256, 1)]
+    return bool(mean.norm() <= 2 * (sample - mean).norm(dim=1).median())
+
+
 def total_weight(x: Matrix, weight: Tensor | None) -> Tensor:
     if weight is None:
         return torch.tensor(len(x), dtype=torch.float64, device=x.device)
@@ -71,14 +88,16 @@ def total_weight(x: Matrix, weight: Tensor | None) -> Tensor:
 
 
 def mean_row(x: Matrix, weight: Tensor | None = None) -> Tensor:
-    """In float64. It is measured from the first row, so an offset costs no digits."""
-    weights = torch.ones(len(x), dtype=x.dtype, device=x.device) if weight is None else weight
+    """In float64, and right to the last digits of x's precision."""
     count = total_weight(x, weight)
     if not isinstance(x, Tensor):
+        weights = torch.ones(len(x), device=x.device) if weight is None else weight
         return x.T.to(dtype=torch.float64) @ weights.double() / count
-    total = x.new_zeros(x.shape[1], dtype=torch.float64)
-    for rows in row_blocks(x, x.shape[1]):
-        total += weights[rows].to(x.dtype) @ (x[rows] - x[0])
+    blocks = row_blocks(x, x.shape[1])
+    if weight is None:  # torch sums in a cascade, which loses little
+        return sum(x[rows].sum(0).double() for rows in blocks) / count
+    # A product does not, so it is measured from the first row: an offset then costs no digits.
+    total = sum((weight[rows].to(x.dtype) @ (x[rows] - x[0])).double() for rows in blocks)
     return x[0] + total / count
 
 

@@ -69,7 +69,7 @@ class Rows:
         precision = matrix.dtype if matrix.dtype.is_floating_point else torch.float32
 
         def column(values: ArrayLike) -> Tensor:
-            tensor = _as_tensor(values).to(matrix.device)
+            tensor = as_tensor(values).to(matrix.device)
             return tensor.to(precision) if tensor.is_floating_point() else tensor
 
         return cls(
@@ -119,16 +119,16 @@ def as_matrix(x: MatrixLike) -> Matrix:
     if isinstance(x, SparseRows):
         return x
     if not isinstance(x, sparse.sparray | sparse.spmatrix):
-        return _as_tensor(x)
+        return as_tensor(x)
     x = x.tocsr()
     if not x.has_canonical_format:
         x = x.copy()
         x.sum_duplicates()
-    starts, columns = (_as_tensor(index).long() for index in (x.indptr, x.indices))
-    return SparseRows(starts, columns, _as_tensor(x.data), x.shape[1])
+    starts, columns = (as_tensor(index).long() for index in (x.indptr, x.indices))
+    return SparseRows(starts, columns, as_tensor(x.data), x.shape[1])
 
 
-def _as_tensor(values: ArrayLike) -> Tensor:
+def as_tensor(values: ArrayLike) -> Tensor:
     if isinstance(values, Tensor):
         return values.detach()
     array = np.ascontiguousarray(values)
