@@ -56,6 +56,7 @@ class MLP(Network):
 
     tasks = ("classification", "regression")
     adam_rate = 0.005
+    short_betas = (0.8, 0.95)
 
     input_mean: Tensor
     target_mean: Tensor

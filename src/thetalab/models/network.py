@@ -12,6 +12,8 @@ class Network(Model):
     stops_early: ClassVar[bool] = True
     #: Adam's peak rate, where one suits any data. Otherwise a rate is found by trial.
     adam_rate: ClassVar[float | None] = None
+    #: Adam's β₁ and β₂ for a schedule of only a few hundred updates.
+    short_betas: ClassVar[tuple[float, float]] = (0.9, 0.999)
 
     def passes(self, m: int) -> int | None:
         """How many to make over m rows, if the number of weights says little of their cost."""

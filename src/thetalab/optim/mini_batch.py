@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from thetalab.errors import UserError, unknown
 from thetalab.models import Model, Network, is_affine
+from thetalab.optim.batches import batches, shared_batches
 from thetalab.optim.gradient import GradientSolver
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
@@ -22,6 +22,8 @@ from thetalab.randomness import generator
 
 _WORK = 6e10  # multiply-adds that a fit is planned to take: a few seconds on two cores
 _UPDATE_WORK = 1e7  # what the overhead of one update is worth
+_FEWEST_PASSES, _MOST_PASSES = 4, 200
+_ADAMS_MEMORY = 1000  # updates: 1/(1 − β₂) for torch's β₂
 _WARM_UP = 0.15  # of all updates
 _NO_PLAIN_GRADIENT = (torch.optim.LBFGS, torch.optim.SparseAdam)
 
@@ -75,28 +77,34 @@ class MiniBatch(GradientSolver):
 
     @classmethod
     def work(cls, model: Model, rows: Rows, options: OptimizerOptions) -> Work:
-        row = 3 * row_work(model, rows.x)  # forward, and back to weights and inputs
+        row = row_work(model, rows.x)
         size = options.batch_size if "batch_size" in cls.uses else 1
+        size = size or _batch_size(rows.count, on_gpu=True)
         suggested = model.passes(rows.count) if isinstance(model, Network) else None
-        passes = options.max_iter or suggested or 5  # more are planned only for a few seconds
-        return Work(row * (size or _batch_size(rows.count, True)), row * rows.count * passes)
+        # More than the fewest are planned only for a few seconds.
+        passes = options.max_iter or suggested or _FEWEST_PASSES
+        return Work(3 * row * size, 3 * row * rows.count * passes)  # forward, and twice back
 
     def choose_batch_size(self) -> int:
-        on_gpu = self.device.type == "cuda"
-        return int(self.options.batch_size or _batch_size(self.objective.count, on_gpu))
+        usual = _batch_size(self.objective.count, on_gpu=self.device.type == "cuda")
+        return int(self.options.batch_size or usual)
 
     def choose_passes(self) -> int:
-        model = self.objective.model
-        if isinstance(model, Network) and (suggested := model.passes(self.objective.count)):
+        objective, model = self.objective, self.objective.model
+        if isinstance(model, Network) and (suggested := model.passes(objective.count)):
             return suggested
-        work = self.steps_per_pass * self.update_work() + self.objective.count * self._row_work()
-        return int(min(max(_WORK // work, 5), 200))
+        row = objective.group.gather(row_work(model, objective.rows.x))[0]  # one plan for all
+        work = self.steps_per_pass * self.update_work() + objective.count * row
+        return int(min(max(_WORK // work, _FEWEST_PASSES), _MOST_PASSES))
 
     def choose_rate(self) -> float:
         return self._rate_by_trial()
 
     def parameter_groups(self, rate: float) -> list[dict[str, object]]:
         return [{"params": self.objective.parameters}]
+
+    def usual_arguments(self) -> dict[str, Any]:
+        return {}
 
     def update_work(self) -> float:
         return _UPDATE_WORK
@@ -107,7 +115,7 @@ class MiniBatch(GradientSolver):
         arguments: dict[str, Any] = {"fused": True} if fuses else {}
         if fuses and 0 < (cost := abs(self.costs[0])) < 1e-4:
             arguments["eps"] = 1e-8 * cost  # the usual ε would drown the gradient of so small a J
-        arguments |= self.options.arguments
+        arguments |= self.usual_arguments() | self.options.arguments
         try:
             optimizer = kind(self.parameter_groups(rate), lr=rate, **arguments)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -135,29 +143,15 @@ class MiniBatch(GradientSolver):
 
     def steps(self, shuffle: int) -> Iterator[Rows]:
         # Seeded by the pass, so that a resumed run shuffles as an unbroken one does.
-        seed, group = (self._seed * 1_000_003 + shuffle) % 2**32, self.objective.group
-        source = torch.Generator().manual_seed(seed)
-        size, short = self.rows_per_step(), list[Rows]()
-        for rows in self.objective.pieces(shuffle=seed):
-            order = torch.randperm(len(rows), generator=source).to(self.device)
-            if group.size == 1:
-                # What a piece leaves over joins the next: alone, its rows would count for more.
-                cuts = range(size - sum(map(len, short)), len(rows), size)
-                for batch in order.tensor_split(list(cuts)):
-                    short.append(rows[batch])
-                    if sum(map(len, short)) == size:
-                        yield short[0] if len(short) == 1 else Rows.joined(short)
-                        short = []
-                continue
-            # Shares differ in length. Every process must make the same number of updates, and
-            # count in their mean by its rows.
-            count = sum(group.gather(len(rows)))
-            if abs(len(rows) * group.size - count) >= group.size:
-                share = torch.full((len(rows),), len(rows) * group.size / count, dtype=rows.x.dtype)
-                rows = replace(rows, weight=rows.weighted(share.to(self.device)))
-            yield from (rows[b] for b in order.tensor_split(math.ceil(count / self.batch_size)))
-        if short:
-            yield Rows.joined(short)
+        seed = (self._seed * 1_000_003 + shuffle) % 2**32
+        source, group = torch.Generator().manual_seed(seed), self.objective.group
+        pieces = (
+            (rows, torch.randperm(len(rows), generator=source).to(self.device))
+            for rows in self.objective.pieces(shuffle=seed)
+        )
+        if group.size == 1:
+            return batches(pieces, self.rows_per_step())
+        return shared_batches(pieces, self.batch_size, group)
 
     def rows_per_step(self) -> int:
         return self.batch_size
@@ -244,12 +238,6 @@ class MiniBatch(GradientSolver):
     def _sample_cost(self) -> float:
         return float(self.objective.estimate(self._sample))
 
-    def _row_work(self) -> float:
-        x = self.objective.rows.x
-        filled = 1 if isinstance(x, Tensor) else len(x.values) / math.prod(x.shape)
-        size = sum(parameter.numel() for parameter in self.objective.parameters)
-        return self.objective.group.gather(filled)[0] * size
-
 
 @register("adam")
 class Adaptive(MiniBatch):
@@ -258,11 +246,19 @@ class Adaptive(MiniBatch):
     algorithm, vectors = "Adam", 9
 
     def choose_rate(self) -> float:
-        model = self.objective.model
-        suggested = model.adam_rate if isinstance(model, Network) else None
-        if suggested is None or self.options.algorithm:
+        if (network := self._network()) is None or network.adam_rate is None:
             return super().choose_rate()
-        return suggested * min(max(self.batch_size / 256, 1), 2)  # larger batches are less noisy
+        # Larger batches are less noisy.
+        return network.adam_rate * min(max(self.batch_size / 256, 1), 2)
+
+    def usual_arguments(self) -> dict[str, Any]:
+        network, is_short = self._network(), self._scheduled and self.updates < _ADAMS_MEMORY
+        return {"betas": network.short_betas} if network and is_short else {}
+
+    def _network(self) -> Network | None:
+        """The model, if it may suggest Adam's settings."""
+        model = self.objective.model
+        return model if isinstance(model, Network) and not self.options.algorithm else None
 
 
 def _batch_size(m: int, on_gpu: bool) -> int:
