@@ -12,7 +12,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 from thetalab import SVM
-from thetalab.methods.svm.solver import primal_newton
+from thetalab.methods.svm.solver import DualNewton, primal_newton
+from thetalab.methods.svm.solver.shortlist import Shortlist
 from thetalab.models import svm as svm_module
 from thetalab.optim import Objective, Rows
 
@@ -184,6 +185,30 @@ def test_a_small_budget_bounds_every_kernel_block_and_keeps_the_optimum(device):
     assert lowest * (1 - 1e-9) <= svm.result_.details["primal_objective"] <= highest * (1 + 1e-6)
     assert 8 * max(sizes) <= 1e6
     assert len(svm.support_) == len(svm.module_.landmarks()) < len(x) / 2 + 50
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        (np.array, {"kernel": "gaussian"}),
+        (sparse.csr_matrix, {"kernel": "gaussian", "loss": "squared_hinge"}),
+        (np.array, {"kernel": "polynomial", "multiclass": "one_vs_all"}),
+    ],
+)
+def test_shortlists_reach_the_optimum_of_an_ample_budget(form, options, monkeypatch, device):
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(450, 3)), rng.integers(0, 3, 450)
+    y = (x + 0.5 * rng.normal(size=x.shape)).argmax(1)
+    ample = SVM(device=device, **options).fit(form(x), y, weight)
+
+    lists, gram = [], Shortlist.gram
+    monkeypatch.setattr(Shortlist, "gram", lambda self: lists.append(self.size) or gram(self))
+    monkeypatch.setattr(DualNewton, "batch_size", lambda self, rows: 3)  # of unequal lengths
+    tight = SVM(memory_megabytes=0.4, device=device, **options).fit(form(x), y, weight)
+    assert len(lists) > 1 and max(lists) < 100
+    assert tight.result_.status == "converged"
+    assert tight.result_.objective == pytest.approx(ample.result_.objective, rel=2e-6)
+    np.testing.assert_allclose(tight.decision_function(x), ample.decision_function(x), atol=0.02)
 
 
 @pytest.mark.parametrize(("C", "precision"), [(1, torch.float32), (1e5, torch.float64)])

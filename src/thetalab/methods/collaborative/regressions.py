@@ -147,6 +147,7 @@ class RatingRegressions(_Regressions):
     def improve(self, relaxation: float) -> None:
         if self.errors is None:
             self.measure()
+        assert self.errors is not None
         side, n, k = self.side, *self.side.factors.shape
         errors, others = self._weighted(self.errors), self.other.vectors[:, :k].contiguous()
         downhill, bend = self._total(others, errors), self._total(others.square(), self.weight)

@@ -54,22 +54,10 @@ class Gaussian(Kernel):
 
     def against(self, landmarks: Matrix) -> Similarity:
         rate = math.log2(math.e) / self.sigma.square()  # exp2 is faster than exp
-        # ‖x‖² − 2x·l + ‖l‖² loses its digits far from 0, so dense rows are centred first.
-        centre = None if isinstance(landmarks, SparseRows) else landmarks.mean(0)
-
-        def centred(x: Matrix) -> Matrix:
-            return x if centre is None else dense(x) - centre
-
-        fixed = centred(landmarks)
-        products, halves = inner_products(fixed), squared_norms(fixed) / 2
-
-        def similarity(x: Matrix) -> Tensor:
-            x = centred(x)
-            exponent = products(x).sub_(halves).sub_(squared_norms(x)[:, None] / 2).mul_(rate)
-            # The lower bound keeps clear of subnormal numbers, on which processors crawl.
-            return exponent.clamp_(-50 if x.dtype == torch.float32 else -400, 0).exp2_()
-
-        return similarity
+        exponents = _exponents(landmarks, rate)
+        # The lower bound keeps clear of subnormal numbers, on which processors crawl.
+        least = -50 if landmarks.dtype == torch.float32 else -400
+        return lambda x: exponents(x).clamp_(least, 0).exp2_()
 
     def suits_float32(self, x: Matrix) -> bool:
         if isinstance(x, SparseRows):
@@ -80,6 +68,23 @@ class Gaussian(Kernel):
 
     def settings(self) -> dict[str, float]:
         return {"sigma": float(self.sigma)}
+
+
+def _exponents(landmarks: Matrix, rate: Tensor) -> Similarity:
+    """x ↦ −rate ‖x − l‖²/2, as rate (x·l − ‖l‖²/2 − ‖x‖²/2)."""
+    if isinstance(landmarks, SparseRows):
+        products, halves = inner_products(landmarks), squared_norms(landmarks) / 2
+        return lambda x: products(x).sub_(halves).sub_(squared_norms(x)[:, None] / 2).mul_(rate)
+    centre = landmarks.mean(0)  # far from 0, that difference would lose its digits
+
+    def extended(x: Matrix, order: int) -> Tensor:
+        """With two more columns, one product makes the whole sum."""
+        x = dense(x) - centre
+        halves = squared_norms(x)[:, None] / -2
+        return torch.cat([x, *[halves, torch.ones_like(halves)][::order]], dim=1)
+
+    products = inner_products(extended(landmarks, 1).mul_(rate))
+    return lambda x: products(extended(x, -1))
 
 
 @register("polynomial")

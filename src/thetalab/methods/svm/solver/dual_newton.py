@@ -1,6 +1,7 @@
 """The kernel machine's exact solver: Newton's method on a working set of rows."""
 
 from collections.abc import Generator, Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from thetalab.methods.svm.solver.hinge import HingeSolver, Round
 from thetalab.methods.svm.solver.margins import Problems, dot
 from thetalab.methods.svm.solver.proximal import FIRST_WIDTH, Point, next_width, proximal_step
 from thetalab.methods.svm.solver.row_space import RowSpace
+from thetalab.methods.svm.solver.shortlist import Part, Shortlist
 from thetalab.methods.svm.solver.working_set import WorkingSet
 from thetalab.models import Model
 from thetalab.models.svm import SVM
@@ -16,6 +18,8 @@ from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
 
 _SETBACKS = 3  # rounds in a row
+_MOST_STEPS = 40  # on one shortlist
+_LEFT = 0.05  # the share of the worst violation at which a shortlist has served
 
 
 @register("dual_newton")
@@ -23,7 +27,7 @@ class DualNewton(HingeSolver):
     """Each round takes in the rows that are furthest from optimal, and solves for those held.
 
     The first rounds pivot, which is fast. Should that stop closing the gap, proximal steps take
-    over, which always converge.
+    over, which always converge. Once the memory budget is spent, they go on in shortlists.
     """
 
     _store: Tensor | None = None
@@ -41,10 +45,14 @@ class DualNewton(HingeSolver):
         return fitting if self.y.is_cuda else min(fitting, 2**20 // (rows * max(n, 32)))
 
     def rounds(self, problems: Problems, active: Tensor) -> Iterator[Round]:
-        working = WorkingSet(self.model, self.objective.rows.x, problems, self._store)
+        model, x = self.model, self.objective.rows.x
+        working = WorkingSet(model, x, problems, self._store)
         self._store = working.store  # new memory is slow to touch, so the batches share one
-        best = yield from _pivoting_rounds(working, problems, active)
-        yield from _proximal_rounds(working, problems, active, best)
+        point = yield from _pivoting_rounds(working, problems, active)
+        point = yield from _proximal_rounds(working, problems, active, point)
+        del working  # with the store, which makes room for the shortlist
+        self._store = None
+        yield from _shortlist_rounds(Shortlist(model, x, problems, point), problems, active, point)
 
     def weights(self, problems: Problems, theta: Tensor) -> Tensor:
         by_row = theta.new_zeros(len(theta), len(self.y)).scatter_add_(1, problems.rows, theta)
@@ -91,11 +99,11 @@ def _pivoting_rounds(
 
 
 def _proximal_rounds(
-    working: WorkingSet, problems: Problems, active: Tensor, point: Point
-) -> Iterator[Round]:
+    working: WorkingSet | Part, problems: Problems, active: Tensor, point: Point
+) -> Generator[Round, None, Point]:
     violation, rises = problems.pull(point.theta, point.h)
     width = violation.amax(1).clamp(1e-3, FIRST_WIDTH)
-    while True:
+    while not working.is_full:
         held = working.renew(point.theta, violation, rises, active)
         start = _part(point, held)
         moved, centre, arrived = proximal_step(
@@ -105,13 +113,34 @@ def _proximal_rounds(
         yield Round(point, norm, point.theta, norm)
         violation, rises = problems.pull(point.theta, point.h)
         width = next_width(problems, point.theta, violation, width, arrived)
+    return point
+
+
+def _shortlist_rounds(
+    shortlist: Shortlist, problems: Problems, active: Tensor, point: Point
+) -> Iterator[Round]:
+    """A round is many proximal steps, which see only the listed rows."""
+    while True:
+        violation, rises = problems.pull(point.theta, point.h)
+        held = shortlist.renew(point.theta, violation, rises, active)
+        listed, moved = problems.part(held), _part(point, held)
+        steps = _proximal_rounds(Part(shortlist.gram(), listed, moved), listed, active, moved)
+        for step in islice(steps, _MOST_STEPS):
+            moved = step.point
+            left = listed.pull(moved.theta, moved.h)[0].amax(1)
+            if not (active & (left > _LEFT * violation.amax(1))).any():
+                break
+        point, norm = _whole(shortlist, point.theta, moved.theta, moved.bias)
+        yield Round(point, norm, point.theta, norm)
 
 
 def _part(point: Point, held: Tensor) -> Point:
     return Point(point.theta.gather(1, held), point.bias, point.h.gather(1, held))
 
 
-def _whole(working: WorkingSet, rest: Tensor, held: Tensor, bias: Tensor) -> tuple[Point, Tensor]:
+def _whole(
+    working: WorkingSet | Shortlist | Part, rest: Tensor, held: Tensor, bias: Tensor
+) -> tuple[Point, Tensor]:
     """The point on all rows whose θ is `held` in the working set, and its ‖θ‖²."""
     theta, products = rest.scatter(1, working.held, held), working.products(held)
     return Point(theta, bias, products + bias[:, None]), dot(theta, products)
