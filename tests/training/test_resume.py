@@ -84,7 +84,7 @@ def test_a_run_goes_on_on_another_device(interrupt, device):
 def test_a_run_keeps_its_batches_where_another_device_would_choose_others(interrupt, monkeypatch):
     interrupt(f"{NETWORK} out=whole")
     interrupt(f"{NETWORK} out=cut", at=2)
-    monkeypatch.setattr("thetalab.optim.mini_batch._batch_size", lambda *_: 100)
+    monkeypatch.setattr("thetalab.optim.mini_batch._batch_size", lambda m, on_gpu: 100)
     interrupt("resume=cut")
     whole, cut = (thetalab.load(name).result["objective"] for name in ("whole", "cut"))
     assert cut == whole

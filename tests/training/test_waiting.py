@@ -9,6 +9,7 @@ from sklearn.datasets import load_digits
 import thetalab
 from thetalab.models import MLP
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
+from thetalab.training.placement import upload, uploading_once
 
 X, Y = load_digits(return_X_y=True)
 X = X / 16
@@ -69,14 +70,27 @@ def test_kmeans_uploads_its_rows_once_and_draws_once_for_each_start(card):
     assert X.size < card.uploaded_numbers < X.size + 3 * (len(X) + 3 * 30 * 64)
 
 
-def test_select_uploads_the_rows_that_it_fits_once_for_all_lambdas(card, cli):
+@pytest.mark.parametrize("option", ["model.l2", "optimizer.decay"])
+def test_select_uploads_the_rows_that_it_fits_once_for_all_values(card, cli, option):
     def uploads(values, out):
         card.forget()
         adam = "optimizer=adam optimizer.lr=0.01 optimizer.batch_size=500 optimizer.max_iter=1"
-        cli(f"select data.name=breast_cancer model=logistic model.l2={values} {adam} {out}")
+        cli(f"select data.name=breast_cancer model=logistic {option}={values} {adam} {out}")
         return sum(count for line, count in card.uploads.items() if "optim.rows" in line)
 
     assert uploads("1,10", "device=gpu out=two") == uploads("1,10,100", "device=gpu out=three") > 0
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+def test_only_equal_rows_share_an_upload(card, form):
+    changed, ones = X.clip(max=0.9), np.ones(len(X))
+    for other in [(changed, Y), (X, Y[::-1]), (X, Y, ones), (np.float32(X) + 1, Y), (X[1:], Y[1:])]:
+        with uploading_once():
+            first, again, second = (
+                upload(Rows.of(form(x), *rest), torch.device("cuda"), None)
+                for x, *rest in [(X, Y), (X, Y), other]
+            )
+        assert first.x is again.x is not second.x
 
 
 @pytest.mark.parametrize(("m", "size"), [(60_000, 512), (400_000, 2000), (4_000_000, 8192)])

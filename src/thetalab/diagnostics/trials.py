@@ -101,8 +101,8 @@ class Bench:
                 if trial.failure is None:
                     shared = {k: v for k, v in trial.changes.items() if k not in _STRENGTHS}
                     families[repr(shared)].append(trial)
-            for name, family in families.items():
-                with uploading_once():
+            with uploading_once():
+                for name, family in families.items():
                     self._run_family(family, fold, keep, optima[name])
         return trials
 

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -79,7 +80,7 @@ def place_fit(
         return Placement(CPU, "the job is too small to gain from a GPU")
     if work.step < _LAUNCHING:
         return Placement(CPU, "the optimizer's steps are too small to gain from a GPU")
-    if earlier := [kept.copy for kept in _uploads.get() or () if kept.rows is rows]:
+    if earlier := [kept.copy for kept in _uploads.get() or () if kept.rows.equals(rows)]:
         return Placement(earlier[0].x.device, _GAINS)
     if isinstance(card := _card(), str):
         return Placement(CPU, card)
@@ -158,7 +159,7 @@ _uploads = ContextVar[deque[_Upload] | None]("uploads", default=None)
 
 @contextmanager
 def uploading_once() -> Iterator[None]:
-    """Fits on the same Rows share one copy on the GPU. The rows must not change meanwhile."""
+    """Fits on equal Rows share one copy on the GPU. The rows must not change meanwhile."""
     token = _uploads.set(deque(maxlen=2))  # the training and the validation rows
     try:
         yield
@@ -171,9 +172,11 @@ def upload(rows: Rows, device: torch.device, precision: torch.dtype | None) -> R
     kept, form = _uploads.get(), (device, precision)
     if kept is None or device.type != "cuda":
         return rows.to(*form)
-    if not any(earlier.rows is rows and earlier.form == form for earlier in kept):
-        kept.append(_Upload(rows, form, rows.to(*form)))
-    return next(earlier.copy for earlier in kept if earlier.rows is rows and earlier.form == form)
+    for earlier in kept:
+        if earlier.form == form and earlier.rows.equals(rows):
+            return replace(earlier.copy, pictures=rows.pictures)
+    kept.append(_Upload(rows, form, rows.to(*form)))
+    return kept[-1].copy
 
 
 def release_gpu() -> None:
