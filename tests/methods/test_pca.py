@@ -85,6 +85,15 @@ def test_quick_routes_are_taken_only_where_they_keep_the_digits(decay, offset, m
     assert (quick_eigenpairs(rows.T.cov(), 4) is not None) == (decay < 0.9)
 
 
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+def test_the_power_method_does_not_depend_on_the_units(scale):
+    variances = torch.cat([torch.zeros(60), 0.5 ** torch.arange(200.0)]) * scale
+    values, vectors = quick_eigenpairs(variances.diag(), 4)
+    np.testing.assert_allclose(values / scale, [1, 0.5, 0.25, 0.125], rtol=1e-5)
+    np.testing.assert_allclose(vectors[60:64].abs(), np.eye(4), atol=1e-5)
+    assert quick_eigenpairs(torch.zeros(260, 260), 4) is None
+
+
 def test_wide_rows_never_form_an_n_by_n_matrix(device):
     x = rows_with([3, 2, 1], 12, 300_000)  # Σ would take 720 GB
     assert_matches_svd(PCA(3, device=device).fit(x), x, 1e-9)

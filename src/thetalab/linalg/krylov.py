@@ -51,6 +51,8 @@ def quick_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor] | None
     width = count + max(32, 3 * count // 2)
     if len(matrix) < 5 * width:
         return None
+    total = matrix.trace()
+    matrix = matrix / total  # or its powers could underflow, and leave no residual to see
     vectors, shift = _noise(len(matrix), width, matrix.dtype, matrix.device), 0.0
     for done in range(_POWER_ROUNDS):
         for _ in range(2):
@@ -63,7 +65,8 @@ def quick_eigenpairs(matrix: Tensor, count: int) -> tuple[Tensor, Tensor] | None
     values, rotation = values.flip(0)[:count], rotation.flip(1)[:, :count]
     vectors, images = vectors.double() @ rotation, images.double() @ rotation
     worst = (images - vectors * values).norm(dim=0).max()
-    return (values, vectors) if worst <= 8 * torch.finfo(matrix.dtype).eps * values[0] else None
+    is_exact = worst < 8 * torch.finfo(matrix.dtype).eps * values[0]
+    return (values * total, vectors) if is_exact else None
 
 
 def _noise(n: int, width: int, precision: torch.dtype, device: torch.device) -> Tensor:
