@@ -21,6 +21,7 @@ from thetalab.optim.solver import register
 
 _FEW_ROWS, _ROWS_PER_FEATURE = 2000, 30
 _REACH = 2  # widths of the band by which an output may move in a round
+_WIDTH_AFTER_SAMPLE = 0.2
 
 
 @register("primal_newton")
@@ -60,6 +61,7 @@ class PrimalNewton(HingeSolver):
         point = Point(a.new_zeros(len(a), self.design.width), a.new_zeros(len(a)), a)
         width = a.new_full((len(a),), FIRST_WIDTH)
         held, group = _sample(problems, self.design.width), self.objective.group
+        is_sample = held.shape != a.shape
         while True:
             start, centre = replace(point, h=point.h.gather(1, held)), a.gather(1, held)
             point, centre, arrived = proximal_step(
@@ -73,6 +75,8 @@ class PrimalNewton(HingeSolver):
             yield Round(uncentred, norm, a, dot(image, image))
             violation = problems.pull(a, point.h)[0]
             width = next_width(problems, a, violation, width, arrived)
+            if is_sample:  # the other rows are far from optimal only because their a is still 0
+                width, is_sample = width.clamp(max=_WIDTH_AFTER_SAMPLE), False
             held = _near_margin(group.agree(violation), width, active)
 
     def weights(self, problems: Problems, theta: Tensor) -> Tensor:
