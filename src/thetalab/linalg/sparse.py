@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 
@@ -74,6 +75,12 @@ class SparseRows:
 
     @cached_property
     def T(self) -> "SparseRows":
+        if self.device.type == "cpu" and self.dtype in (torch.float32, torch.float64):
+            # SciPy counts where torch must sort, which takes four times as long.
+            parts = self.values.numpy(), self.columns.numpy(), self.starts.numpy()
+            flipped = csr_array(parts, self.shape).tocsc()
+            starts, rows = (torch.from_numpy(a).long() for a in (flipped.indptr, flipped.indices))
+            return SparseRows(starts, rows, torch.from_numpy(flipped.data), len(self))
         columns, order = self.columns.int().sort(stable=True)  # twice as fast as with 64 bits
         every = torch.arange(self.shape[1] + 1, dtype=torch.int32, device=self.device)
         starts = torch.searchsorted(columns, every)
