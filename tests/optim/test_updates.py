@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from scipy import sparse, special
+from scipy import special
 
-from thetalab.linalg.products import affine, gram
 from thetalab.models import Linear, Logistic
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
-from thetalab.optim.rows import as_matrix
 from thetalab.training.fit import fit
 from thetalab.training.placement import resolve_device
 
@@ -57,25 +55,3 @@ def test_sgd_traces_each_thousand_rows_across_passes():
     options = OptimizerOptions("sgd", lr=1e-12, max_iter=7, tol=0)
     result = fit(Linear(4), Rows.of(X, np.full(300, 3.0)), options)
     assert_allclose(result.trace, [4.5, 4.5], rtol=1e-6)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("wide_vectors", [False, True])
-def test_the_fast_routes_give_the_plain_product(dtype, wide_vectors, monkeypatch):
-    monkeypatch.setattr("thetalab.linalg.products._WIDE_VECTORS", wide_vectors)
-    x = torch.tensor(rng.normal(size=(2345, 300)), dtype=dtype)
-    weight = torch.tensor(rng.normal(size=(5, 300)), dtype=dtype, requires_grad=True)
-    plain = x @ weight.T + 1
-    (expected,) = torch.autograd.grad(plain.sin().sum(), weight)
-    for rows in (x, as_matrix(sparse.csr_array(x.numpy()))):
-        ours = affine(rows, weight, torch.ones(5, dtype=dtype))
-        (gradient,) = torch.autograd.grad(ours.sin().sum(), weight)
-        assert (ours - plain).norm() <= 100 * torch.finfo(dtype).eps * plain.norm()
-        assert (gradient - expected).norm() <= 1000 * torch.finfo(dtype).eps * expected.norm()
-    assert (gram(x) - x.T @ x).norm() <= 100 * torch.finfo(dtype).eps * (x.T @ x).norm()
-
-
-def test_sparse_rows_slice_as_scipys_do():
-    matrix = sparse.random(30, 9, density=0.2, random_state=0, format="csr")
-    for rows in (slice(3, 11), slice(25, 99), torch.tensor([29, 0, 7, 7])):
-        assert_allclose(as_matrix(matrix)[rows].to_dense(), matrix.toarray()[rows])

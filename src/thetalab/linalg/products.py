@@ -18,6 +18,8 @@ _STRIP = 112  # columns of xᵀx that the CPU multiplies at once
 _LARGE = 2**25  # multiplications that repay oneDNN's setting up
 # Without them BLAS is the fastest for every backward product: three times oneDNN's, on a layer.
 _WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HALF_RATE = _WIDE_VECTORS and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+_TRANSPOSED_ROWS, _WIDE_STRIP = 1000, 256  # oneDNN's block of xᵀx
 
 
 def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
@@ -69,6 +71,13 @@ def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
     """total += xᵀx, leaving out most of what lies above the diagonal."""
     if x.is_cuda:
         return total.add_(x.T @ x)
+    if _HALF_RATE and x.shape[1] > 2 * _WIDE_STRIP and _suits_onednn(x.T):
+        for block in x.split(_TRANSPOSED_ROWS):
+            columns = block.T.contiguous()
+            for start in range(0, len(columns), _WIDE_STRIP):
+                strip = slice(start, start + _WIDE_STRIP)
+                total[start:, strip] += linear(columns[start:], columns[strip])
+        return total
     # Threads that take half the rows each wait less than those that share one product.
     half = len(x) // 2
     halves, odd = x[: 2 * half].unflatten(0, (2, half)), x[2 * half :]
