@@ -117,3 +117,20 @@ def test_purchases(cli, reference_data):
     own, popular = trained.result["metrics"], trained.result["baselines"]["popularity"]
     assert "66 rows" in trained.out and "149 rows" in trained.out
     assert own["test"]["ndcg_at_10"] > popular["test"]["ndcg_at_10"]
+
+
+def test_neighbours_keep_their_sense_when_later_rows_favour_popularity(cli):
+    """Customers first buy within one of three ranges, and then only what sells best."""
+    random, user, item = np.random.default_rng(0), *np.ogrid[:150, :60]
+    chance = np.where(item < 12, 0.45, np.where(user % 3 == item % 3, 0.35, 0.01))
+    early = random.random(chance.shape) < chance
+    late = ~early & (item < 12)
+    log = pd.DataFrame(np.vstack([np.argwhere(early), random.permutation(np.argwhere(late))]))
+    log.set_axis(["user", "item"], axis=1).to_csv("log.csv", index_label="moment")
+    trained = cli("train model=collaborative data.path=log.csv data.time=moment out=run")
+    assert trained.result["ranking"]["serves"] == "popularity"
+    assert "not used" not in trained.out and "Chose" not in trained.out
+    for one in (20, 30, 40):
+        cli(f"recommend run=run item={one} out=near{one}.csv")
+        near = pd.read_csv(f"near{one}.csv")["item"]
+        assert ((near % 3 == one % 3) & (near >= 12)).all()

@@ -100,7 +100,7 @@ class Fitter:
             "status": fitted.result.status,
             "search": fitted.trials,
         }
-        if fitter.given.get("l2") is None:
+        if fitter.given.get("l2") is None and not fitted.model.serves_popularity:
             chosen = {name: fitted.options[name] for name in ("l2", "confidence")}
             self._note_choice("model.ranking", chosen, fitted)
         return fitted

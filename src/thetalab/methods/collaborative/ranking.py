@@ -63,6 +63,8 @@ class RankingFitter:
                 settings = self._search(part, held, trials) if is_searched else settings
                 model = self._trial(self.options_at(part, *settings), part)
                 popular = not self._beats_popularity(model, self._relevance(part, held))
+            if popular:  # the search has then shrunk away the factors that similar items need
+                settings = _FIRST_GUESS
             model = model if part is train else None
             del part, held
         if validation is not None and score is not None:

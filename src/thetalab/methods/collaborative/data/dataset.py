@@ -63,8 +63,10 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     encoder = RatingsEncoder(user, item, next(iter(target), None), weight, [], [], [], layout)
     names = [user, item, *target]
     _check_dropped(table, options, [*names, weight])
-    encoder.title_column = None if target or options.titles else title_column(table, names)
-    logged = titles_in_log(table, item, encoder.title_column) if encoder.title_column else {}
+    title = None if target or options.titles else title_column(table, names)
+    logged = titles_in_log(table, item, title) if title else {}
+    others = {"title": title, "group": options.group, "time": options.time}
+    encoder.other_roles = tuple((table.resolve(n), role) for role, n in others.items() if n)
     # The text of a large file is let go of as early as possible.
     _narrow(table, [*names, *filter(None, [weight]), *by])
     whole = learn(encoder, table, names, by_time=options.time)

@@ -43,8 +43,8 @@ class RatingsEncoder:
 
     classes = image_shape = message = whole_row = None
     scalable = np.zeros(2, dtype=bool)
-    #: Where a log gave the titles. Only training's summary needs it, so it is not stored.
-    title_column = cast(str | None, None)
+    #: The columns that served training alone, with their roles. They are not stored.
+    other_roles = cast(tuple[tuple[str, str], ...], ())
 
     @property
     def inputs(self) -> list[str]:
@@ -73,8 +73,8 @@ class RatingsEncoder:
 
     def summary(self) -> list[tuple[str, str, str]]:
         titled = f", {sum(map(bool, self.titles)):,} with titles" if self.titles else ""
-        roles = {
-            self.title_column: ("title", ""),
+        roles: dict[str | None, tuple[str, str]] = {
+            **{name: (role, "") for name, role in self.other_roles},
             self.weight: ("weight" if self.target else "amount", ""),
             self.user: ("user", counted(len(self.users), "user")),
             self.item: ("item", counted(len(self.items), "item") + titled),
