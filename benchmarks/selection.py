@@ -104,5 +104,5 @@ def multirun_memory() -> Iterator[Row]:
             timing = measure(lambda: launch("train", line))
         finally:
             train.main = plain
-    sizes = ", ".join(f"{resident[job]:.0f}" for job in (5, 25, 49))
-    yield Row("Multirun of 50 jobs", timing, quality=lambda _: f"{sizes} MB after 5, 25 and 49")
+    sizes = ", ".join(f"{resident[job] - resident[5]:+.0f}" for job in (25, 49))
+    yield Row("Multirun of 50 jobs", timing, quality=lambda _: f"{sizes} MB from job 5 to 25, 49")
