@@ -38,8 +38,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return F.linear(x, weight, bias)
     # A 1 × 1 convolution over a channels-last view is the same product, run by oneDNN.
     # Dilation changes nothing, but without it torch keeps oneDNN from a single thread.
-    image = x.contiguous()[None, :, None].permute(0, 3, 1, 2)
-    return F.conv2d(image, weight[:, :, None, None], bias, dilation=2)[0, :, :, 0].T
+    image = F.conv2d(_as_image(x), weight[:, :, None, None], bias, dilation=2)
+    return image.permute(0, 2, 3, 1).flatten(0, 2)  # indexing would copy the gradient
 
 
 def squared_norm(weight: Tensor) -> Tensor:
@@ -72,12 +72,7 @@ def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
     if x.is_cuda:
         return total.add_(x.T @ x)
     if _HALF_RATE and x.shape[1] > 2 * _WIDE_STRIP and _suits_onednn(x.T):
-        for block in x.split(_TRANSPOSED_ROWS):
-            columns = block.T.contiguous()
-            for start in range(0, len(columns), _WIDE_STRIP):
-                strip = slice(start, start + _WIDE_STRIP)
-                total[start:, strip] += linear(columns[start:], columns[strip])
-        return total
+        return _add_lower_gram_by_onednn(total, x)
     # Threads that take half the rows each wait less than those that share one product.
     half = len(x) // 2
     halves, odd = x[: 2 * half].unflatten(0, (2, half)), x[2 * half :]
@@ -90,6 +85,24 @@ def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrix that has this lower triangle."""
     return lower.where(torch.ones_like(lower, dtype=torch.bool).tril_(), lower.T)
+
+
+def _add_lower_gram_by_onednn(total: Tensor, x: Tensor) -> Tensor:
+    starts = range(0, x.shape[1], _WIDE_STRIP)
+    strips = [total[start:, start : start + _WIDE_STRIP] for start in starts]
+    sums = [x.new_zeros(strip.shape) for strip in strips]  # quicker to add to than `total`
+    for block in x.split(_TRANSPOSED_ROWS):
+        columns = _as_image(block).contiguous()[0, :, :, 0]  # quicker than block.T.contiguous()
+        for start, summed in zip(starts, sums, strict=True):
+            summed += linear(columns[start:], columns[start : start + _WIDE_STRIP])
+    for strip, summed in zip(strips, sums, strict=True):
+        strip += summed
+    return total
+
+
+def _as_image(x: Tensor) -> Tensor:
+    """(m, n) → (1, n, m, 1), channels last."""
+    return x.contiguous()[None, :, None].permute(0, 3, 1, 2)
 
 
 def _suits_onednn(x: Tensor) -> bool:
