@@ -61,7 +61,7 @@ def pca() -> Iterator[Row]:
     classes, ours = peer_classes("decomposition", "PCA"), partial(axes, PCA, device="cpu")
     peers = {name: partial(axes, peer) for name, peer in classes.items()}
     work = "PCA, Fashion-MNIST, 50 components"
-    yield contest(work, ours, peers, error, partial(ours, len(x) // 10), repeats=7)
+    yield contest(work, ours, peers, error, partial(ours, len(x) // 10), repeats=15)
 
     def in_float64() -> np.ndarray:
         return classes["scikit-learn"](50).fit(x.astype(float)).components_
