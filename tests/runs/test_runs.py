@@ -12,14 +12,23 @@ import thetalab
 from thetalab.errors import UserError
 from thetalab.runs.folder import claim
 
-FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
-#: By fixture, the command and the file that gave its predictions.csv.
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+FORMAT_1, FORMAT_2 = FIXTURES / "format-1", FIXTURES / "format-2"
+#: By fixture, the file that gave its predictions.csv, where that is not new_customers.csv.
 NEW_ROWS = {
-    **dict.fromkeys(["linear", "logistic", "mlp", "svm", "svm-linear"], ("predict", "new.csv")),
-    **dict.fromkeys(["anomaly", "collaborative", "kmeans", "pca"], ("predict", "new.csv")),
-    **dict.fromkeys(["spam", "spam-words"], ("predict", "new_messages.csv")),
-    "palette": ("predict", "colours.png"),
-    "ocr": ("ocr cropped=true annotate=false", "sign.png"),
+    **{
+        f"format-1/{name}": "format-1/new.csv"
+        for name in ("linear", "logistic", "mlp", "svm", "svm-linear", "anomaly", "kmeans", "pca")
+    },
+    **{f"format-2/{n}": "format-1/new.csv" for n in ("linear", "logistic", "one-vs-all")},
+    "collaborative": "format-1/new.csv",
+    "ranking": "format-1/new.csv",
+    **dict.fromkeys(["spam", "spam-words", "svm-string"], "format-1/new_messages.csv"),
+    "palette": "format-1/colours.png",
+    "ocr": "format-1/sign.png",
+    "cnn": "format-2/pictures.npz",
+    "sparse": "format-2/vectors.txt",
+    "times": "format-2/shifts.csv",
 }
 
 
@@ -33,12 +42,24 @@ def edit(run, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-@pytest.mark.parametrize("name", sorted(p.parent.name for p in FORMAT_1.glob("*/model.json")))
-def test_format_1_runs_predict_what_they_did(cli, name, device):
-    folder = FORMAT_1 / name
-    command, rows = NEW_ROWS.get(name, ("predict", "new_customers.csv"))
-    cli(f"{command} 'run={folder}' 'data.path={FORMAT_1 / rows}' out=now.csv device={device}")
+@pytest.mark.parametrize(
+    "name",
+    sorted(p.parent.relative_to(FIXTURES).as_posix() for p in FIXTURES.glob("*/*/model.json")),
+)
+def test_released_runs_predict_what_they_did(cli, name, device):
+    folder = FIXTURES / name
+    rows = NEW_ROWS.get(name) or NEW_ROWS.get(folder.name, "format-1/new_customers.csv")
     then = pd.read_csv(folder / "predictions.csv")
+    command = "ocr cropped=true annotate=false" if folder.name == "ocr" else "predict"
+    command += " interval=0.8" * ("lower" in then)
+    cli(f"{command} 'run={folder}' 'data.path={FIXTURES / rows}' out=now.csv device={device}")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), then, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["collaborative", "ranking"])
+def test_released_runs_recommend_what_they_did(cli, name):
+    cli(f"recommend 'run={FORMAT_2 / name}' out=now.csv")
+    then = pd.read_csv(FORMAT_2 / name / "recommendations.csv")
     pd.testing.assert_frame_equal(pd.read_csv("now.csv"), then, rtol=1e-5)
 
 
