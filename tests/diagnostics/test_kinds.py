@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from thetalab.data import Part
-from thetalab.diagnostics.measures import Measure
+from thetalab.tasks.measures import Measure
 
 SKEWED = "data.path=skewed.csv"
 

@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression
 from thetalab.data import Part
 from thetalab.diagnostics.curves import Point, gain_from_doubling
 from thetalab.diagnostics.knobs import model_advice
-from thetalab.diagnostics.measures import Measure
 from thetalab.diagnostics.mistakes import Predictions, weak_groups, worst_rows
 from thetalab.diagnostics.screening import ranking
 from thetalab.diagnostics.splits import k_folds, repeated
@@ -23,6 +22,7 @@ from thetalab.diagnostics.trials import Bench
 from thetalab.methods.logistic.stack import Stack
 from thetalab.models import Logistic
 from thetalab.optim import Objective, Rows
+from thetalab.tasks.measures import Measure
 from thetalab.tasks.threshold import Rule, TradeOff
 from thetalab.training.fit import fit
 

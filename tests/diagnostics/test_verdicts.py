@@ -10,8 +10,8 @@ from thetalab.cli.arguments import for_hydra
 from thetalab.cli.settings import job_from
 from thetalab.diagnostics.changes import overrides
 from thetalab.diagnostics.diagnosis import DiagnoseOptions, diagnose
-from thetalab.diagnostics.measures import Measure
 from thetalab.diagnostics.verdict import Evidence, judge
+from thetalab.tasks.measures import Measure
 
 
 def error_on_test_rows(problem, job, remedy=()):

@@ -8,12 +8,12 @@ import numpy as np
 
 from thetalab.data import Dataset
 from thetalab.diagnostics.changes import Changes, Grid
-from thetalab.diagnostics.measures import Measure
 from thetalab.diagnostics.study import Split, Study
 from thetalab.errors import UserError, unknown
 from thetalab.models import model_class, model_options
 from thetalab.tasks import Job, task_named
 from thetalab.tasks.classification import score_method
+from thetalab.tasks.measures import Measure
 from thetalab.tasks.members import settled
 from thetalab.tasks.supervised import Supervised
 from thetalab.tasks.task import target_kind_of

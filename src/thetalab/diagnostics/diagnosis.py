@@ -11,7 +11,6 @@ from thetalab.diagnostics import remedies
 from thetalab.diagnostics.changes import changed, default_optimizer
 from thetalab.diagnostics.curves import Point, ValidationCurve, learning_curve, validation_curve
 from thetalab.diagnostics.knobs import Tuning, model_advice, tuning_of, tunings
-from thetalab.diagnostics.measures import Measure, RowErrors
 from thetalab.diagnostics.mistakes import Group, Predictions, WorstRow, weak_groups, worst_rows
 from thetalab.diagnostics.remedies import Remedy, Tried
 from thetalab.diagnostics.splits import natural_folds, repeated
@@ -22,6 +21,7 @@ from thetalab.errors import UserError
 from thetalab.models import model_class
 from thetalab.models.base import non_negative
 from thetalab.tasks import Job
+from thetalab.tasks.measures import Measure, RowErrors
 
 FEWEST_ROWS, MOST_REPEATS = 10, 100
 

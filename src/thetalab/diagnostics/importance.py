@@ -18,10 +18,10 @@ from thetalab.data.columns.derived import Derived
 from thetalab.data.columns.numbers import Boolean, Quantity
 from thetalab.data.encoder import take
 from thetalab.data.table import Matrix
-from thetalab.diagnostics.measures import Measure
 from thetalab.runs.summary import row_count
 from thetalab.tasks import Pipeline
 from thetalab.tasks.classification import class_scores, score_method
+from thetalab.tasks.measures import Measure
 
 MOST_PLOTTED = 4
 _MOST_SHUFFLES, _MOST_DRAWS, _FEWEST_DRAWS, _FINALISTS = 10, 4000, 16, 20

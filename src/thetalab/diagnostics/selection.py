@@ -8,12 +8,12 @@ import numpy as np
 from thetalab.diagnostics.candidates import candidates, leader, refuse_impossible
 from thetalab.diagnostics.changes import Changes, Grid, changed, overrides
 from thetalab.diagnostics.knobs import same_kind_of_target, tuning_of
-from thetalab.diagnostics.measures import Measure
 from thetalab.diagnostics.splits import k_folds
 from thetalab.diagnostics.study import Study
 from thetalab.diagnostics.trials import Bench, Trial, open_options
 from thetalab.errors import UserError
 from thetalab.tasks import Job
+from thetalab.tasks.measures import Measure
 
 MOST_FOLDS = 1000
 

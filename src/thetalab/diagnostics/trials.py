@@ -12,7 +12,6 @@ from thetalab.data import Part
 from thetalab.data.encoder import take
 from thetalab.diagnostics.changes import Changes, Strongest, changed
 from thetalab.diagnostics.knobs import tuning_of
-from thetalab.diagnostics.measures import Measure, RowErrors
 from thetalab.diagnostics.screening import narrowed
 from thetalab.diagnostics.sharing import fit_family
 from thetalab.diagnostics.study import Fold, Study
@@ -27,6 +26,7 @@ from thetalab.tasks.classification import (
     score_method,
     wanted_threshold,
 )
+from thetalab.tasks.measures import Measure, RowErrors
 from thetalab.tasks.threshold import Rule
 from thetalab.training.placement import upload, uploading_once
 from thetalab.training.result import FitResult

@@ -11,8 +11,8 @@ rows of the training period do better than they.
 import math
 from dataclasses import dataclass
 
-from thetalab.diagnostics.measures import Measure
 from thetalab.diagnostics.trials import Trial
+from thetalab.tasks.measures import Measure
 
 TITLES = {
     "high_bias": "High bias",

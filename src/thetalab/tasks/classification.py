@@ -11,8 +11,9 @@ from thetalab.errors import UserError
 from thetalab.models import Model, model_class
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import class_shares
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.supervised import Predicted, Supervised, class_shares
+from thetalab.tasks.supervised import Predicted, Supervised
 from thetalab.tasks.task import TensorOutputs, Trained, register, task_named
 from thetalab.tasks.threshold import Rule, read_threshold
 

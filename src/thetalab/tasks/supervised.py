@@ -10,6 +10,7 @@ from thetalab.data.encoder import take
 from thetalab.data.stream import StreamedPart
 from thetalab.data.table import Matrix
 from thetalab.metrics import Metrics, default_metric, tally
+from thetalab.tasks.measures import class_shares
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Task
 
@@ -50,11 +51,6 @@ class Supervised(Task):
         classes = dataset.encoder.classes
         shares = class_shares(known, len(classes)) if classes else None
         return default_metric(shares, dataset.encoder.positive)
-
-
-def class_shares(parts: Iterable[Part], n_classes: int) -> np.ndarray:
-    totals = np.sum([np.bincount(np.asarray(p.y), p.weight, n_classes) for p in parts], axis=0)
-    return totals / totals.sum()
 
 
 def _scored(

@@ -4,7 +4,7 @@ Every measure is a ratio of two sums over rows. That gives each row's influence 
 standard error of a difference between models that were scored on the same rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ from thetalab.data import Encoder, Part
 from thetalab.data.wording import quoted
 from thetalab.errors import UserError, unknown
 from thetalab.metrics import default_metric, row_losses
-from thetalab.tasks.supervised import class_shares
 
 FOR_CLASSES = ("accuracy", "balanced_accuracy", "f1", "log_loss", "roc_auc")
 FOR_NUMBERS = ("rmse", "mae")
@@ -128,6 +127,11 @@ class Measure:
             shares = class_shares([train], len(self.shares))
             guess = shares if self.takes_scores else np.array(shares.argmax())
         return self.errors(np.broadcast_to(guess, (len(places), *guess.shape)), val, places)
+
+
+def class_shares(parts: Iterable[Part], n_classes: int) -> np.ndarray:
+    totals = np.sum([np.bincount(np.asarray(p.y), p.weight, n_classes) for p in parts], axis=0)
+    return totals / totals.sum()
 
 
 def _outranked(y: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> np.ndarray:
