@@ -10,7 +10,7 @@ from scipy import sparse
 
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder
-from thetalab.data.leaks import note_copies
+from thetalab.data.leaks import giveaways
 from thetalab.data.oddities import Oddities
 from thetalab.data.options import DataOptions
 from thetalab.data.readers import read_table
@@ -18,7 +18,7 @@ from thetalab.data.sources import sources
 from thetalab.data.split import PARTS, split_rows
 from thetalab.data.table import Table
 from thetalab.data.target import LAST, Target, TargetKind, choose_target, rows_with_target
-from thetalab.data.weights import with_class_weights
+from thetalab.data.weights import read_weights, with_class_weights
 from thetalab.data.wording import listing, quoted
 from thetalab.errors import UserError
 
@@ -71,10 +71,15 @@ def dataset_of(
 ) -> Dataset:
     name = choose_target(table, options.target, target_kind)
     target, positions = None, np.arange(len(table))
+    if options.weight:
+        table.weights = read_weights(table, table.resolve(options.weight, "weight"))
+        if not len(positions := np.flatnonzero(table.weights)):
+            raise UserError(f"Every row of {table.source} has weight 0. Check data.weight.")
+        table = table if len(positions) == len(table) else table.take(positions)
     if name is not None:
         target = Target.judge(table, name, target_kind, declared_types(table, options).get(name))
-        positions = rows_with_target(table, target)
-        table = table if len(positions) == len(table) else table.take(positions)
+        positions = positions[labelled := rows_with_target(table, target)]
+        table = table if len(labelled) == len(table) else table.take(labelled)
 
     held_out = dict(table.held_out)
     classes = target.encode(table) if target and target.classes else None
@@ -100,7 +105,7 @@ def dataset_of(
         table = table.only([encoder.target, encoder.weight, *reported])
         pa.default_memory_pool().release_unused()
     parts = {part: encoder.part(table, blocks, rows[part], ROLES[part]) for part in rows}
-    note_copies(table, encoder, blocks, parts["train"])
+    giveaways(table, encoder, blocks, parts["train"])
     del blocks
     cells = table if table.kind else table.only(reported)
     tables = {key: cells.take(p.rows) for key, p in parts.items() if table.kind or any(reported)}

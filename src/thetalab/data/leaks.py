@@ -12,7 +12,7 @@ from thetalab.data.wording import quoted
 SAMPLE, FEWEST_ROWS = 5000, 8
 
 
-def note_copies(table: Table, encoder: Encoder, blocks: list[Matrix], train: Part) -> None:
+def giveaways(table: Table, encoder: Encoder, blocks: list[Matrix], train: Part) -> None:
     """Point out each column that is the target in other units or under other labels."""
     if train.y is None or len(train.y) < FEWEST_ROWS:
         return

@@ -73,6 +73,8 @@ class Table:
     positions: list[int] = field(default_factory=list)  # of the columns among a text's cells
     decimal: str | None = None
     day_first: bool | None = None
+    #: In training, each row's weight from data.weight, which whatever is fitted to it honours.
+    weights: np.ndarray | None = None
     # What has been worked out from the cells, so that nothing is parsed twice.
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -120,6 +122,7 @@ class Table:
             columns={name: cells.take(rows) for name, cells in self.columns.items()},
             row_numbers=self.row_numbers[rows],
             matrix=None if self.matrix is None else self.matrix[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def only(self, names: Iterable[str | None]) -> Self:

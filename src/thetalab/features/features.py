@@ -88,7 +88,7 @@ class Features(nn.Module):
         """The most columns that any step holds."""
         return len(self._scaled) + (0 if self.bins is None else len(self.bins))
 
-    def fit_transform(self, x: Matrix, centre: bool = True) -> Matrix:
+    def fit_transform(self, x: Matrix, centre: bool = True, weight: Tensor | None = None) -> Matrix:
         """Learn the transforms from the training rows. Scaling never centres sparse rows."""
         if self.polynomial is not None and len(x) * self.width > MAX_EXPANDED_VALUES:
             raise UserError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from thetalab.data import (
@@ -81,7 +82,9 @@ class Task:
         job, encoder, part = members.settled(job, dataset), dataset.encoder, dataset.parts["train"]
         job = _with_image_shape(job, encoder)
         features = features_for(encoder, job.features)
-        x = features.fit_transform(as_matrix(part.x), centre)
+        weight = dataset.scored_parts["train"].weight  # class weights are the loss's alone
+        weight = None if weight is None else torch.from_numpy(weight.astype(np.float64))
+        x = features.fit_transform(as_matrix(part.x), centre, weight)
         model = job.new_model(x.shape[1], len(encoder.classes) if encoder.classes else None)
         options, transform = model_arguments(job.model, job.options), job.data.target_transform
         pipeline = Pipeline(job.model, options, encoder, features, model, None, transform)

@@ -52,7 +52,9 @@ class AnomalyDetection(Unlabelled):
         normal = normal_rows(dataset, label)
         if len(normal.rows) < 2:
             raise UserError("A Gaussian needs at least two normal training rows. Give more data.")
-        pipeline, rows = super().start(job, replace(dataset, parts={"train": normal}), centre)
+        pipeline, rows = super().start(
+            job, replace(dataset, parts={"train": normal}, plain_train=None), centre
+        )
         if pipeline.features.pca is None:
             columns, model = encoder.columns, pipeline.model
             flags = [isinstance(c, Category | Boolean) for c in columns for _ in c.scalable()]
