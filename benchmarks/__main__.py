@@ -10,24 +10,26 @@ import pkgutil
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 import torch
 
 import benchmarks
-from benchmarks.harness import WORKLOADS, Skip
-from benchmarks.markdown import Cells, cells, line, table
+from benchmarks.harness import WORKLOADS, Checks, Skip
+from benchmarks.markdown import Cells, cells, columns, line, table
 
 
-def measured(name: str, failed: list[str]) -> Iterator[Cells]:
-    """A workload's rows. One that fails does not cost the others their figures."""
+def measured(name: str, failed: list[str]) -> Iterator[tuple[Sequence[str], Cells]]:
+    """A workload's rows, each after its header. One that fails does not stop the others."""
     started, label = time.perf_counter(), f"`{name}`"
     try:
         for row in WORKLOADS[name]():
             found = cells(label, row)
             print(line(filter(None, [name, *found[1:]])), file=sys.stderr)
-            yield found
+            if isinstance(row, Checks) and row.failures:
+                failed.append(f"{name} ({row.work})")
+            yield columns(row), found
             label = ""
     except Skip as reason:
         print(f"{name} is skipped: {reason}", file=sys.stderr)
@@ -56,7 +58,8 @@ def main() -> None:
     for subject, names in subjects.items():
         if rows := [row for name in names for row in measured(name, failed)]:
             title = str(sys.modules[subject].__doc__).splitlines()[0].rstrip(".")
-            print(f"\n## {title}\n\n{table(rows)}", flush=True)
+            text = table(rows[0][0], [found for _, found in rows])
+            print(f"\n## {title}\n\n{text}", flush=True)
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")
 

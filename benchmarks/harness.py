@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 import pyarrow
 
-WORKLOADS: dict[str, Callable[[], Iterator["Row"]]] = {}
+WORKLOADS: dict[str, Callable[[], Iterator["Row | Checks"]]] = {}
 #: A contestant takes no further turn once it has used this many seconds.
 PATIENCE = 8
 
@@ -60,7 +60,20 @@ class Row:
     tenth: Timing | None = None
 
 
-def workload(function: Callable[[], Iterator[Row]]) -> Callable[[], Iterator[Row]]:
+@dataclass
+class Checks:
+    """A row that is not timed."""
+
+    work: str
+    #: By column, what was found and whether that is good enough. None where it does not apply.
+    found: dict[str, tuple[str, bool] | None]
+
+    @property
+    def failures(self) -> list[str]:
+        return [name for name, outcome in self.found.items() if outcome and not outcome[1]]
+
+
+def workload(function: Callable[[], Iterator[Any]]) -> Callable[[], Iterator[Any]]:
     WORKLOADS[function.__name__] = function
     return function
 

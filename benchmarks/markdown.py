@@ -1,18 +1,25 @@
 """Measured rows as the tables of docs/benchmarks.md."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
-from benchmarks.harness import Row, Timing
+from benchmarks.harness import Checks, Row, Timing
 
 Cells = list[str]
 PEERS = "scikit-learn", "Speed-up", "Fastest other", "Speed-up"
 COLUMNS = "Name", "Work", "thetalab", "At a tenth", *PEERS
 
 
-def cells(name: str, row: Row) -> Cells:
-    """One for each of the COLUMNS."""
+def columns(row: Row | Checks) -> Sequence[str]:
+    return ("Name", "Work", *row.found) if isinstance(row, Checks) else COLUMNS
+
+
+def cells(name: str, row: Row | Checks) -> Cells:
+    """One for each of its `columns`."""
+    if isinstance(row, Checks):
+        outcomes = (outcome or ("", True) for outcome in row.found.values())
+        return [name, row.work, *(text if holds else f"**{text}** ✗" for text, holds in outcomes)]
 
     def side(timing: Timing) -> str:
         return "; ".join(filter(None, [_cost(timing), row.quality(timing.value)]))
@@ -32,11 +39,11 @@ def cells(name: str, row: Row) -> Cells:
     return [name, row.work, side(row.ours), tenth, *fastest(stock), *fastest(others)]
 
 
-def table(rows: list[Cells]) -> str:
+def table(header: Sequence[str], rows: list[Cells]) -> str:
     """Without the columns that no row fills."""
     filled = list(map(any, zip(*rows, strict=True)))
-    rule = ["--:" if column == "Speed-up" else "---" for column in COLUMNS]
-    return "\n".join(line(compress(parts, filled)) for parts in (COLUMNS, rule, *rows))
+    rule = ["--:" if column == "Speed-up" else "---" for column in header]
+    return "\n".join(line(compress(parts, filled)) for parts in (header, rule, *rows))
 
 
 def line(parts: Iterable[str]) -> str:

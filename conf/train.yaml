@@ -32,7 +32,8 @@ features:
   transform: null       # auto, log or root for skewed columns, or [income:log,age:root]
 
 threshold: null         # two classes: the positive's probability or margin, f1, precision:0.9 or recall:0.9
-refit: false            # once the scores are taken, train the saved model again on every row
+refit: auto             # once it is scored, train the saved model on every row; auto does under data.time
+other_splits: true      # also score on new values of an id that repeats, and on later dates
 
 callbacks: null         # a choice, or several: callbacks=[early_stopping,lr_monitor]
 logger: null            # besides metrics.csv

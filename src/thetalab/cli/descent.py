@@ -44,7 +44,14 @@ def main(settings: Settings) -> None:
     keep_config(folder, config)
     best, any_fell = found[0], found[0].status != "diverged"
     outcome = f"J ends lowest with {best.label}." if any_fell else "All diverged. Try lower rates."
-    page = Page("Gradient descent", job_title(job), outcome, any_fell, dataset.notes, config)
+    page = Page(
+        "Gradient descent",
+        job_title(job),
+        outcome,
+        "good" if any_fell else "doubtful",
+        dataset.notes,
+        config,
+    )
     page.write(folder / "descent.html", sections(found, planes))
     numbers = {"format": FORMAT, "descents": list(map(asdict, found)), "notes": dataset.notes}
     write_json(folder / "descent.json", numbers)

@@ -8,14 +8,16 @@ from hydra.core.hydra_config import HydraConfig
 from thetalab.cli.arguments import for_shell
 from thetalab.cli.settings import Settings, options_from, repeatable_config
 from thetalab.cli.studies import FORMAT, keep_config, spinner, study_job
-from thetalab.cli.terminal import say, show, show_notes
+from thetalab.cli.terminal import say, show, show_findings, show_notes
 from thetalab.diagnostics.diagnosis import DiagnoseOptions, Diagnosis, diagnose
 from thetalab.diagnostics.mistakes import operating_points
 from thetalab.diagnostics.remedies import Remedy
 from thetalab.diagnostics.verdict import TITLES
 from thetalab.report.diagnosis import groups_table, remedies_table, sections
+from thetalab.report.findings import Finding, findings, overall
 from thetalab.report.page import Page, job_title
 from thetalab.runs.folder import new_folder, write_json
+from thetalab.runs.summary import comparisons
 
 
 def main(settings: Settings) -> None:
@@ -28,13 +30,18 @@ def main(settings: Settings) -> None:
     folder, config = new_folder(settings["out"], "diagnosis"), repeatable_config(settings)
     keep_config(folder, config)
     title, is_good = TITLES[found.verdict], found.verdict == "good_fit"
-    outcome = " ".join([f"{title}.", *found.reasons])
-    page = Page(
-        f"Diagnosis: {title.lower()}", job_title(job), outcome, is_good, found.notes, config
-    )
+    splits, first = found.splits, list[Finding]()
+    own = splits.own if any(other.differs for other in splits.others) else None
+    first += findings(own, splits.others, found.study.dataset.giveaways)
+    if splits.chosen:
+        first.append(Finding(f"All that follows is under {splits.overrides[0]}.", "doubtful"))
+    outcome = [*(finding.text for finding in first), " ".join([f"{title}.", *found.reasons])]
+    tone = overall(first) if is_good else "doubtful"
+    page = Page(f"Diagnosis: {title.lower()}", job_title(job), outcome, tone, found.notes, config)
     page.write(folder / "diagnosis.html", sections(found))
     write_json(folder / "diagnosis.json", _plain(found))
 
+    show_findings(first)
     say(f"Verdict: {title.lower()}", "bold green" if is_good else "bold red")
     for sentence in found.reasons:
         say(f"  {sentence}")
@@ -47,7 +54,7 @@ def main(settings: Settings) -> None:
     show_notes(found.notes)
     best = next((remedy for remedy in found.remedies if not remedy.estimate), None)
     if best and best.gain > 0.01 * best.val_error and (best.is_clear or not is_good):
-        say(f"Next:   {_command(best)}", "bold")
+        say(f"Next:   {_command(best, splits.overrides)}", "bold")
     say(f"Report: {folder / 'diagnosis.html'}")
 
 
@@ -61,8 +68,12 @@ def _plain(found: Diagnosis) -> dict[str, Any]:
         "reasons": found.reasons,
         "error": found.measure.label,
         **({"positive": classes[found.measure.positive]} if len(classes) == 2 else {}),
+        **comparisons(found.splits.own, found.splits.others),
+        "diagnosed_under": found.splits.overrides,
         "evidence": asdict(found.evidence),
-        "remedies": [asdict(r) | {"command": _command(r)} for r in found.remedies],
+        "remedies": [
+            asdict(r) | {"command": _command(r, found.splits.overrides)} for r in found.remedies
+        ],
         "advice": found.advice,
         "repeats": found.repeats,
         "rows": len(found.study),
@@ -77,7 +88,7 @@ def _plain(found: Diagnosis) -> dict[str, Any]:
     }
 
 
-def _command(remedy: Remedy) -> str | None:
+def _command(remedy: Remedy, split: list[str]) -> str | None:
     """The user's own command line, as a training run with the remedy applied."""
     if remedy.estimate:
         return None
@@ -88,4 +99,4 @@ def _command(remedy: Remedy) -> str | None:
         return not replaced & {key, key.partition(".")[0]}
 
     kept = filter(stays, HydraConfig.get().overrides.task)
-    return f"thetalab train {for_shell([*kept, *remedy.overrides])}"
+    return f"thetalab train {for_shell([*kept, *split, *remedy.overrides])}"

@@ -21,7 +21,7 @@ def main(settings: Settings) -> None:
         raise UserError(f"{path} is the input, which is never overwritten. Choose another out.")
     if options.stream:
         notes: list[str] = []
-        parts = (part for part, _ in labelled_pieces(options, run.pipeline.encoder, notes))
+        parts = (part for part, *_ in labelled_pieces(options, run.pipeline.encoder, notes))
         metrics = run.task.streamed_metrics(run.pipeline, parts)
     else:
         table = run.task.read(options, run.pipeline.encoder)

@@ -62,7 +62,7 @@ def main(settings: Settings) -> Path:
     write_table(folder / "selection.csv", candidates_table(selection))
     write_json(folder / "selection.json", _plain(selection))
     subtitle, config = job_title(job), repeatable_config(settings)
-    page = Page("Model selection", subtitle, outcome, True, selection.notes, config)
+    page = Page("Model selection", subtitle, outcome, "good", selection.notes, config)
     page.write(folder / "selection.html", sections(selection))
     say(f"Choice: {folder / 'selection.html'}")
     return folder

@@ -35,7 +35,7 @@ _TRAINING_KEYS = (
         "seed",
     ),
     *("trainer", "callbacks", "logger", "out", "resume", "checkpoint_seconds", "gradcheck", "code"),
-    "refit",
+    *("refit", "other_splits"),
 )
 _LIGHTNING = ("trainer", "callbacks", "logger", "scheduler", "augment")
 _UNUSABLE = {
@@ -77,7 +77,8 @@ def job_from(settings: Settings) -> Job:
         device=settings["device"],
         seed=checked_seed(settings["seed"]),
         threshold=settings.get("threshold"),
-        refit=settings.get("refit", False),
+        refit=settings.get("refit", "auto"),
+        other_splits=settings.get("other_splits", True),
         trainer=_trainer(settings),
     )
     resolve_device(job.device)
@@ -130,7 +131,9 @@ def refuse_unusable(settings: Settings, command: str) -> None:
     keys = [f"trainer.{key}" for key in trainer if trainer[key] is not None]
     keys += [*entries(settings, "callbacks"), *entries(settings, "logger")]
     keys += entries(settings, "augment")
-    keys += [key for key in ("scheduler", "refit") if settings.get(key)]
+    keys += [
+        key for key in ("scheduler", "refit") if settings.get(key) not in (None, False, "auto", {})
+    ]
     prefixes, reason = _UNUSABLE.get(command, ((), ""))
     if unusable := ", ".join(key for key in keys if key.startswith(prefixes)):
         typed = any(key.startswith((*prefixes, "debug")) for key in given_keys())

@@ -30,7 +30,7 @@ def study_job(settings: Settings, command: str, ends_in_run: bool = False) -> Jo
         )
     if not ends_in_run and (keys := ", ".join(recording_keys(settings))):
         raise UserError(f"{command} makes many fits and records none, so it cannot use {keys}.")
-    if not ends_in_run and job.refit:
+    if not ends_in_run and job.refit is True:
         raise UserError(f"{command} saves no model, so it cannot use refit.")
     non_negative("checkpoint_seconds", settings["checkpoint_seconds"])
     if settings["out"] is not None:

@@ -7,11 +7,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from thetalab.report.findings import Finding
 from thetalab.report.tables import Grid, printable
 
 
 def say(text: str, style: str = "") -> None:
     Console(soft_wrap=True).print(Text(printable(text), style))
+
+
+def show_findings(found: Iterable[Finding]) -> None:
+    for text, tone in found:
+        say(text, {"good": "bold green", "doubtful": "bold yellow", "bad": "bold red"}[tone])
 
 
 def show_notes(notes: Iterable[str]) -> None:

@@ -17,12 +17,13 @@ from thetalab.cli.interpolation import Settings
 from thetalab.cli.processes import cluster_for
 from thetalab.cli.resume import resumable, resumed_settings
 from thetalab.cli.settings import job_from, repeatable_config, with_absolute_paths
-from thetalab.cli.terminal import say, show, show_notes
+from thetalab.cli.terminal import say, show, show_findings, show_notes
 from thetalab.cli.watchers import unwatched, watched
 from thetalab.diagnostics.importance import explain
 from thetalab.errors import UserError
 from thetalab.models.base import non_negative
 from thetalab.report.explanation import importance_table
+from thetalab.report.findings import findings
 from thetalab.report.page import Subject
 from thetalab.report.run import write_report
 from thetalab.report.tables import coefficients_table, columns_table, metrics_table, write_table
@@ -30,7 +31,8 @@ from thetalab.runs import folder as files
 from thetalab.runs.checkpoint import Checkpoint
 from thetalab.runs.storage import save_pipeline
 from thetalab.runs.summary import after_refit, summarise, write_coefficients
-from thetalab.tasks.refit import refit
+from thetalab.tasks.other_splits import score_other_splits
+from thetalab.tasks.refit import refit, rows_for_refit
 from thetalab.tasks.supervised import Supervised
 from thetalab.training.placement import NO_CARD
 
@@ -63,6 +65,7 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         dataset.notes.append("An earlier release began this run, so it is trained from the start.")
     task, shown_notes = tasks.task_named(task_name), list(dataset.notes)
     task.check(job, dataset)
+    whole = rows_for_refit(task, job, dataset)
     show(columns_table(dataset.encoder, most=20))
     show_notes(shown_notes)
     if settings["gradcheck"]:
@@ -76,16 +79,19 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         placed = _in_folder(job, settings, folder, resumed)
         with chdir(folder) if HydraConfig.get().job.chdir else nullcontext():
             trained = task.train(placed, dataset)
-        summary, subject = summarise(task, trained, dataset), Subject(job, dataset, trained)
+        aside, verdict = unwatched(job, settings), task.compare(job, trained.pipeline, dataset)
+        others = score_other_splits(task, aside, dataset, verdict)
+        summary = summarise(task, trained, dataset, verdict, others)
+        subject = Subject(job, dataset, trained, [*findings(verdict, others, dataset.giveaways)])
         if isinstance(task, Supervised):
             subject.explanation = explain(trained.pipeline, dataset, job.seed)
-        if job.refit and len(dataset.parts) > 1:
-            again = replace(unwatched(job, settings), checkpoints=placed.checkpoints)
-            trained, dataset = refit(task, again, trained)
+        if whole is not None:
+            again = replace(aside, checkpoints=placed.checkpoints)
+            trained, dataset = refit(task, again, trained, whole), whole
             summary = after_refit(summary, trained, dataset)
             if not isinstance(task, Supervised):  # the first fit numbers its clusters otherwise
-                subject = Subject(job, dataset, trained)
-        elif job.refit:
+                subject = Subject(job, dataset, trained, subject.findings)
+        elif job.refit is True:
             summary["notes"].append("No row was held out, so the model needed no refit.")
 
         save_pipeline(folder, task_name, trained.pipeline)
@@ -99,6 +105,7 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         files.write_json(folder / files.RESULT, summary)  # last: it marks the run as finished
 
     result = trained.result
+    show_findings(subject.findings)
     if coefficients := coefficients_table(trained.pipeline, 12, 4, dataset):
         show(coefficients)
     show(metrics_table(summary))

@@ -1,25 +1,35 @@
-"""From options to encoded training, validation and test rows."""
+"""From options to encoded training, validation and test rows.
+
+The first fit, a refit, a fold and a split by another column all get their rows from
+`RawRows.encoded`, so that none can forget groups, weights or a part.
+"""
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from thetalab.data.columns.dates import Date
+from thetalab.data.copies import copies_in_table
 from thetalab.data.encoder import Encoder, Part
-from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder
+from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder, set_aside
 from thetalab.data.leaks import giveaways
 from thetalab.data.oddities import Oddities
 from thetalab.data.options import DataOptions
+from thetalab.data.other_splits import groups_in, other_splits
 from thetalab.data.readers import read_table
+from thetalab.data.refitting import one_table, refitted
 from thetalab.data.sources import sources
-from thetalab.data.split import PARTS, split_rows
-from thetalab.data.table import Table
+from thetalab.data.split import PARTS, Division, SplitColumn, divide_at_random, shares_beside, times
+from thetalab.data.table import Matrix, Table
 from thetalab.data.target import LAST, Target, TargetKind, choose_target, rows_with_target
-from thetalab.data.weights import read_weights, with_class_weights
-from thetalab.data.wording import listing, quoted
+from thetalab.data.weights import read_weights, weights_of_classes
+from thetalab.data.wording import counted, listing, quoted
 from thetalab.errors import UserError
 
 ROLES = {"train": "training", "val": "validation", "test": "test"}
@@ -28,20 +38,148 @@ ROLES = {"train": "training", "val": "validation", "test": "test"}
 @dataclass
 class Dataset:
     encoder: Encoder
-    parts: dict[str, Part]  # "train", and "val" and "test" where they have rows
+    #: "train", and "val" and "test" where they have rows.
+    parts: dict[str, Part]
     notes: list[str]
     digest: str
+    _: KW_ONLY
     #: Each part's raw cells, for the report: whole rows where a column reads those, and else
-    #: only the time and the sources of derived columns.
-    tables: dict[str, Table] = field(default_factory=dict, kw_only=True)
-    #: The training rows without data.class_weight, which serves the fit and no score.
-    plain_train: Part | None = field(default=None, kw_only=True)
-    #: Whether only chance sets the validation rows apart from the training rows.
-    is_split_at_random: bool = field(default=False, kw_only=True)
+    #: only the sources of derived columns.
+    tables: dict[str, Table] = field(default_factory=dict)
+    #: Each class's factor from data.class_weight, and the training rows without it: it serves the
+    #: fit and no score.
+    class_weights: np.ndarray | None = None
+    plain_train: Part | None = None
+    #: Whether a fit may divide the validation rows anew, together with the training rows. Later
+    #: rows, ready-made ones and those of a fold must stay apart.
+    may_pool_val: bool = False
+    #: Whether the parts' times count days since 1970.
+    times_are_dates: bool = False
+    #: The columns that give the target away.
+    giveaways: list[str] = field(default_factory=list)
+    #: The ids and dates that a random split cuts across, with a value for each of the `raw` rows.
+    other_splits: list[SplitColumn] = field(default_factory=list)
+    #: Kept only where the rows may be divided again.
+    raw: "RawRows | None" = None
 
     @property
     def scored_parts(self) -> dict[str, Part]:
         return self.parts | ({"train": self.plain_train} if self.plain_train else {})
+
+    def weighed(self, options: DataOptions) -> Self:
+        """With data.class_weight in the training rows' weights."""
+        if not (option := options.class_weight):
+            return self
+        plain = self.scored_parts["train"]
+        factors = weights_of_classes(plain.y, plain.weight, self.encoder.outcome, option)
+        weight = factors[plain.y] * (1 if plain.weight is None else plain.weight)
+        if not weight.any():
+            raise UserError("Every training row has weight 0. Check data.class_weight.")
+        parts = self.parts | {"train": replace(plain, weight=weight)}
+        return replace(self, parts=parts, class_weights=factors, plain_train=plain)
+
+    def whole(self) -> "Dataset":
+        """Every row as a training row, with columns that are fitted to them all."""
+        assert self.raw is not None
+        raw = self.raw if self.raw.target_kind == "optional" else self.raw.joined(self.encoder)
+        return raw.encoded({"train": np.arange(len(raw.table))}, self.encoder)
+
+
+@dataclass
+class RawRows:
+    """The rows that have a target and a weight, before they are divided or encoded."""
+
+    table: Table
+    #: Their positions in the source, ascending.
+    positions: np.ndarray
+    #: With the classes of all rows.
+    target: Target | None
+    target_kind: TargetKind
+    options: DataOptions
+    fitters: Fitters
+    revise: Callable[[Encoder], Encoder] | None
+    by: SplitColumn | None = None
+    #: Where no column divides them, the first row that each is a copy of.
+    copies: np.ndarray | None = None
+    #: By part, the rows that came on their own.
+    ready_made: dict[str, Table] = field(default_factory=dict)
+
+    def take(self, rows: np.ndarray) -> Self:
+        copies = self.copies
+        if copies is not None:
+            _, first, copy_of = np.unique(copies[rows], True, True)
+            copies = first[copy_of]
+        table, by = self.table.take(rows), self.by and self.by.take(rows)
+        return replace(self, table=table, positions=self.positions[rows], by=by, copies=copies)
+
+    def joined(self, encoder: Encoder, parts: tuple[str, ...] = PARTS) -> Self:
+        """With these ready-made parts after them, whose positions go on from theirs."""
+        if not (others := [self.ready_made[n] for n in parts if n in self.ready_made]):
+            return self
+        table = one_table([self.table, *others], encoder)
+        added = self.positions[-1] + 1 + np.arange(len(table) - len(self.table))
+        by = self.by and SplitColumn(self.by.name, "group", groups_in(table, self.by.name))
+        raw = replace(self, table=table, positions=np.append(self.positions, added), ready_made={})
+        raw = replace(raw, by=by, copies=None)
+        counts = np.ones(len(table), dtype=bool) if table.weights is None else table.weights > 0
+        counts &= encoder.outcome.present(table) if encoder.outcome else True
+        return (raw if counts.all() else raw.take(np.flatnonzero(counts))).with_copies()
+
+    def with_copies(self) -> Self:
+        table, target = self.table, self.target
+        if self.by is not None:
+            return self
+        name = target.name if target else None
+        unused = {name, *set_aside(table, name, self.options)}
+        names = [name for name in table.columns if name not in unused]
+        y = target.encode(table) if target else None
+        return replace(
+            self, copies=copies_in_table(table, names, y, bool(target and target.classes))
+        )
+
+    def divide(self, shares: np.ndarray, seed: int) -> Division:
+        if self.by is not None:
+            return self.by.divide(shares, seed)
+        classes = self.target.encode(self.table) if self.target and self.target.classes else None
+        return divide_at_random(len(self.table), shares, seed, classes, self.copies)
+
+    def encoded(self, rows: Division, like: Encoder, same_classes: bool = False) -> Dataset:
+        """These parts, under an encoder like that one, which has seen their training rows alone."""
+        table, outcome = self.table.aside(), like.outcome
+        if not same_classes:
+            two = like.classes if len(like.classes or []) == 2 else None
+            outcome = self.outcome(table, rows["train"], str(two[like.positive]) if two else None)
+        like = replace(like, outcome=outcome)
+        encoder = self.revised(refitted(like, table, rows["train"], self.options, self.fitters))
+        return self.in_parts(table, encoder, encoder.blocks(table), rows)
+
+    def outcome(self, table: Table, train: np.ndarray, positive: str | None) -> Target | None:
+        """The target, knowing only the classes of the training rows."""
+        if (target := self.target) is None:
+            return _held_out_target(table)
+        if self.target_kind == "optional":  # normal rows only, whose anomalies are yet to come
+            return replace(target, classes=[0, 1]) if target.classes == [0] else target
+        _check_classes(table, target := target.fitted(table, train))
+        is_carried = positive is not None and len(target.classes or []) == 2
+        return _with_positive(table, target, positive if is_carried else self.options.positive)
+
+    def revised(self, encoder: Encoder) -> Encoder:
+        encoder = encoder.without_gap_marks() if self.target_kind == "optional" else encoder
+        return self.revise(encoder) if self.revise else encoder
+
+    def in_parts(
+        self, table: Table, encoder: Encoder, blocks: list[Matrix], rows: Division
+    ) -> Dataset:
+        by, parts = self.by, dict[str, Part]()
+        group = by.units() if by else self.copies
+        time = by.values if by and by.kind == "time" else None
+        for name, own in rows.items():
+            part = encoder.part(table, blocks, own, ROLES[name])
+            part.group, part.time = (None if v is None else v[part.rows] for v in (group, time))
+            parts |= {name: replace(part, rows=self.positions[part.rows])} if len(part.rows) else {}
+        dataset = Dataset(encoder, parts, table.notes, "", may_pool_val=time is None)
+        dataset.times_are_dates = by is not None and by.are_dates
+        return dataset.weighed(self.options)
 
 
 def load_dataset(
@@ -50,15 +188,16 @@ def load_dataset(
     seed: int = 0,
     fitters: Fitters = FITTERS,
     revise: Callable[[Encoder], Encoder] | None = None,
+    keep_raw: bool = False,
 ) -> Dataset:
     """Read, split and encode the data, fitting the encoder on the training rows alone.
 
     `fitters` says how each type of column becomes features, and `revise` changes the encoder
-    before it is used.
+    before it is used. With `keep_raw`, the rows can be divided again.
     """
     for source in sources():
         source.check(options)
-    return dataset_of(read_table(options), options, target_kind, seed, fitters, revise)
+    return dataset_of(read_table(options), options, target_kind, seed, fitters, revise, keep_raw)
 
 
 def dataset_of(
@@ -68,7 +207,66 @@ def dataset_of(
     seed: int,
     fitters: Fitters = FITTERS,
     revise: Callable[[Encoder], Encoder] | None = None,
+    keep_raw: bool = False,
 ) -> Dataset:
+    raw = RawRows(
+        *_counted_rows(table, options, target_kind), target_kind, options, fitters, revise
+    )
+    table, raw.by = raw.table, SplitColumn.named(raw.table, options)
+    raw, ready = raw.with_copies(), [*table.held_out, *(["test"] if options.test_path else [])]
+    rows = raw.divide(shares_beside(ready, options), seed)
+    if raw.copies is not None and len(rows) > 1:
+        count = int(np.count_nonzero(raw.copies != np.arange(len(table))))
+        table.note(
+            f"Found {counted(count, 'repeat')} of other rows. Copies stay in one part, so that the "
+            "scores are those of new rows."
+        )
+    outcome = raw.outcome(table, rows["train"], None)
+    encoder = raw.revised(fit_encoder(table, rows["train"], outcome, options, fitters))
+    blocks = encoder.blocks(table)
+    for sentence in Oddities().add(encoder.columns, table).notes(["filled"]):
+        table.note(sentence)
+    is_random = raw.by is None and target_kind != "optional" and len(rows) > 1
+    others = other_splits(table, encoder) if is_random else []
+
+    derived = (column for column in encoder.columns if column.kind == "derived")
+    reported = [source for column in derived for source in column.sources()]
+    if not (keep_raw or others or table.kind):
+        # A large file's text is let go of before its features take their room.
+        raw.table = table = table.only([encoder.target, encoder.weight, *reported])
+        pa.default_memory_pool().release_unused()
+    dataset = raw.in_parts(table, encoder, blocks, rows)
+    parts = dataset.parts
+    places = {name: raw.positions.searchsorted(part.rows) for name, part in parts.items()}
+    if target_kind != "optional":
+        train = replace(dataset.scored_parts["train"], rows=places["train"])
+        dataset.giveaways = giveaways(table, encoder, blocks, train) or []
+    del blocks
+    if table.kind or reported:
+        cells = table if table.kind else table.only(reported)
+        dataset.tables = {name: cells.take(own) for name, own in places.items()}
+
+    raw.ready_made = dict(table.held_out)
+    if options.test_path:
+        elsewhere = replace(options, path=options.test_path, ignore_rows=[])
+        raw.ready_made["test"] = read_table(elsewhere, like=encoder)
+    for name, other in raw.ready_made.items():
+        parts[name] = _ready_made(other, encoder, raw.by, scored=target_kind != "optional")
+        if dataset.tables:
+            cells = other if table.kind else encoder.aligned(other).only(reported)
+            dataset.tables[name] = cells.take(parts[name].rows)
+        for sentence in other.notes:
+            table.note(sentence)
+    dataset.parts = {name: parts[name] for name in PARTS if name in parts and len(parts[name].rows)}
+    dataset.may_pool_val &= "val" not in raw.ready_made
+    kept = raw if keep_raw or others else None
+    return replace(dataset, digest=digest_of(dataset.parts), other_splits=others, raw=kept)
+
+
+def _counted_rows(
+    table: Table, options: DataOptions, target_kind: TargetKind
+) -> tuple[Table, np.ndarray, Target | None]:
+    """The rows that have a weight above 0 and a target, their positions, and the target."""
     name = choose_target(table, options.target, target_kind)
     target, positions = None, np.arange(len(table))
     if options.weight:
@@ -80,55 +278,7 @@ def dataset_of(
         target = Target.judge(table, name, target_kind, declared_types(table, options).get(name))
         positions = positions[labelled := rows_with_target(table, target)]
         table = table if len(labelled) == len(table) else table.take(labelled)
-
-    held_out = dict(table.held_out)
-    classes = target.encode(table) if target and target.classes else None
-    ready = [*held_out, *(["test"] if options.test_path else [])]
-    rows = split_rows(table, classes, ready, options, seed)
-    if target and target_kind != "optional":
-        target = target.fitted(table, rows["train"])
-        _check_classes(table, target)
-        target = _with_positive(table, target, options.positive)
-    elif target and target.classes == [0]:  # normal rows only, whose anomalies are yet to come
-        target = replace(target, classes=[0, 1])
-    outcome = target or _held_out_target(table)
-    encoder = fit_encoder(table, rows["train"], outcome, options, fitters)
-    encoder = encoder.without_gap_marks() if target_kind == "optional" else encoder
-    encoder = revise(encoder) if revise else encoder
-
-    blocks = encoder.blocks(table)
-    for sentence in Oddities().add(encoder.columns, table).notes(["filled"]):
-        table.note(sentence)
-    derived = (column for column in encoder.columns if column.kind == "derived")
-    reported = [options.time, *(source for column in derived for source in column.sources())]
-    if not table.kind:  # a large file's text is let go of before its features take their room
-        table = table.only([encoder.target, encoder.weight, *reported])
-        pa.default_memory_pool().release_unused()
-    parts = {part: encoder.part(table, blocks, rows[part], ROLES[part]) for part in rows}
-    giveaways(table, encoder, blocks, parts["train"])
-    del blocks
-    cells = table if table.kind else table.only(reported)
-    tables = {key: cells.take(p.rows) for key, p in parts.items() if table.kind or any(reported)}
-    parts = {key: replace(part, rows=positions[part.rows]) for key, part in parts.items()}
-    plain = replace(parts["train"]) if options.class_weight else None
-    _weigh(parts["train"], target, options)
-
-    if options.test_path:
-        elsewhere = replace(options, path=options.test_path, ignore_rows=[])
-        held_out["test"] = read_table(elsewhere, like=encoder)
-    for part, other in held_out.items():
-        parts[part] = _ready_made(other, encoder, scored=target_kind != "optional")
-        if tables:
-            cells = other if table.kind else encoder.aligned(other).only(reported)
-            tables[part] = cells.take(parts[part].rows)
-        for sentence in other.notes:
-            table.note(sentence)
-    parts = {part: parts[part] for part in PARTS if part in parts and len(parts[part].rows)}
-    dataset = Dataset(
-        encoder, parts, table.notes, digest_of(parts), tables=tables, plain_train=plain
-    )
-    dataset.is_split_at_random = not (options.group or options.time or "val" in held_out)
-    return dataset
+    return table, positions, target
 
 
 def _check_classes(table: Table, target: Target) -> None:
@@ -157,17 +307,19 @@ def _held_out_target(table: Table) -> Target | None:
     return None
 
 
-def _ready_made(table: Table, encoder: Encoder, scored: bool) -> Part:
-    if scored or (encoder.target and encoder.aligned(table).find(encoder.target)):
-        return encoder.labelled(table)[0]
-    return Part(encoder.encode(table), None, None, np.arange(len(table)))
-
-
-def _weigh(train: Part, target: Target | None, options: DataOptions) -> None:
-    if options.class_weight:
-        train.weight = with_class_weights(train.y, train.weight, target, options.class_weight)
-    if train.weight is not None and not train.weight.any():
-        raise UserError("Every training row has weight 0. Check data.weight and data.class_weight.")
+def _ready_made(table: Table, encoder: Encoder, by: SplitColumn | None, scored: bool) -> Part:
+    aligned = encoder.aligned(table)
+    if scored or (encoder.target and aligned.find(encoder.target)):
+        part = encoder.labelled(table)[0]
+    else:
+        part = Part(encoder.encode(table), None, None, np.arange(len(table)))
+    if by is not None and (name := aligned.find(by.name)):
+        part.group = -1 - groups_in(aligned, name)[part.rows]
+        date = next((c for c in encoder.columns if isinstance(c, Date) and c.name == by.name), None)
+        if by.kind == "time":
+            with suppress(UserError):  # it need not say when its rows are from
+                part.time = (date.values(aligned) if date else times(aligned, name)[0])[part.rows]
+    return part
 
 
 def digest_of(parts: dict[str, Part]) -> str:

@@ -1,8 +1,8 @@
 """The fitted preprocessing: from a raw table to the features that a model was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -34,11 +34,38 @@ class Part:
     y: np.ndarray | None
     weight: np.ndarray | None
     rows: np.ndarray
+    _: KW_ONLY
+    #: Rows with one value are not independent, and no split or fold may part them: they are copies,
+    #: or share a value of data.group or data.time.
+    group: np.ndarray | None = None
+    #: Each row's data.time, as a number.
+    time: np.ndarray | None = None
 
 
 def take(part: Part, rows: slice | np.ndarray) -> Part:
-    y, weight = (None if values is None else values[rows] for values in (part.y, part.weight))
-    return Part(part.x[rows], y, weight, part.rows[rows])
+    columns = (part.y, part.weight, part.group, part.time)
+    y, weight, group, time = (None if values is None else values[rows] for values in columns)
+    return Part(part.x[rows], y, weight, part.rows[rows], group=group, time=time)
+
+
+def joined(parts: Sequence[Part]) -> Part:
+    """The rows of all. A part from another file may lack the first's weights, groups or times."""
+
+    def column(name: str, absent: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
+        if getattr(parts[0], name) is None:
+            return None
+        pairs = ((getattr(part, name), part.rows) for part in parts)
+        return np.concatenate([absent(rows) if given is None else given for given, rows in pairs])
+
+    blocks = [part.x for part in parts]
+    return Part(
+        sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks),
+        column("y", np.zeros_like),
+        column("weight", lambda rows: np.ones(len(rows))),
+        np.concatenate([part.rows for part in parts]),
+        group=column("group", lambda rows: -1 - rows),
+        time=column("time", lambda rows: np.full(len(rows), np.nan)),
+    )
 
 
 @dataclass

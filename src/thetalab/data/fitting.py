@@ -61,7 +61,7 @@ def fit_encoder(
         columns = [Column.of_kind(kind).fit_table(table, rows, options)]
         used = [*columns[0].sources(), table.target]
         unused = {name: f"not part of the {kind}" for name in table.columns if name not in used}
-        unused |= _set_aside(table, table.target, options)
+        unused |= set_aside(table, table.target, options)
     elif table.matrix is None:
         columns, unused = _fit_columns(
             table, rows, target.name if target else None, options, fitters
@@ -84,7 +84,7 @@ def _fit_matrix(table: Table, rows: np.ndarray, options: DataOptions) -> Column:
     return Pixels("pixels", table.layout.image_shape or [], table.white)
 
 
-def _set_aside(table: Table, target: str | None, options: DataOptions) -> dict[str, str]:
+def set_aside(table: Table, target: str | None, options: DataOptions) -> dict[str, str]:
     """The columns that the options keep from the model, each with the reason."""
     listed = {table.resolve(n, "features") for n in options.features if n not in options.derived}
     if target in listed:
@@ -103,7 +103,7 @@ def _set_aside(table: Table, target: str | None, options: DataOptions) -> dict[s
 def _fit_columns(
     table: Table, rows: np.ndarray, target: str | None, options: DataOptions, fitters: Fitters
 ) -> tuple[list[Column], dict[str, str]]:
-    unused, declared = _set_aside(table, target, options), declared_types(table, options)
+    unused, declared = set_aside(table, target, options), declared_types(table, options)
     names = [name for name in table.columns if name not in unused and name != target]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses outside the interpreter lock
         list(pool.map(partial(plain_numbers, table), names))

@@ -3,13 +3,13 @@
 import pickle
 import tempfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-from thetalab.data.encoder import Part, take
+from thetalab.data.encoder import Part, joined, take
 from thetalab.files import naming
 
 RUN_BYTES = 2**17
@@ -67,13 +67,3 @@ class Spool:
 
 def within(part: Part, span: range) -> Part:
     return take(part, np.flatnonzero((part.rows >= span.start) & (part.rows < span.stop)))
-
-
-def joined(parts: Sequence[Part]) -> Part:
-    def column(name: str) -> np.ndarray | None:
-        values = [getattr(part, name) for part in parts]
-        return None if values[0] is None else np.concatenate(values)
-
-    is_sparse = sparse.issparse(parts[0].x)
-    x = sparse.vstack([part.x for part in parts], format="csr") if is_sparse else column("x")
-    return Part(x, column("y"), column("weight"), np.concatenate([part.rows for part in parts]))

@@ -1,7 +1,7 @@
 """Data that is larger than memory. It is read twice: for a sample, and then to be encoded."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from thetalab.data.columns.cells import read_labels
+from thetalab.data.copies import content_keys, telling_columns
 from thetalab.data.dataset import Dataset, dataset_of, digest_of
-from thetalab.data.encoder import Encoder, Part, take
+from thetalab.data.encoder import Encoder, Part, joined, take
+from thetalab.data.fitting import set_aside
 from thetalab.data.options import DataOptions
 from thetalab.data.readers import locate
 from thetalab.data.readers.folders import stacked
 from thetalab.data.readers.pieces import piece_files, read_pieces
 from thetalab.data.split import PARTS
-from thetalab.data.spool import Spool, joined, within
+from thetalab.data.spool import Spool, within
 from thetalab.data.table import Table
 from thetalab.data.target import MAX_CLASSES, TargetKind, choose_target
-from thetalab.data.weights import with_class_weights
+from thetalab.data.weights import weights_of_classes
 from thetalab.data.wording import counted
 from thetalab.errors import UserError
 
@@ -43,8 +45,8 @@ class Folder:
         spool, notes = Spool(), list[str]()
         files = [path for path, rows in self.files.items() if _overlap(rows, span)]
         start = self.files[files[0]].start if files else 0
-        for part, rows in labelled_pieces(self.options, self.encoder, notes, files, start):
-            spool.add(within(self.splitter.divide(part, rows)["train"], span))
+        for piece in labelled_pieces(self.options, self.encoder, notes, files, start):
+            spool.add(within(self.splitter.divide(*piece)["train"], span))
         return spool
 
 
@@ -93,11 +95,22 @@ class StreamedPart(Part):
         return replace(part, weight=own * self.class_weights[part.y])
 
 
-def load_stream(options: DataOptions, target_kind: TargetKind, seed: int) -> Dataset:
+@dataclass
+class StreamedDataset(Dataset):
+    #: Reads the files again, with every row as a training row.
+    reread: Callable[[], Dataset]
+
+    def whole(self) -> Dataset:
+        return self.reread()
+
+
+def load_stream(
+    options: DataOptions, target_kind: TargetKind, seed: int, learns_test: bool = False
+) -> Dataset:
     """The encoder is fitted on an even sample of the training rows, which has every class."""
     if options.group or options.time:
         raise UserError("A stream is split at random. Give later or other rows as data.test_path.")
-    splitter = _Splitter(options, seed)
+    splitter, stamps = _Splitter(options, seed), _stamps(options)
     sample, files = _sample(options, target_kind, splitter)
     alone = replace(options, split=[1, 0, 0], test_path=None, class_weight=None)
     sampled = dataset_of(sample, alone, target_kind, seed)
@@ -118,18 +131,21 @@ def load_stream(options: DataOptions, target_kind: TargetKind, seed: int) -> Dat
         if name == "train" and encoder.classes:
             class_totals[:] += np.bincount(np.asarray(part.y), part.weight, len(class_totals))
 
-    for labelled, rows in labelled_pieces(options, encoder, notes):
-        for name, part in splitter.divide(labelled, rows).items():
+    for piece in labelled_pieces(options, encoder, notes):
+        for name, part in splitter.divide(*piece).items():
             add(name, part)
     if options.test_path:
         elsewhere = replace(options, path=options.test_path, ignore_rows=[])
-        for part, _ in labelled_pieces(elsewhere, encoder, notes):
-            add("test", part)
+        for part, *_ in labelled_pieces(elsewhere, encoder, notes):
+            if learns_test and encoder.weight and part.weight is None:
+                part.weight = np.ones(len(part.rows))
+            add("train" if learns_test else "test", part)
+    _check_unchanged(options, stamps)
 
     parts = {
         n: StreamedPart(**vars(joined(kept[n])), spool=s) for n, s in spools.items() if s.count
     }
-    if len(files) > 1:
+    if len(files) > 1 and not (learns_test and options.test_path):
         anywhere = replace(options, path=str(locate(str(options.path), options.dir).absolute()))
         parts["train"].folder = Folder(anywhere, encoder, splitter, files)
     if encoder.outcome:
@@ -138,7 +154,28 @@ def load_stream(options: DataOptions, target_kind: TargetKind, seed: int) -> Dat
     if options.class_weight:
         _weigh_classes(parts["train"], class_totals, encoder, options.class_weight)
     notes.append(f"Columns, scaling and plots come from a sample of {len(sample):,} rows.")
-    return Dataset(encoder, dict(parts), notes, digest.hexdigest(), plain_train=plain)
+
+    def reread() -> Dataset:
+        whole = load_stream(replace(options, split=[1, 0, 0]), target_kind, seed, learns_test=True)
+        _check_unchanged(options, stamps)
+        return whole
+
+    dataset = StreamedDataset(encoder, dict(parts), notes, digest.hexdigest(), reread)
+    dataset.class_weights, dataset.plain_train = parts["train"].class_weights, plain
+    dataset.giveaways = sampled.giveaways
+    return dataset
+
+
+def _stamps(options: DataOptions) -> list[tuple[int, int]]:
+    """Each file's size, and the time of its last change."""
+    sources = [options, *([replace(options, path=options.test_path)] if options.test_path else [])]
+    stats = (path.stat() for source in sources for path in piece_files(source))
+    return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+
+
+def _check_unchanged(options: DataOptions, stamps: list[tuple[int, int]]) -> None:
+    if _stamps(options) != stamps:
+        raise UserError(f"{options.path} changed while it was read. Train on a copy of it.")
 
 
 def labelled_pieces(
@@ -147,13 +184,13 @@ def labelled_pieces(
     notes: list[str],
     files: Sequence[Path] | None = None,
     start: int = 0,
-) -> Iterator[tuple[Part, range]]:
-    """Each piece's rows that can be scored, and the numbers of all its rows."""
+) -> Iterator[tuple[Part, Table, range]]:
+    """Each piece's rows that can be scored, and the cells and the numbers of all its rows."""
     scored = 0
     for table in read_pieces(options, encoder, files):
         part = encoder.labelled(table, allow_none=True)[0]
         collect_notes(notes, table)
-        yield replace(part, rows=part.rows + start), range(start, start + len(table))
+        yield replace(part, rows=part.rows + start), table, range(start, start + len(table))
         start, scored = start + len(table), scored + len(part.rows)
     if not scored:
         raise UserError(f"No row of {options.path} has a target that training knows.")
@@ -166,23 +203,31 @@ def collect_notes(notes: list[str], table: Table) -> None:
 
 
 class _Splitter:
-    """A seeded draw for each row, which is the same on every reading and in every process."""
+    """A seeded draw for each row, which is the same on every reading and in every process.
+
+    It follows from the row's cells, so that copies share a part, or where repeats are natural
+    from its number.
+    """
 
     def __init__(self, options: DataOptions, seed: int) -> None:
         shares = np.array(options.split) * [1, 1, not options.test_path]
         self._bounds, self._seed = np.cumsum(shares) / shares.sum(), seed
         #: By class, its first row, which always trains.
         self.firsts: dict[str, int] = {}
+        #: The columns that tell rows apart, as the first piece shows.
+        self.columns: list[str] = []
 
-    def draw(self, rows: range) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, table: Table, rows: range) -> tuple[np.ndarray, np.ndarray]:
         """These rows' parts, and their draws. The lowest draws are training rows."""
-        draws = np.random.Generator(np.random.PCG64(self._seed).advance(rows.start)).random(
-            len(rows)
-        )
+        if self.columns and all(map(table.find, self.columns)):
+            draws = (content_keys(table, self.columns, self._seed) >> np.uint64(11)) / 2**53
+        else:
+            random = np.random.Generator(np.random.PCG64(self._seed).advance(rows.start))
+            draws = random.random(len(rows))
         return np.searchsorted(self._bounds[:2], draws, side="right"), draws
 
-    def divide(self, part: Part, rows: range) -> dict[str, Part]:
-        which = self.draw(rows)[0]
+    def divide(self, part: Part, table: Table, rows: range) -> dict[str, Part]:
+        which = self.draw(table, rows)[0]
         which[[first - rows.start for first in self.firsts.values() if first in rows]] = 0
         which = which[part.rows - rows.start]
         return {name: take(part, np.flatnonzero(which == k)) for k, name in enumerate(PARTS)}
@@ -210,9 +255,13 @@ def _sample(
     files, firsts = dict[Path, range](), splitter.firsts
     sample, draws, target, many = None, np.empty(0), None, kind == "number"
     for table, rows in _numbered(options, files):
-        start, (which, drawn) = rows.start, splitter.draw(rows)
-        drawn[which > 0] = np.inf
         target = target or choose_target(table, options.target, kind)
+        if not rows.start and target is not None and any(options.split[1:]):
+            unused = {target, *set_aside(table, target, options)}
+            names = [name for name in table.columns if name not in unused]
+            splitter.columns = telling_columns(table, names, read_labels(table, target)[1])
+        start, (which, drawn) = rows.start, splitter.draw(table, rows)
+        drawn[which > 0] = np.inf
         if not many and target is not None:
             labels, codes = read_labels(table, target)
             many = len(firsts.keys() | labels) > MAX_CLASSES
@@ -241,6 +290,6 @@ def _stacked(above: Table | None, below: Table) -> Table:
 def _weigh_classes(
     train: StreamedPart, totals: np.ndarray, encoder: Encoder, option: str | dict[str, float]
 ) -> None:
-    weighted = with_class_weights(np.arange(len(totals)), totals, encoder.outcome, option)
-    train.class_weights = weighted / np.where(totals > 0, totals, 1)
-    train.weight, train.spool.weight = train.weighed(train).weight, float(weighted.sum())
+    factors = weights_of_classes(np.arange(len(totals)), totals, encoder.outcome, option)
+    train.class_weights, train.spool.weight = factors, float(factors @ totals)
+    train.weight = train.weighed(train).weight

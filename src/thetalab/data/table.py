@@ -1,5 +1,6 @@
 """What every reader returns: named columns whose cells have not been interpreted yet."""
 
+import copy
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -131,6 +132,12 @@ class Table:
         table = replace(self, columns={name: self.columns[name] for name in kept}, matrix=None)
         table.cache = {k: v for k, v in self.cache.items() if isinstance(k, tuple) and k[1] in kept}
         return table
+
+    def aside(self) -> Self:
+        """The same cells, and what has been worked out from them, with notes of its own."""
+        other = copy.copy(self)
+        other.notes = []
+        return other
 
     def renamed(self, names: Iterable[str]) -> "Table":
         return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))

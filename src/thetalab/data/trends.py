@@ -25,7 +25,7 @@ def mark_trends(
     clocks: list[Date | Number] = [column for column in columns if isinstance(column, Date)]
     for column in numbers:
         # The curve of a sole column is the whole model, and is meant to go on.
-        column.trend = _is_unix_time(column) or (column.name == time and len(columns) > 1)
+        column.trend = is_unix_time(column) or (column.name == time and len(columns) > 1)
         clocks += [column] * column.trend
     for clock in clocks:
         times = clock.values(table)
@@ -34,7 +34,7 @@ def mark_trends(
             column.trend |= all(_follows(column.values(table)[r], times[r]) for r in tests)
 
 
-def _is_unix_time(column: Number) -> bool:
+def is_unix_time(column: Number) -> bool:
     low, high = column.span or (0, 0)
     # Without a telling name, only the years 2001 to 2039 are taken for one.
     first, last = (6e8, 4e9) if TIME_NAME.fullmatch(fold(column.name)) else (1e9, 2.2e9)

@@ -16,16 +16,15 @@ def read_weights(table: Table, name: str) -> np.ndarray:
     return weights
 
 
-def with_class_weights(
+def weights_of_classes(
     y: np.ndarray | None,
     weight: np.ndarray | None,
     target: Target | None,
     option: str | dict[str, float],
 ) -> np.ndarray:
-    """Each row's weight times that of its class. Balanced classes have equal total weight."""
+    """What data.class_weight gives each class. Balanced classes have equal total weight."""
     if y is None or target is None or target.classes is None:
         raise UserError("data.class_weight needs a target with classes. Use data.weight for rows.")
-    weight = np.ones(len(y)) if weight is None else weight
     factors = np.ones(len(target.classes))
     if isinstance(option, str):
         totals = np.bincount(y, weight, minlength=len(factors))
@@ -38,4 +37,4 @@ def with_class_weights(
                 f"but the classes are {listing(target.classes, 30)}."
             )
         factors[positions] = list(option.values())
-    return weight * factors[y]
+    return factors

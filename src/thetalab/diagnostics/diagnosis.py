@@ -1,7 +1,9 @@
 """diagnose(): from a job to its curves, a verdict and ranked remedies."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -22,6 +24,8 @@ from thetalab.models import model_class
 from thetalab.models.base import non_negative
 from thetalab.tasks import Job
 from thetalab.tasks.measures import Measure, RowErrors
+from thetalab.tasks.other_splits import OtherSplit, score_without_test_rows
+from thetalab.tasks.verdict import Comparison
 
 FEWEST_ROWS, MOST_REPEATS = 10, 100
 
@@ -70,6 +74,20 @@ class Diagnosis:
     worst_places: np.ndarray
     groups: list[Group]
     notes: list[str]
+    splits: "Splits"
+
+
+@dataclass
+class Splits:
+    """The model under a random split and under the others, and the one that was diagnosed."""
+
+    own: Comparison | None
+    others: list[OtherSplit]
+    chosen: OtherSplit | None = None
+
+    @property
+    def overrides(self) -> list[str]:
+        return [f"data.{self.chosen.option}={self.chosen.column}"] if self.chosen else []
 
 
 def diagnose(
@@ -78,6 +96,9 @@ def diagnose(
     """`tell` hears of each stage as it begins."""
     options, whole, tuning = options or DiagnoseOptions(), Study(job), tuning_of(job)
     tuning.check(whole)
+    tell("Other splits")
+    whole, splits = _under_hardest_split(whole)
+    job = whole.job
     if len(whole) < FEWEST_ROWS:
         raise UserError(f"A diagnosis needs {FEWEST_ROWS} rows outside the test part. Give more.")
     measure = Measure.named(options.metric, whole.pool, whole.encoder)
@@ -161,7 +182,22 @@ def diagnose(
         *worst_rows(study, found, options.worst),
         weak_groups(study, found),
         notes,
+        splits,
     )
+
+
+def _under_hardest_split(study: Study) -> tuple[Study, Splits]:
+    """Where a random split flatters, its remedies would only help to recognise ids and days."""
+    job = study.job
+    splits = Splits(*score_without_test_rows(study.task_of(job), job, study.dataset))
+    least = splits.own.error if splits.own else np.inf
+    harder = [other for other in splits.others if other.differs and other.comparison.error > least]
+    for other in sorted(harder, key=lambda other: -other.comparison.error):
+        with suppress(UserError):  # some rows lack a value, which the option needs
+            by: dict[str, Any] = {other.option: other.column}
+            study = Study(replace(job, data=replace(job.data, **by)))
+            return study, replace(splits, chosen=other)
+    return study, splits
 
 
 def _constant_error(study: Study, measure: Measure, folds: Sequence[Fold]) -> float:

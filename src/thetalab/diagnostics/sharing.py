@@ -12,7 +12,11 @@ from thetalab.training.result import FitResult
 
 
 def fit_family(
-    family: Sequence[tuple[Job, Model]], train: Rows, val: Rows, optima: Optima
+    family: Sequence[tuple[Job, Model]],
+    train: Rows,
+    val: Rows | None,
+    positive: int,
+    optima: Optima,
 ) -> list[FitResult | UserError]:
     """Fit each job's model: together if its method can, and else from its neighbour's optimum."""
     job, results = family[0][0], dict[int, FitResult | UserError]()
@@ -28,7 +32,7 @@ def fit_family(
             if previous is not None:
                 model.to(previous.bias).load_state_dict(previous.state_dict())
             try:
-                results[index] = job.fit(model, train, val)
+                results[index] = job.fit(model, train, val, positive)
             except UserError as error:
                 results[index] = error
                 continue

@@ -1,9 +1,11 @@
-"""Ways to divide a study's pool. All keep groups whole, and the future out of training."""
+"""Ways to divide a study's pool. None parts groups or copies, or trains on the future."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from thetalab.data import read_labels
-from thetalab.data.split import moments
+from thetalab.data.encoder import take
+from thetalab.data.split import deal_folds
 from thetalab.diagnostics.study import Split, Study
 from thetalab.errors import UserError
 
@@ -14,18 +16,13 @@ def k_folds(study: Study, k: int, seed: int) -> list[Split]:
     """Each row is validated once, or with data.time each block after the blocks before it."""
     data, random = study.job.data, np.random.default_rng(seed)
     size = study.n_train if study.has_own_validation else len(study)
-    if data.time:
-        times = moments(study.table, study.table.resolve(data.time))
-        block = np.searchsorted(np.sort(times), times) * (k + 1) // size
+    pool = take(replace(study.pool, x=np.empty((len(study), 0))), slice(size))
+    if pool.time is not None:
+        block = np.searchsorted(np.sort(pool.time), pool.time) * (k + 1) // size
         parts = [(block < later, block == later) for later in range(1, k + 1)]
     else:
-        if data.group:
-            groups = np.unique(
-                read_labels(study.table, study.table.resolve(data.group))[1], return_inverse=True
-            )[1]
-            fold = random.permutation(groups.max() + 1)[groups] % k
-        else:
-            fold = _stratified(study, random.permutation(size), k)
+        y = np.asarray(pool.y) if study.classes else np.zeros(size, int)
+        fold = _stratified(y, random.permutation(size).argsort(), pool.group, k)
         parts = [(fold != held, fold == held) for held in range(min(k, size + 1))]
     if not all(train.any() and val.any() for train, val in parts):
         units = "times" if data.time else "groups" if data.group else "rows"
@@ -53,10 +50,10 @@ def repeated(study: Study, count: int) -> list[Split]:
     return [split for splits in rounds for split in splits][:count]
 
 
-def _stratified(study: Study, order: np.ndarray, k: int) -> np.ndarray:
+def _stratified(y: np.ndarray, ties: np.ndarray, group: np.ndarray | None, k: int) -> np.ndarray:
     """Each row's fold. The only row of a class is in none, so that every fit knows the class."""
-    y = np.asarray(study.pool.y)[: len(order)] if study.classes else np.zeros(len(order), int)
-    order = order[np.bincount(y)[y[order]] > 1]
-    fold = np.full(len(y), -1)
-    fold[order[np.argsort(y[order], kind="stable")]] = np.arange(len(order)) % k
+    dealt, fold = np.bincount(y)[y] > 1, np.full(len(y), -1)
+    if group is not None:
+        dealt = ~np.isin(group, group[~dealt])
+    fold[dealt] = deal_folds(y[dealt], ties[dealt], None if group is None else group[dealt], k)
     return fold

@@ -6,15 +6,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from thetalab import tasks
-from thetalab.data import Dataset, Encoder, Part, Table, read_table
-from thetalab.data.encoder import take
-from thetalab.data.split import interleaved
+from thetalab.data import Dataset, Table, read_table
+from thetalab.data.dataset import RawRows
+from thetalab.data.encoder import joined, take
+from thetalab.data.refitting import learns_from_rows
+from thetalab.data.split import Division, interleaved
 from thetalab.data.target import Label
-from thetalab.data.weights import with_class_weights
-from thetalab.diagnostics.refitting import learns_from_rows, refitted
 from thetalab.errors import UserError
 from thetalab.models import model_class
 
@@ -49,11 +48,12 @@ class Study:
         if job.data.stream:
             raise UserError("Rows are divided many ways here, in memory. Leave data.stream out.")
         self.job = job
-        _, dataset = tasks.load(replace(job, data=replace(job.data, class_weight=None)))
-        parts = [dataset.parts[name] for name in ("train", "val") if name in dataset.parts]
-        self.pool, self.n_train = _joined(parts), len(parts[0].rows)
-        self.encoder, self.notes = dataset.encoder, list(dataset.notes)
-        self._empty = replace(dataset, parts={})
+        self.dataset = dataset = tasks.load(replace(job, is_studied=True))[1]
+        parts = [part for name, part in dataset.scored_parts.items() if name != "test"]
+        self.pool, self.n_train = joined(parts), len(parts[0].rows)
+        self.encoder, self.notes = dataset.encoder, dataset.notes
+        #: Whether the validation rows came ready-made, and so must stay apart.
+        self.has_own_validation = dataset.raw is not None and "val" in dataset.raw.ready_made
 
     def __len__(self) -> int:
         return len(self.pool.rows)
@@ -63,21 +63,18 @@ class Study:
         return self.encoder.classes
 
     @property
-    def has_own_validation(self) -> bool:
-        """Whether the validation rows came ready-made, and so must stay apart."""
-        return self.n_train < len(self) and "val" in self._source.held_out
-
-    @cached_property
-    def table(self) -> Table:
-        """The raw cells of the pool's rows, up to any ready-made validation rows."""
-        return self._source.take(
-            self.pool.rows[: self.n_train if self.has_own_validation else None]
-        )
+    def units(self) -> np.ndarray:
+        """For each row, what errs as one with it: its group, its copies, or only itself."""
+        group = self.pool.group
+        return np.arange(len(self)) if group is None else np.unique(group, return_inverse=True)[1]
 
     def cells(self, val: np.ndarray) -> Table:
         """The raw cells of these validation rows."""
-        source = self._source.held_out["val"] if self.has_own_validation else self._source
-        return source.take(self.pool.rows[val])
+        if (raw := self.dataset.raw) is None:
+            return read_table(self.job.data).take(self.pool.rows[val])
+        if self.has_own_validation:
+            return raw.ready_made["val"].take(self.pool.rows[val])
+        return raw.table.take(raw.positions.searchsorted(self.pool.rows[val]))
 
     def task_of(self, job: tasks.Job) -> tasks.Task:
         first, *others = model_class(job.model).tasks
@@ -89,9 +86,9 @@ class Study:
 
     def outline(self) -> Dataset:
         """The job's own training and validation rows."""
-        cuts = {"train": slice(self.n_train), "val": slice(self.n_train, None)}
-        parts = {name: take(self.pool, rows) for name, rows in cuts.items()}
-        return replace(self._empty, parts={n: part for n, part in parts.items() if len(part.rows)})
+        return self._as_encoded(
+            {n: rows for n, rows in vars(self.given_split()).items() if len(rows)}
+        )
 
     def subset(self, rows: np.ndarray, count: int, seed: int) -> np.ndarray:
         """A seeded sample that keeps the classes' proportions. A larger one contains a smaller."""
@@ -109,7 +106,7 @@ class Study:
             for rows in (given.train, given.val)
         )
         smaller.pool, smaller.n_train = take(self.pool, np.append(train, val)), len(train)
-        vars(smaller).pop("table", None)
+        vars(smaller).pop("_raw", None)
         return smaller
 
     def encoded_with(self, **options: Any) -> Self:
@@ -119,48 +116,24 @@ class Study:
         return other
 
     def fold(self, split: Split) -> Fold:
-        train, val, encoder = (
-            take(self.pool, split.train),
-            take(self.pool, split.val),
-            self.encoder,
-        )
-        if self._refits:
-            encoder = refitted(encoder, self.table, split.train, self.job.data)
-            blocks = encoder.blocks(self.table)
-            train.x = encoder.gather(blocks, split.train)
-            own = self.has_own_validation and split.val[0] >= self.n_train
-            val.x = (
-                encoder.encode(self.cells(split.val)) if own else encoder.gather(blocks, split.val)
-            )
-        plain = replace(train)
-        if option := self.job.data.class_weight:
-            outcome = encoder.outcome if self.classes else None
-            train.weight = with_class_weights(train.y, train.weight, outcome, option)
-        dataset = replace(
-            self._empty,
-            encoder=encoder,
-            parts={"train": train, "val": val},
-            notes=[],
-            plain_train=plain,
-        )
-        return Fold(split, dataset)
+        if self._raw is None:
+            return Fold(split, self._as_encoded(vars(split)))
+        raw = replace(self._raw, options=self.job.data)
+        dataset = raw.encoded(vars(split), self.encoder, same_classes=True)
+        return Fold(split, replace(dataset, may_pool_val=False))
+
+    def _as_encoded(self, rows: Division) -> Dataset:
+        parts = {name: take(self.pool, own) for name, own in rows.items()}
+        dataset = replace(self.dataset, parts=parts, plain_train=None, notes=[], may_pool_val=False)
+        return dataset.weighed(self.job.data)
 
     @cached_property
-    def _source(self) -> Table:
-        return read_table(self.job.data)
-
-    @cached_property
-    def _refits(self) -> bool:
-        # A task's own encoder is kept. Pixels spare reading the source again.
-        if not isinstance(self.encoder, Encoder) or self.encoder.image_shape:
-            return False
-        return learns_from_rows(self.encoder, self.table)
-
-
-def _joined(parts: list[Part]) -> Part:
-    blocks = [part.x for part in parts]
-    x = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
-    weights = [np.ones(len(part.rows)) if part.weight is None else part.weight for part in parts]
-    weight = None if parts[0].weight is None else np.concatenate(weights)
-    y = np.concatenate([np.asarray(part.y) for part in parts])
-    return Part(x, y, weight, np.concatenate([part.rows for part in parts]))
+    def _raw(self) -> RawRows | None:
+        """The pool's raw rows, unless any of them would give the encoder that they have."""
+        if (raw := self.dataset.raw) is None or not learns_from_rows(self.encoder, raw.table):
+            return None
+        rows = self.pool.rows.copy()
+        if self.has_own_validation:
+            rows[self.n_train :] += raw.positions[-1] + 1
+            raw = raw.joined(self.encoder, ("val",))
+        return raw.take(raw.positions.searchsorted(rows))

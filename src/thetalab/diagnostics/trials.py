@@ -3,7 +3,7 @@
 import gc
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from thetalab.diagnostics.screening import narrowed
 from thetalab.diagnostics.sharing import fit_family
 from thetalab.diagnostics.study import Fold, Study
 from thetalab.errors import UserError
-from thetalab.models import AffineModel
+from thetalab.models import AffineModel, Model, model_class
 from thetalab.optim import Objective, Rows
 from thetalab.tasks import Job, Pipeline
 from thetalab.tasks.classification import (
@@ -123,38 +123,38 @@ class Bench:
     ) -> None:
         wanted = family[0].changes.get("data.features")
         dataset = narrowed(fold, wanted) if isinstance(wanted, Strongest) else fold.dataset
-        shared: tuple[Pipeline, Rows, Rows] | None = None
-        started = []
-        for trial in family:
-            try:
-                job = changed(self.study.job, trial.changes)
-                if shared is None or not isinstance(shared[0].model, AffineModel):
-                    pipeline, train = self.study.task_of(job).start(job, dataset)
-                    shared = pipeline, train, pipeline.rows(dataset.parts["val"])
-                else:
-                    model = job.new_model(pipeline.model.n_features, pipeline.model.n_classes)
-                    pipeline = replace(pipeline, options=job.options, model=model)
-                started.append((trial, job, pipeline))
-            except UserError as error:
-                trial.failure = error
-        if shared is None:
+        rows: list[Rows] = []
+
+        def minimise(
+            models: Sequence[tuple[Job, Model]], train: Rows, val: Rows | None, positive: int
+        ) -> list[FitResult | UserError]:
+            rows[:] = filter(None, (train, val))
+            return fit_family(models, train, val, positive, optima)
+
+        try:
+            jobs = [changed(self.study.job, trial.changes) for trial in family]
+            can_share = len(jobs) == 1 or issubclass(model_class(jobs[0].model), AffineModel)
+            fits = self.study.task_of(jobs[0]).fit(jobs, dataset, minimise) if can_share else []
+        except UserError as error:
+            family[0].failure, fits = error if len(family) == 1 else None, []
+        if not fits:  # one by one, which also shows whose option was refused
+            for trial in family if len(family) > 1 else ():
+                self._run_family([trial], fold, keep, optima)
             return
-        _, train, val = shared
-        scored = _sampled(dataset.scored_parts["train"])
-        fits = fit_family(
-            [(job, pipeline.model) for _, job, pipeline in started], train, val, optima
-        )
-        for (trial, job, pipeline), result in zip(started, fits, strict=True):
+        units = self.study.units[fold.split.val]
+        (train, val), scored = rows, _sampled(dataset.scored_parts["train"])
+        for trial, job, trained in zip(family, jobs, fits, strict=True):
             try:
-                if isinstance(result, UserError):
-                    raise result
-                errors = self._errors(job, pipeline, scored, dataset.parts["val"], fold.split.val)
+                if isinstance(trained, UserError):
+                    raise trained
+                pipeline = trained.pipeline
+                errors = self._errors(job, pipeline, scored, dataset.parts["val"], units)
             except UserError as error:
                 trial.failure = error
                 continue
             like = next(pipeline.model.parameters())
             loss = Objective(pipeline.model, upload(val, like.device, like.dtype)).error()
-            trial.fits.append(Fit(*errors, loss, result, pipeline if keep else None))
+            trial.fits.append(Fit(*errors, loss, trained.result, pipeline if keep else None))
         self._tidy(train)
 
     def _errors(

@@ -29,6 +29,8 @@ class Model(nn.Module):
     tasks: ClassVar[tuple[str, ...]] = ()
     #: What optimizer=auto tries, best first.
     optimizers: ClassVar[tuple[str, ...]] = ("lbfgs",)
+    #: The share of each label that its loss spreads over all classes, which a run then undoes.
+    label_smoothing: float = 0.0
 
     def __init__(self, n_features: int, n_classes: int | None = None) -> None:
         super().__init__()

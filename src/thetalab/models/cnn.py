@@ -60,7 +60,7 @@ class CNN(Network):
     ) -> None:
         super().__init__(n_features, n_classes)
         self.image_shape = _checked_shape(image_shape, n_features)
-        self.l2, self.smoothing = non_negative("l2", l2), smoothing
+        self.l2, self.label_smoothing = non_negative("l2", l2), smoothing
         for name, share in (("smoothing", smoothing), ("dropout", dropout)):
             if non_negative(name, share) >= 1:
                 raise UserError(f"{name} must be below 1, not {share!r}.")
@@ -100,7 +100,9 @@ class CNN(Network):
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         classes = y.flatten().long()
-        return F.cross_entropy(self(x), classes, reduction="none", label_smoothing=self.smoothing)
+        return F.cross_entropy(
+            self(x), classes, reduction="none", label_smoothing=self.label_smoothing
+        )
 
     def penalty(self) -> Tensor | float:
         weights = (theta for theta in self.parameters() if theta.ndim > 1)

@@ -67,7 +67,13 @@ def write_leaderboard(
             yield Section("Cost", text, [overlaid_costs(curves, "pass over the data")])
 
     write_table(folder / "leaderboard.csv", table)
-    page = Page("Leaderboard", f"{len(standings):,} jobs", outcome, is_ranked, notes)
+    page = Page(
+        "Leaderboard",
+        f"{len(standings):,} jobs",
+        outcome,
+        "good" if is_ranked else "doubtful",
+        notes,
+    )
     page.write(folder / "leaderboard.html", sections())
     return table, notes if is_ranked else [*notes, outcome]
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from thetalab.data.dataset import ROLES
 from thetalab.data.encoder import take
-from thetalab.data.split import times
 from thetalab.diagnostics.importance import as_dates
-from thetalab.errors import UserError
 from thetalab.report.page import Section, Subject
 from thetalab.report.plots import label, panels, short_dates
 from thetalab.tasks.classification import class_scores, decisions, score_method
@@ -18,17 +16,15 @@ _MOST_ROWS, _POINTS, _FEWEST_OF_CLASSES = 5000, 400, 25
 
 def sections(subject: Subject) -> Iterator[Section]:
     name, dataset = subject.job.data.time, subject.dataset
-    if name is None or "train" not in dataset.tables:
+    if name is None or dataset.parts["train"].time is None:
         return
     (axes,) = panels(1, 8.4, 2.6)
-    total = sum(len(part.rows) for part in dataset.parts.values())
+    total, are_dates = sum(len(p.rows) for p in dataset.parts.values()), dataset.times_are_dates
     for key, part in dataset.parts.items():
+        if (moments := part.time) is None or np.isnan(moments).any():
+            continue  # a ready-made test file need not say when its rows are from
         count = min(len(part.rows), _MOST_ROWS)
         rows = np.random.default_rng(0).permutation(len(part.rows))[:count]
-        try:
-            moments, are_dates = times(dataset.tables[key], name)
-        except UserError:  # a ready-made test file need not say when its rows are from
-            continue
         truth, predicted, what = _compared(subject, key, rows)
         points = _POINTS * len(part.rows) // total
         points = min(points, count // _FEWEST_OF_CLASSES) if dataset.encoder.classes else points

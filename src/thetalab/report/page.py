@@ -11,6 +11,7 @@ from thetalab.data import Dataset, Part
 from thetalab.diagnostics.importance import Explanation
 from thetalab.files import write_text
 from thetalab.registry import Registry
+from thetalab.report.findings import Finding, Tone
 from thetalab.report.paths import shareable
 from thetalab.report.plots import data_url, house_style
 from thetalab.report.tables import Grid
@@ -33,8 +34,9 @@ class Page:
 
     title: str
     subtitle: str
-    outcome: str
-    is_good: bool = True
+    #: What a reader needs first, as one paragraph or as several.
+    outcome: str | Sequence[str]
+    tone: Tone = "good"
     notes: Sequence[str] = ()
     config: str = ""
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -62,6 +64,7 @@ class Subject:
     job: Job
     dataset: Dataset
     trained: Trained
+    findings: Sequence[Finding] = ()
     explanation: Explanation | None = None
 
     @property

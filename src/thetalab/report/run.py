@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from thetalab.report import explanation, over_time
-from thetalab.report.page import PART_NAMES, Page, Section, Subject, job_title, own_sections
+from thetalab.report.findings import Finding, overall
+from thetalab.report.page import Page, Section, Subject, job_title, own_sections
 from thetalab.report.plots import cost_plots
-from thetalab.report.tables import cell_text, coefficients_table, columns_table, metrics_table
+from thetalab.report.tables import coefficients_table, columns_table, metrics_table
 from thetalab.tasks import task_named
 from thetalab.tasks.supervised import Supervised
 from thetalab.training.result import FitResult
@@ -42,14 +43,15 @@ def write_report(
             yield Section("Coefficients", text, table=table)
         yield Section("Columns", table=columns_table(saved.dataset.encoder, 200))
 
-    place, (verdict, beats_constant) = summary.get("gpu") or summary["device"], _verdict(summary)
+    place, found = summary.get("gpu") or summary["device"], list(scored.findings)
     is_finished = summary["status"] != "stopped" and not saved.trained.result.fell_short
+    ending = Finding(summary["message"], "good" if is_finished else "doubtful")
     Page(
         job_title(scored.job),
         f"{summary['optimizer']} on {place} · J = {summary['objective']:.6g} · "
         f"{summary['fit_seconds']:.2f} s",
-        verdict + summary["message"],
-        beats_constant and is_finished,
+        [finding.text for finding in (*found, ending)],
+        overall([*found, ending]),
         summary["notes"],
         config,
         summary["versions"],
@@ -60,18 +62,3 @@ def _took_steps(result: FitResult) -> bool:
     """Whether J has a curve. A solver that lands in one step may use another to refine digits."""
     costs = np.array(result.costs)
     return len(result.trace) > 1 or (len(costs) > 2 and np.ptp(costs[1:]) > 1e-9 * np.ptp(costs))
-
-
-def _verdict(summary: Mapping[str, Any]) -> tuple[str, bool]:
-    """The main metric beside a constant prediction's, and whether the model is the better."""
-    metric = summary["default_metric"]
-    for part, constant in summary["baselines"].get("constant", {}).items():
-        own, plain = summary["metrics"][part].get(metric), constant.get(metric)
-        if own is not None and plain is not None:
-            is_better = own < plain if metric == "rmse" else own > plain
-            return (
-                f"On {summary['rows'][part]:,} {PART_NAMES[part]} rows, {metric} is "
-                f"{cell_text(float(f'{own:.3g}'))}, {'against' if is_better else 'no better than'} "
-                f"{cell_text(float(f'{plain:.3g}'))} for a constant prediction. "
-            ), is_better
-    return "", True

@@ -57,16 +57,19 @@ def columns_table(encoder: Encoder, most: int) -> Grid:
 
 
 def metrics_table(summary: Mapping[str, Any]) -> Grid:
-    """A column for each part, then one for each baseline."""
+    """A column for each part, each baseline and each other split."""
     columns = dict(summary["metrics"])
     for name, parts in summary["baselines"].items():
         columns |= {f"{name} ({part})": metrics for part, metrics in parts.items()}
+    counts = dict(summary["rows"])
+    for column, found in summary["other_comparisons"].items():
+        name = f"{'later' if found['by'] == 'time' else 'new'} {column}"
+        columns[name], counts[name] = summary["other_splits"][column], found["rows"]
     names = dict.fromkeys(name for metrics in columns.values() for name in metrics)
     if summary.get("default_metric") != "balanced_accuracy":
         names.pop("balanced_accuracy", None)
     rows = [[name, *(metrics.get(name) for metrics in columns.values())] for name in names]
-    counts = ["rows", *(summary["rows"].get(part) for part in columns)]
-    return Grid(["", *columns], [counts, *rows])
+    return Grid(["", *columns], [["rows", *map(counts.get, columns)], *rows])
 
 
 def coefficients_table(

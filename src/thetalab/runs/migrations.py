@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from thetalab.data.target import LAST
+from thetalab.tasks.pipeline import FINITE_LOGS
 
 Plain = dict[str, Any]
 
@@ -32,6 +33,9 @@ _COLUMNS: dict[str, Plain] = {
     "category": {"merges_missing": False, "gap_name": "(gap)", "rare": None, "shares": []},
     **{kind: {"merges_missing": False} for kind in ("text", "substrings")},
 }
+# The same for format 3.
+_MODEL_3: Plain = {"log_limits": list(FINITE_LOGS), "calibration": None}
+_ERRORS_3: Plain = {"spread": {"predictions": [0.0], "sizes": [1.0]}, "is_non_negative": False}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
     "_target_": "lightning.pytorch.loggers.TensorBoardLogger",
@@ -57,6 +61,11 @@ def migrated_model(stored: Plain) -> Plain:
                 _add(column, _COLUMNS.get(column.get("kind"), {}))
                 if isinstance(column.get("fill"), bool):
                     column["fill"] = float(column["fill"])
+    if stored["format"] == 2:
+        stored = deepcopy(stored) | {"format": 3}
+        _add(stored, _MODEL_3)
+        if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:
+            _add(errors, _ERRORS_3 | {"parts": [errors.pop("part")]})
     return stored
 
 
@@ -95,9 +104,10 @@ def migrated_config(config: Plain) -> Plain:
 
 
 def migrated_checkpoint(stored: Plain) -> Plain:
-    """The fields of a Checkpoint. Format 1's rows and state are not today's, so it starts again."""
-    if stored["format"] == 1:
-        return {"settings": migrated_config(stored["settings"]), "data_sha256": None}
+    """The fields of a Checkpoint. An earlier format's rows are not today's, so it starts again."""
+    if stored["format"] < 3:
+        again = {"settings": migrated_config(stored["settings"]), "data_sha256": None}
+        return again | {"is_compared": stored.get("is_compared", False)}
     return {name: value for name, value in stored.items() if name != "format"}
 
 

@@ -60,10 +60,12 @@ class Run:
         columns = self.task.outputs(self.pipeline, x)
         if interval is None:
             return columns
-        middle, radius = columns["prediction"], self.held_out_errors().radius(interval)
-        if self.pipeline.target_transform:
-            return columns | {"lower": middle * np.exp(-radius), "upper": middle * np.exp(radius)}
-        return columns | {"lower": middle - radius, "upper": middle + radius}
+        pipeline, middle = self.pipeline, columns["prediction"]
+        learned = np.log(middle) if pipeline.target_transform else middle
+        lower, upper = map(
+            pipeline.in_target_units, self.held_out_errors().bounds(learned, interval)
+        )
+        return columns | {"lower": lower, "upper": upper}
 
     def held_out_errors(self) -> HeldOutErrors:
         """What intervals are made from, or the reason why this run has none."""

@@ -6,9 +6,11 @@ Any change to these records, or to the encoder's, needs a step in migrations.py.
 from typing import Any, Literal, NotRequired, TypedDict
 
 from thetalab.features import FeatureOptions
+from thetalab.tasks.calibration import Calibration
 from thetalab.tasks.intervals import HeldOutErrors
+from thetalab.tasks.verdict import Verdict
 
-FORMAT = 2
+FORMAT = 3
 #: JSON has no NaN or infinity, so such a figure is null.
 Figure = float | None
 ByPart = dict[str, dict[str, Figure]]
@@ -26,7 +28,9 @@ class ModelFile(TypedDict):
     features: FeatureOptions
     threshold: float | None
     target_transform: Literal["log"] | None
+    log_limits: list[float]
     held_out_errors: HeldOutErrors | None
+    calibration: Calibration | None
     #: The record that the task's `restore_encoder` reads: for a table, an Encoder.
     encoder: dict[str, Any]
 
@@ -72,6 +76,8 @@ class ResultFile(TypedDict):
     optimality: NotRequired[Figure]
     fit_seconds: NotRequired[float]
     baselines: NotRequired[dict[str, ByPart]]
+    verdict: NotRequired[Verdict | None]
+    other_splits: NotRequired[ByPart]
     refit: NotRequired[Refit]
     notes: NotRequired[list[str]]
     data_sha256: NotRequired[str]

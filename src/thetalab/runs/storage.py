@@ -40,7 +40,9 @@ def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
         "features": pipeline.features.options,
         "threshold": pipeline.threshold,
         "target_transform": pipeline.target_transform,
+        "log_limits": pipeline.log_limits,
         "held_out_errors": pipeline.held_out_errors,
+        "calibration": pipeline.calibration,
         "encoder": pipeline.encoder.to_json(),
     }
     write_json(folder / MODEL, to_plain(description))
@@ -75,7 +77,11 @@ def _restore(stored: ModelFile, folder: Path, version: int) -> Pipeline:
         features = features_for(encoder, stored["features"])
         pipeline = Pipeline(name, options, encoder, features, model.eval(), stored["threshold"])
         pipeline.target_transform = stored["target_transform"]
+        lowest, highest = stored["log_limits"]
+        pipeline.log_limits, pipeline.calibration = [lowest, highest], stored["calibration"]
         pipeline.held_out_errors = stored["held_out_errors"]
+        if pipeline.calibration and len(pipeline.calibration.class_weights) != model.n_classes:
+            raise ValueError("calibration should have a weight for each class")
         modules = _modules(pipeline)
         tensors = migrated_weights(tensors, version, modules.state_dict())
         make_room_for(tensors, modules)

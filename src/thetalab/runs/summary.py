@@ -1,6 +1,7 @@
 """What a run found: result.json and coefficients.csv."""
 
 import platform
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,28 +14,48 @@ from thetalab.data.split import PARTS
 from thetalab.data.stream import StreamedPart
 from thetalab.runs.storage import FORMAT
 from thetalab.tasks import Pipeline, Task, Trained
+from thetalab.tasks.other_splits import OtherSplit
+from thetalab.tasks.verdict import Comparison
 
 LIBRARIES = ("thetalab", "torch", "lightning", "numpy", "scikit-learn")
 
 
-def summarise(task: Task, trained: Trained, dataset: Dataset) -> dict[str, Any]:
-    """The contents of result.json. This is the one place where the test rows are scored."""
+def summarise(
+    task: Task, trained: Trained, dataset: Dataset, own: Comparison | None, others: list[OtherSplit]
+) -> dict[str, Any]:
+    """The contents of result.json."""
     pipeline, result, parts = trained.pipeline, trained.result, dataset.scored_parts
     last = list(parts)[-1]
-    baselines = task.baselines(pipeline, parts["train"], parts[last])
+    baselines = task.baselines(pipeline, dataset, parts[last])
     unused = [f"optimizer.{key} has no effect on {result.optimizer}." for key in result.unused]
     return {
         "format": FORMAT,
         **_ending(trained),
         "rows": {name: row_count(parts[name]) if name in parts else 0 for name in PARTS},
         "metrics": {
-            n: trained.metrics.get(n) or _metrics(task, pipeline, n, parts[n]) for n in parts
+            name: trained.metrics.get(name) or task.metrics(pipeline.unlearned(name, dataset), part)
+            for name, part in parts.items()
         },
         "default_metric": task.default_metric(dataset),
         "baselines": {name: {last: metrics} for name, metrics in baselines.items()},
+        "verdict": own and own.verdict,
+        **comparisons(own, others),
+        "giveaways": dataset.giveaways,
         "notes": [*dataset.notes, *unused],
         "data_sha256": dataset.digest,
         "versions": versions(),
+    }
+
+
+def comparisons(own: Comparison | None, others: list[OtherSplit]) -> dict[str, Any]:
+    """The figures behind a verdict, and the other splits."""
+    return {
+        "comparison": own and asdict(own),
+        "other_splits": {other.column: other.metrics for other in others},
+        "other_comparisons": {
+            other.column: {"by": other.option, "differs": other.differs} | asdict(other.comparison)
+            for other in others
+        },
     }
 
 
@@ -71,10 +92,6 @@ def _ending(trained: Trained) -> dict[str, Any]:
 
 def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-
-
-def _metrics(task: Task, pipeline: Pipeline, name: str, part: Part) -> dict[str, float]:
-    return task.metrics(pipeline.out_of_fold(part) if name == "val" else pipeline, part)
 
 
 def row_count(part: Part) -> int:

@@ -1,21 +1,27 @@
 """Predicting a class."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from thetalab.data import Dataset, Encoder, Part
+from thetalab.data.encoder import take
 from thetalab.data.table import Matrix
 from thetalab.data.wording import quoted
 from thetalab.errors import UserError
 from thetalab.models import Model, model_class
 from thetalab.optim import Rows
+from thetalab.tasks.calibration import Calibration
 from thetalab.tasks.job import Job
 from thetalab.tasks.measures import class_shares
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.supervised import Predicted, Supervised
 from thetalab.tasks.task import TensorOutputs, Trained, register, task_named
 from thetalab.tasks.threshold import Rule, read_threshold
+
+_MOST_CALIBRATED = 2**21  # probabilities
 
 
 @register("classification")
@@ -54,15 +60,41 @@ class Classification(Supervised):
             pipeline.threshold = _choose_threshold(wanted, pipeline, dataset)
         if pipeline.threshold is not None:
             trained.findings["threshold"] = pipeline.threshold
-        if job.data.class_weight and self.has_probabilities(pipeline):
+        if (
+            dataset.class_weights is not None
+            and pipeline.calibration
+            and pipeline.threshold is None
+        ):
             dataset.notes.append(
-                "The probabilities are those of weighted classes, so a class with more weight "
-                "seems likelier than it is. No metric is weighted by data.class_weight."
+                "data.class_weight moves the decision, so the predicted class need not be the "
+                "likeliest. It weighs no probability and no metric."
             )
         return trained
 
+    def finish(self, pipeline: Pipeline, dataset: Dataset) -> Pipeline:
+        """Undo class weights and label smoothing in the probabilities."""
+        weights, smoothing = dataset.class_weights, pipeline.model.label_smoothing
+        if (weights is None and not smoothing) or not self.has_probabilities(pipeline):
+            return pipeline
+        weights = np.ones(len(dataset.encoder.classes or [])) if weights is None else weights
+        pipeline.calibration = Calibration.in_theory(weights, smoothing)
+        if (val := dataset.parts.get("val")) is not None:
+            val = take(val, np.s_[:: 1 + len(val.rows) * len(weights) // _MOST_CALIBRATED])
+            val = take(
+                val, np.flatnonzero(weights[val.y] * (1 if val.weight is None else val.weight))
+            )
+            if len(val.rows):
+                taught = pipeline.out_of_fold(val).apply("probabilities", val.x)
+                pipeline.calibration = pipeline.calibration.fitted(
+                    taught, np.asarray(val.y), val.weight
+                )
+        return pipeline
+
     def has_probabilities(self, pipeline: Pipeline) -> bool:
         return True
+
+    def decisions(self, pipeline: Pipeline, x: Matrix) -> np.ndarray:
+        return decisions(pipeline, x)
 
     def outputs(self, pipeline: Pipeline, x: Matrix) -> dict[str, np.ndarray]:
         classes, found = pipeline.encoder.classes or [], self.predicted(pipeline, x)
@@ -76,20 +108,22 @@ class Classification(Supervised):
         names = tuple(f"p_{label}" for label in pipeline.encoder.classes or [])
 
         def outputs(x: Tensor) -> dict[tuple[str, ...], Tensor]:
+            if (shares := model.probabilities(x)) is not None and pipeline.calibration:
+                shares = pipeline.calibration(shares)
             if pipeline.threshold is None:
                 predicted = model.predict(x)
             else:
-                score = getattr(model, self.score_method)(x)[:, positive].double()
+                by_shares = self.score_method == "probabilities"
+                scores: Any = shares if by_shares else getattr(model, self.score_method)(x)
+                score = scores[:, positive].double()
                 cut = torch.tensor(pipeline.threshold, dtype=torch.float64)
                 predicted = torch.where(score > cut, positive, 1 - positive)
-            shares = model.probabilities(x)
             return {("prediction",): predicted} | ({} if shares is None else {names: shares})
 
         return outputs
 
     def predicted(self, pipeline: Pipeline, x: Matrix) -> Predicted:
-        probabilities = pipeline.apply("probabilities", x)
-        return {"predicted": decisions(pipeline, x), "probabilities": probabilities}
+        return {"predicted": decisions(pipeline, x), "probabilities": pipeline.probabilities(x)}
 
     def constant(self, pipeline: Pipeline, train: Part) -> Predicted:
         shares = class_shares([train], len(pipeline.encoder.classes or []))
@@ -103,7 +137,8 @@ def score_method(model: Model | type[Model]) -> str:
 
 def class_scores(pipeline: Pipeline, x: Matrix) -> np.ndarray:
     """(m, n_classes): probabilities, or the margins of a model that decides by those."""
-    return pipeline.apply(score_method(pipeline.model), x)
+    method = score_method(pipeline.model)
+    return pipeline.probabilities(x) if method == "probabilities" else pipeline.apply(method, x)
 
 
 def decide(scores: np.ndarray, threshold: float | None, positive: int) -> np.ndarray:
@@ -126,8 +161,10 @@ def wanted_threshold(job: Job, encoder: Encoder) -> float | Rule | None:
     if (own := job.options.get("threshold", 0.5)) != 0.5:
         if given is not None:
             raise UserError("Give threshold or model.threshold, not both.")
-        if classes and not encoder.positive and isinstance(own, int | float):
-            key, given = "model.threshold", own  # a model knows only its second class
+        # A model knows only its second class, and only the probabilities that it was taught.
+        is_astray = not encoder.positive or job.data.class_weight
+        if classes and is_astray and isinstance(own, int | float):
+            key, given = "model.threshold", own
     if given is None:
         return None
     wanted = read_threshold(given, classes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from thetalab.data import DataOptions
 from thetalab.errors import UserError
@@ -34,7 +34,11 @@ class Job:
     #: With two classes: a number, or a rule for choosing one on validation rows.
     threshold: float | str | None = None
     #: Whether the saved model is trained again on every row, once it has been scored.
-    refit: bool = False
+    refit: bool | Literal["auto"] = "auto"
+    #: Whether it is also scored on new values of an id that repeats, and on later dates.
+    other_splits: bool = True
+    #: Whether its rows are to be divided again and again, as in a diagnosis.
+    is_studied: bool = False
     #: Whether it is one of several jobs that are compared on their validation rows.
     is_compared: bool = False
     #: Arguments for Lightning's Trainer.
@@ -48,11 +52,18 @@ class Job:
     checkpoints: "Checkpoints | None" = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.refit, bool):
-            raise UserError(f"refit must be true or false, not {self.refit!r}.")
+        if not isinstance(self.refit, bool) and self.refit != "auto":
+            raise UserError(f"refit must be auto, true or false, not {self.refit!r}.")
+        if not isinstance(self.other_splits, bool):
+            raise UserError(f"other_splits must be true or false, not {self.other_splits!r}.")
         settled = reconciled(self.optimizer, self.device, self.trainer)
         for name, value in zip(("optimizer", "device", "trainer"), settled, strict=True):
             object.__setattr__(self, name, value)
+
+    @property
+    def wants_refit(self) -> bool:
+        """A model that has not seen the latest rows is no use for the next ones."""
+        return bool(self.data.time) if self.refit == "auto" else self.refit
 
     def quiet(self, **changes: Any) -> "Job":
         """For a fit on the side: in this process, unwatched, and never saved."""

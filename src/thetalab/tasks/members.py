@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from thetalab.data import Dataset, Encoder
-from thetalab.data.weights import with_class_weights
+from thetalab.data.encoder import joined
+from thetalab.data.split import deal_folds
 from thetalab.models import Ensemble, model_options
 from thetalab.models.ensemble import MEMBERS, with_folds
 from thetalab.optim import Rows
@@ -58,44 +59,35 @@ def weigh_ramps(pipeline: Pipeline) -> None:
 
 
 def divides(job: Job, pipeline: Pipeline, dataset: Dataset) -> bool:
-    """Whether the model has members, and they may learn from validation rows.
-
-    Rows that were set apart by time, by group or by hand test what a random fold cannot.
-    """
+    """Whether the model has members, and they may learn from validation rows."""
     if not isinstance(pipeline.model, Ensemble) or job.data.stream:
         return False
-    return "val" not in dataset.parts or dataset.is_split_at_random
+    return "val" not in dataset.parts or dataset.may_pool_val
 
 
 def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows:
     """The training and validation rows together, each with its fold, which the pipeline notes."""
     assert isinstance(pipeline.model, Ensemble)
-    val = dataset.parts.get("val")
+    val, members = dataset.parts.get("val"), pipeline.model.members
+    known = [part for name, part in dataset.scored_parts.items() if name != "test"]
+    pool = joined([replace(part, x=part.x[:, :0]) for part in known])
     parts = [train] if val is None else [train, pipeline.rows(val)]
     rows = Rows.joined([replace(part, weight=None) for part in parts])
-    y = np.asarray(rows.y)
-    # Dealt in order of target, every fold has its share of each class and of large values.
-    ties = np.random.default_rng(job.seed).random(len(y))
-    fold = np.lexsort((ties, y)).argsort() % pipeline.model.members
+    y, ties = np.asarray(rows.y), np.random.default_rng(job.seed).random(len(rows))
+    # A member that left out the only group would have nothing to learn from.
+    group = pool.group if pool.group is not None and np.ptp(pool.group) else None
+    fold = deal_folds(y, ties, group, members)
     if val is not None:
-        pipeline.folds = dict(zip(val.rows.tolist(), fold[len(train) :].tolist(), strict=True))
+        pipeline.folds = dict(zip(pool.rows.tolist(), fold.tolist(), strict=True))
         dataset.notes.append(
-            f"{pipeline.model.members} networks divide the training and validation rows among "
+            f"{members} networks divide the training and validation rows among "
             "them. Each validation row is scored by the one that left it out, and any other row "
             "by their mean, which is usually a little better."
         )
+    weight = pool.weight
+    if dataset.class_weights is not None:
+        weight = dataset.class_weights[y] * (1 if weight is None else weight)
     target = torch.from_numpy(y).to(rows.x.dtype)
-    rows = Rows.of(rows.x, with_folds(target, torch.from_numpy(fold)), _weights(job, dataset))
+    rows = Rows.of(rows.x, with_folds(target, torch.from_numpy(fold)), weight)
     rows = rows[torch.from_numpy(fold.argsort(kind="stable"))]  # a member validates whole blocks
     return replace(rows, pictures=train.pictures)
-
-
-def _weights(job: Job, dataset: Dataset) -> np.ndarray | None:
-    parts = [part for name, part in dataset.scored_parts.items() if name != "test"]
-    weight = None
-    if parts[0].weight is not None:
-        weight = np.concatenate([np.asarray(part.weight) for part in parts])
-    if option := job.data.class_weight:
-        y = np.concatenate([np.asarray(part.y) for part in parts])
-        return with_class_weights(y, weight, dataset.encoder.outcome, option)
-    return weight

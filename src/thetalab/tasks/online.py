@@ -57,6 +57,8 @@ class OnlineLearner:
         """Each row's outputs from before its update. A row without a target is only predicted."""
         pipeline, task, size = self.pipeline, task_named(self.task_name), self._batch_size()
         part = _every_row(pipeline.encoder, table)
+        if pipeline.calibration:  # it undoes these weights, so they must go on
+            part.weight = part.weight * np.array(pipeline.calibration.class_weights)[part.y]
         outputs: list[dict[str, np.ndarray]] = []
 
         def foresee(batch: Rows) -> None:

@@ -1,12 +1,13 @@
 """A model with everything that comes before it: raw table → encoder → features → model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from thetalab.data import Encoder, Part
+from thetalab.data import Dataset, Encoder, Part
 from thetalab.data.table import Matrix
 from thetalab.data.wording import quoted
 from thetalab.errors import UserError
@@ -16,9 +17,13 @@ from thetalab.models import Ensemble, Model, Network, coefficients_of
 from thetalab.models.affine import HasCoefficients
 from thetalab.optim import Rows
 from thetalab.optim.rows import Pictures, Stream, as_matrix
+from thetalab.tasks.calibration import Calibration
 from thetalab.tasks.intervals import HeldOutErrors
 from thetalab.tasks.streams import stream_of
 from thetalab.training.devices import apply
+
+#: Beyond these, an exponential is no finite number.
+FINITE_LOGS = (-700.0, 700.0)
 
 
 @dataclass
@@ -35,6 +40,10 @@ class Pipeline:
     target_transform: Literal["log"] | None = None
     #: What a regression's intervals come from, if it had rows to spare.
     held_out_errors: HeldOutErrors | None = None
+    #: Under a log target, the lowest and the highest logarithm that is predicted.
+    log_limits: list[float] = field(default_factory=lambda: list(FINITE_LOGS))
+    #: What undoes class weights and label smoothing in the probabilities.
+    calibration: Calibration | None = None
     #: Where an ensemble has learned from validation rows: by each one's position in the source,
     #: the member that left it out. A saved run does not keep this.
     folds: dict[int, int] | None = None
@@ -49,6 +58,10 @@ class Pipeline:
         if (folds := self.folds) is None:
             return self
         return replace(self, _answering=np.array([folds[row] for row in validation.rows.tolist()]))
+
+    def unlearned(self, name: str, dataset: Dataset) -> "Pipeline":
+        """The pipeline to judge by the dataset's part of this name."""
+        return self.out_of_fold(dataset.parts[name]) if name == "val" else self
 
     def rows(self, part: Part) -> Rows:
         """Encoded rows as the model takes them."""
@@ -77,8 +90,17 @@ class Pipeline:
 
     def predict(self, x: Matrix) -> np.ndarray:
         """The model's prediction for encoded rows, in the target's own units."""
-        predicted = self.apply("predict", x)
-        return predicted if self.target_transform is None else np.exp(predicted.astype(np.float64))
+        return self.in_target_units(self.apply("predict", x))
+
+    def in_target_units(self, learned: np.ndarray) -> np.ndarray:
+        if self.target_transform is None:
+            return learned
+        return np.exp(learned.astype(np.float64).clip(self.log_limits[0], self.log_limits[1]))
+
+    def probabilities(self, x: Matrix) -> np.ndarray:
+        """(m, n_classes), of the classes as they occur in the user's rows."""
+        taught = self.apply("probabilities", x)
+        return self.calibration(torch.from_numpy(taught)).numpy() if self.calibration else taught
 
     def stream(self, part: Part) -> Stream | None:
         """The rows of which the part holds only a sample, if it does."""

@@ -1,31 +1,35 @@
-"""refit=true: the model that was scored, trained again on every row."""
+"""refit: the model that was scored, trained again on every row."""
 
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
-from thetalab.data import Dataset, Part
-from thetalab.data.spool import joined
-from thetalab.data.stream import StreamedPart
-from thetalab.data.weights import with_class_weights
+from thetalab.data import Dataset
 from thetalab.errors import UserError
 from thetalab.tasks import members
 from thetalab.tasks.job import Job
-from thetalab.tasks.supervised import Supervised
-from thetalab.tasks.task import Task, Trained, load
+from thetalab.tasks.task import Task, Trained
 
 
-def refit(task: Task, job: Job, scored: Trained) -> tuple[Trained, Dataset]:
-    """Columns and transforms are fitted again too. What validation rows chose is carried over."""
+def rows_for_refit(task: Task, job: Job, dataset: Dataset) -> Dataset | None:
+    """Every row, if the job ends in a refit. What would refuse them does so now, before any fit."""
+    if not job.wants_refit or not task.refits or len(dataset.parts) == 1:
+        return None
+    try:
+        whole = dataset.whole()
+        if job.threshold is not None and len(whole.encoder.classes or []) != 2:
+            raise UserError("The held-out rows have a third class, so no threshold can be used.")
+        task.start(replace(job, threshold=None), whole)
+    except UserError as error:
+        raise UserError(
+            f"The model cannot be refitted on every row; refit=false skips that. {error}"
+        ) from error
+    return whole
+
+
+def refit(task: Task, job: Job, scored: Trained, whole: Dataset) -> Trained:
+    """What the held-out rows chose, or showed, is carried over."""
     first = scored.pipeline
-    whole = load(replace(job, data=replace(job.data, split=[1, 0, 0])))[1]
-    if isinstance(task, Supervised):
-        whole = _with_ready_made_rows(job, whole)
-    whole = replace(whole, parts={"train": whole.parts["train"]})
-    if first.threshold is not None and len(whole.encoder.classes or []) != 2:
-        raise UserError("The held-out rows have a third class, so a refit can use no threshold.")
-
     job = replace(
         job, threshold=None, options=first.options if first.name == job.model else job.options
     )
@@ -33,11 +37,15 @@ def refit(task: Task, job: Job, scored: Trained) -> tuple[Trained, Dataset]:
         job = _for_as_many_passes(job.without_validation(), scored)
     trained = task.train(job, whole)
     trained.findings = scored.findings | trained.findings
-    trained.pipeline.threshold = first.threshold
+    saved = trained.pipeline
+    saved.threshold = first.threshold if saved.threshold is None else saved.threshold
+    if first.calibration and saved.calibration:
+        weights = saved.calibration.class_weights
+        saved.calibration = replace(first.calibration, class_weights=weights)
     if errors := first.held_out_errors:
         doubts = [*errors.doubts, "the model was trained again after they were taken"]
-        trained.pipeline.held_out_errors = replace(errors, doubts=doubts)
-    return trained, whole
+        saved.held_out_errors = replace(errors, doubts=doubts)
+    return trained
 
 
 def _for_as_many_passes(job: Job, scored: Trained) -> Job:
@@ -48,30 +56,3 @@ def _for_as_many_passes(job: Job, scored: Trained) -> Job:
     best = round(result.iterations * (int(np.nanargmin(errors)) + 1) / len(errors))
     passes = max(best, job.trainer.get("min_epochs", 1))
     return replace(job, optimizer=replace(job.optimizer, max_iter=passes))
-
-
-def _with_ready_made_rows(job: Job, dataset: Dataset) -> Dataset:
-    """The training rows, with those of data.test_path or of a set's own parts after them."""
-    train, *others = dataset.scored_parts.values()
-    if not others:
-        return dataset
-
-    def like_train(part: Part) -> Part:
-        """A test file may lack the column of weights."""
-        lacks = part.weight is None and train.weight is not None
-        return replace(part, weight=np.ones(len(part.rows))) if lacks else part
-
-    if isinstance(stream := dataset.parts["train"], StreamedPart):
-        stream.folder = None  # other processes would find only some of the rows there
-        for piece in map(like_train, cast(StreamedPart, others[0]).read()):
-            before, weight = stream.spool.weight, stream.weighed(piece).weight
-            stream.spool.add(piece)
-            stream.spool.weight = before + float(
-                len(piece.rows) if weight is None else weight.sum()
-            )
-        return dataset
-    plain = joined([train, *map(like_train, others)])
-    weight = plain.weight
-    if option := job.data.class_weight:
-        weight = with_class_weights(plain.y, weight, dataset.encoder.outcome, option)
-    return replace(dataset, parts={"train": replace(plain, weight=weight)}, plain_train=plain)

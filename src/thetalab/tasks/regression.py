@@ -1,6 +1,6 @@
 """Predicting a number."""
 
-from typing import Literal
+import math
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from thetalab.data.wording import quoted
 from thetalab.models import Network
 from thetalab.tasks.intervals import HeldOutErrors
 from thetalab.tasks.job import Job
-from thetalab.tasks.pipeline import Pipeline
+from thetalab.tasks.pipeline import FINITE_LOGS, Pipeline
 from thetalab.tasks.supervised import Predicted, Supervised
 from thetalab.tasks.task import TensorOutputs, Trained, register
+
+_LEAST_REACH = math.log(1000)
 
 
 @register("regression")
@@ -30,6 +32,15 @@ class Regression(Supervised):
         trained.pipeline.held_out_errors = _held_out_errors(job, trained.pipeline, dataset)
         return trained
 
+    def finish(self, pipeline: Pipeline, dataset: Dataset) -> Pipeline:
+        """An exponential turns a modest error into an absurd one, so a log target has limits."""
+        if pipeline.target_transform:
+            logs = np.asarray(pipeline.targets(dataset.parts["train"]))
+            reach = max(np.ptp(logs), _LEAST_REACH)
+            limits = np.array([logs.min() - reach, logs.max() + reach])
+            pipeline.log_limits = limits.clip(*FINITE_LOGS).tolist()
+        return pipeline
+
     def predicted(self, pipeline: Pipeline, x: Matrix) -> Predicted:
         return {"predicted": pipeline.predict(x)}
 
@@ -37,34 +48,41 @@ class Regression(Supervised):
         predict = pipeline.model.predict
         if pipeline.target_transform is None:
             return lambda x: {("prediction",): predict(x)}
-        return lambda x: {("prediction",): predict(x).double().exp()}
+        limits = pipeline.log_limits
+        return lambda x: {("prediction",): predict(x).double().clamp(*limits).exp()}
 
     def constant(self, pipeline: Pipeline, train: Part) -> Predicted:
         return {"predicted": np.average(np.asarray(train.y), weights=train.weight)}
 
 
 def _held_out_errors(job: Job, pipeline: Pipeline, dataset: Dataset) -> HeldOutErrors | None:
-    """On the validation rows, unless there are none or the model has learned from them."""
-    parts, doubts = dataset.parts, []
-    unlearned = "val" in parts and pipeline.folds is None
-    name: Literal["val", "test"] = "val" if unlearned or "test" not in parts else "test"
-    if (part := parts.get(name)) is not None and part.weight is not None:
-        part = take(part, np.flatnonzero(part.weight))
-    if part is None or not len(part.rows):
+    """All held-out rows show how errors vary. Those that chose nothing set their level, if any."""
+    predicted, truths = dict[str, np.ndarray](), []
+    for name, part in dataset.parts.items():
+        part = part if part.weight is None else take(part, np.flatnonzero(part.weight))
+        if name != "train" and len(part.rows):
+            judge = pipeline.out_of_fold(part) if name == "val" else pipeline
+            predicted[name] = judge.apply("predict", part.x).astype(np.float64)
+            truths.append(np.asarray(part.y))
+    if not predicted:
         return None
-    if name == "val":
-        stops_early = isinstance(pipeline.model, Network) and job.optimizer.early_stopping is None
-        if job.is_compared or stops_early or job.without_validation() != job:
-            doubts.append("those rows helped to choose the model")
-        if pipeline.folds is not None:
-            doubts.append("each error is that of one member, and not of the whole ensemble")
-        pipeline = pipeline.out_of_fold(part)
+    stops_early = isinstance(pipeline.model, Network) and job.optimizer.early_stopping is None
+    chose = job.is_compared or stops_early or job.without_validation() != job
+    doubts = ["those rows helped to choose the model"] * chose
+    if pipeline.folds is not None:
+        doubts.append("each error is that of one member, and not of the whole ensemble")
+    ranked = list(predicted)
+    if "test" in predicted:
+        ranked, doubts = ["test"] if doubts and not job.data.time else ranked, []
     if job.data.time:
         doubts.append("later rows may differ from them")
     if job.data.group:
         doubts.append("the rows of a group are not independent")
 
-    y, predicted = np.asarray(part.y), pipeline.apply("predict", part.x)
+    y = np.concatenate(truths)
+    is_non_negative = bool(min(y.min(), np.asarray(dataset.parts["train"].y).min()) >= 0)
     if pipeline.target_transform:  # no interval of a logarithm holds a test row of 0 or less
-        y = np.log(y, out=np.full(len(y), -np.inf), where=y > 0)
-    return HeldOutErrors.of(name, y - predicted, doubts)
+        y, is_non_negative = np.log(y, out=np.full(len(y), -np.inf), where=y > 0), False
+    is_ranked = np.concatenate([np.full(len(p), name in ranked) for name, p in predicted.items()])
+    all_predicted = np.concatenate(list(predicted.values()))
+    return HeldOutErrors.of(ranked, all_predicted, y, is_ranked, is_non_negative, doubts)

@@ -1,6 +1,6 @@
 """The steps from a job to a trained pipeline. A task overrides those that it does differently."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,15 @@ from thetalab.registry import Registry
 from thetalab.tasks import members
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline, features_for
+from thetalab.tasks.verdict import Comparison, Contest
 from thetalab.training.result import FitResult
 
 #: From a model's input to output columns: by their names, (m,) for one or (m, names) for several.
 TensorOutputs = Callable[[Tensor], dict[tuple[str, ...], Tensor]]
+#: Minimises each job's model on training rows, with any validation rows, given the positive class.
+Minimiser = Callable[
+    [Sequence[tuple[Job, Model]], Rows, Rows | None, int], list[FitResult | UserError]
+]
 
 
 @dataclass
@@ -58,7 +63,7 @@ class Task:
     exports = False
 
     def load(self, job: Job) -> Dataset:
-        return load_dataset(job.data, self.target_kind, job.seed)
+        return load_table(job, self.target_kind)
 
     def read(self, options: DataOptions, encoder: Encoder) -> Table:
         """New rows for a trained pipeline."""
@@ -69,21 +74,19 @@ class Task:
 
     def check(self, job: Job, dataset: Dataset) -> None:
         """Refuse, before any fit, what would fail after one."""
-        if job.refit and not self.refits:
+        if job.refit is True and not self.refits:
             raise UserError(
                 f"model={job.model} cannot be refitted, as it needs its held-out rows. Leave refit "
                 "out, and give data.split a larger training share."
             )
-        if job.refit and job.data.path and Path(job.data.path).is_fifo():
-            raise UserError(f"refit reads {job.data.path} twice, and it is a pipe. Give a file.")
 
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
         """A pipeline with fitted features and an untrained model, and its training rows."""
         job, encoder, part = members.settled(job, dataset), dataset.encoder, dataset.parts["train"]
         job = _with_image_shape(job, encoder)
         features = features_for(encoder, job.features)
-        weight = dataset.scored_parts["train"].weight  # class weights are the loss's alone
-        weight = None if weight is None else torch.from_numpy(weight.astype(np.float64))
+        plain = dataset.scored_parts["train"].weight  # class weights are the loss's alone
+        weight = None if plain is None else torch.from_numpy(plain.astype(np.float64))
         x = features.fit_transform(as_matrix(part.x), centre, weight)
         model = job.new_model(x.shape[1], len(encoder.classes) if encoder.classes else None)
         options, transform = model_arguments(job.model, job.options), job.data.target_transform
@@ -92,15 +95,45 @@ class Task:
         rows = Rows.of(x, pipeline.targets(part), part.weight)
         return pipeline, replace(rows, stream=pipeline.stream(part), pictures=pipeline.pictures())
 
-    def train(self, job: Job, dataset: Dataset) -> Trained:
-        pipeline, train = self.start(job, dataset)
-        validation = None
-        if members.divides(job, pipeline, dataset):
-            train = validation = members.divided(job, pipeline, dataset, train)
+    def fit(
+        self, jobs: Sequence[Job], dataset: Dataset, minimise: Minimiser | None = None
+    ) -> list[Trained | UserError]:
+        """The one way from rows to a fitted pipeline: for a run, a refit, a fold or a candidate.
+
+        Several jobs differ only in their model's penalty, and share its features. `minimise` may
+        then let them share the rest of their work.
+        """
+        job, (first, train) = jobs[0], self.start(jobs[0], dataset)
+        validation, positive = None, dataset.encoder.positive
+        if members.divides(job, first, dataset):
+            train = validation = members.divided(job, first, dataset, train)
         elif "val" in dataset.parts:
-            validation = pipeline.rows(dataset.parts["val"])
-        result = job.fit(pipeline.model, train, validation, positive=dataset.encoder.positive)
-        return Trained(pipeline, result)
+            validation = first.rows(dataset.parts["val"])
+        shape = first.model.n_features, first.model.n_classes
+        others = (replace(first, options=j.options, model=j.new_model(*shape)) for j in jobs[1:])
+        pipelines = [first, *others]
+        models = [(job, pipeline.model) for job, pipeline in zip(jobs, pipelines, strict=True)]
+        results: Sequence[FitResult | UserError]
+        if minimise is None:
+            results = [job.fit(model, train, validation, positive) for job, model in models]
+        else:
+            results = minimise(models, train, validation, positive)
+        return [
+            result
+            if isinstance(result, UserError)
+            else Trained(self.finish(pipeline, dataset), result)
+            for pipeline, result in zip(pipelines, results, strict=True)
+        ]
+
+    def finish(self, pipeline: Pipeline, dataset: Dataset) -> Pipeline:
+        """Settle what a pipeline needs besides its model's weights in order to predict."""
+        return pipeline
+
+    def train(self, job: Job, dataset: Dataset) -> Trained:
+        """`fit`, with whatever else a saved run has."""
+        (trained,) = self.fit([job], dataset)
+        assert isinstance(trained, Trained)
+        return trained
 
     def outputs(self, pipeline: Pipeline, x: Matrix) -> dict[str, np.ndarray]:
         """The columns that `predict` writes for encoded rows, `prediction` first."""
@@ -129,9 +162,28 @@ class Task:
         """The metric that runs on this data are compared by, where the data decides that."""
         return None
 
-    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+    def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
         """By name, the metrics on `part` of predictors that need no model."""
         return {}
+
+    def contest(
+        self, job: Job, pipeline: Pipeline, dataset: Dataset, part: Part, metric: str | None
+    ) -> Contest | None:
+        """The model's and the baselines' errors on a held-out part, if it has truths to err from.
+
+        Unless it is given, the task chooses the metric.
+        """
+        return None
+
+    def compare(
+        self, job: Job, pipeline: Pipeline, dataset: Dataset, metric: str | None = None
+    ) -> Comparison | None:
+        """The verdict on the last part, unless that is the training rows."""
+        name, part = list(dataset.parts.items())[-1]
+        if name == "train":
+            return None
+        contest = self.contest(job, pipeline.unlearned(name, dataset), dataset, part, metric)
+        return contest and Comparison.of(contest, name, len(part.rows))
 
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
         """Add any files of the task's own to the run folder."""
@@ -185,14 +237,21 @@ def task_of(model: type[Model], encoder: Encoder) -> str:
     return "classification" if encoder.classes else "regression"
 
 
+def load_table(job: Job, target_kind: TargetKind, **encoding: Any) -> Dataset:
+    """`load_dataset`, which keeps the raw rows if the job is to divide them again."""
+    keep_raw = job.wants_refit or job.is_studied
+    return load_dataset(job.data, target_kind, job.seed, keep_raw=keep_raw, **encoding)
+
+
 def load(job: Job) -> tuple[str, Dataset]:
     """The name of the job's task, and its data."""
     model, target_kind = model_class(job.model), target_kind_of(job)
     if job.data.stream and not can_stream(model):
         raise UserError(f"model={job.model} needs its rows in memory. Leave data.stream out.")
-    if job.data.stream or len(model.tasks) > 1:
-        loader = load_stream if job.data.stream else load_dataset
-        dataset = loader(job.data, target_kind, job.seed)
+    if job.data.stream:
+        dataset = load_stream(job.data, target_kind, job.seed)
+    elif len(model.tasks) > 1:
+        dataset = load_table(job, target_kind)
     else:
         dataset = task_named(model.tasks[0]).load(job)
     name = task_of(model, dataset.encoder)

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from thetalab.data import Dataset, Encoder, Part, load_dataset
+from thetalab.data import Dataset, Encoder, Part
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date
@@ -25,9 +25,11 @@ from thetalab.models.thresholds import best_f1_threshold
 from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import Measure
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.task import TensorOutputs, Trained, register
+from thetalab.tasks.task import TensorOutputs, Trained, load_table, register
 from thetalab.tasks.unlabelled import Unlabelled, mean_of
+from thetalab.tasks.verdict import Contest, independent_units
 
 MOST_BLAMED = 3
 ROWS_PER_FEATURE = 10  # what a multivariate Gaussian wants
@@ -38,7 +40,7 @@ class AnomalyDetection(Unlabelled):
     takes_positive, refits = True, False  # ε is chosen on validation rows, for this density
 
     def load(self, job: Job) -> Dataset:
-        return load_dataset(job.data, self.target_kind, job.seed, revise=for_anomalies)
+        return load_table(job, self.target_kind, revise=for_anomalies)
 
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
         """Features and model see normal rows only. Unscaled, p(x) is in the columns' own units."""
@@ -112,11 +114,25 @@ class AnomalyDetection(Unlabelled):
         area = average_precision_score(marks, -scores, sample_weight=part.weight)
         return metrics | {"average_precision": float(area)}
 
-    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+    def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
         if (marks := anomalies(pipeline, part)) is None or not marks.any():
             return {}
         y = marks.astype(int)
         return {"flag all": tally(2).add(y, np.ones_like(y), weight=part.weight).metrics()}
+
+    def contest(
+        self, job: Job, pipeline: Pipeline, dataset: Dataset, part: Part, metric: str | None
+    ) -> Contest | None:
+        """Flagging all rows, none, or some by chance has a balanced accuracy of a half."""
+        if (marks := anomalies(pipeline, part)) is None or marks.all() or not marks.any():
+            return None
+        flagged = pipeline.apply("forward", part.x) < float(pipeline.model.get_buffer("threshold"))
+        measure, truth = Measure("balanced_accuracy", ""), replace(part, y=marks.astype(int))
+        own, everything = (
+            measure.errors(flags.astype(int), truth, independent_units(part))
+            for flags in (flagged, np.ones_like(flagged))
+        )
+        return measure.metric, own, {"flag all": everything}
 
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
         rows = flagged_rows(trained.pipeline, dataset)

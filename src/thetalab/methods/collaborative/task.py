@@ -72,11 +72,11 @@ class Ratings(Task):
     def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
         return fitting.metrics(recommender(pipeline).model, part)
 
-    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+    def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
         """The training mean, and the items that most users have outside this part."""
         model = recommender(pipeline).model
         counts = model.items.counts
-        if part is not train:
+        if part is not dataset.parts["train"]:
             own = torch.from_numpy(part.x).to(counts.device)
             held, own = (
                 torch.bincount(x[:, 1], minlength=len(counts)) for x in (model.held_out, own)

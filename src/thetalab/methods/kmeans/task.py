@@ -84,7 +84,8 @@ class Clustering(Unlabelled):
             metrics["adjusted_rand"] = float(adjusted_rand_score(part.y, labels))
         return metrics
 
-    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+    def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
+        train = dataset.parts["train"]
         (centre, _), (mean, variance) = (
             column_moments(rows.x, rows.weight) for rows in map(pipeline.rows, (train, part))
         )

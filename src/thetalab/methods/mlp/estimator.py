@@ -5,10 +5,13 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 import torch
+from scipy import sparse
 
+from thetalab.data.copies import copies_in_matrix
 from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator, Input, parameters
 from thetalab.estimators.online import OnlineClassifier, OnlineRegressor
+from thetalab.linalg.sparse import Matrix
 from thetalab.models import Model
 from thetalab.optim import Rows
 
@@ -39,11 +42,21 @@ class Network(Estimator[Model]):
             raise UserError("validation_fraction must be above 0 and at most 0.5.")
         # Even steps through the rows in order of target keep its distribution on both sides.
         ties = np.random.default_rng(self._seed()).random(len(rows))
-        order = torch.from_numpy(np.lexsort((ties, np.asarray(rows.y))))
-        count = max(1, round(self.validation_fraction * len(rows)))
-        held = torch.zeros(len(rows), dtype=torch.bool)
-        held[((torch.arange(count) + 0.5) * len(rows) / count).long()] = True
-        return rows[order[~held]], rows[order[held]]
+        y = np.asarray(rows.y)
+        copies = copies_in_matrix(_as_array(rows.x), y, y.dtype.kind != "f")
+        copies = np.arange(len(y)) if copies is None else copies
+        order = np.lexsort((ties, y))
+        firsts = order[copies[order] == order]
+        count = max(1, round(self.validation_fraction * len(firsts)))
+        chosen = firsts[((np.arange(count) + 0.5) * len(firsts) / count).astype(int)]
+        held = np.isin(copies[order], chosen)  # a copy of a training row would reward reciting
+        return rows[torch.from_numpy(order[~held])], rows[torch.from_numpy(order[held])]
+
+
+def _as_array(x: Matrix) -> np.ndarray | sparse.csr_matrix:
+    if isinstance(x, torch.Tensor):
+        return x.numpy()
+    return sparse.csr_matrix((x.values.numpy(), x.columns.numpy(), x.starts.numpy()), x.shape)
 
 
 class MLPClassifier(OnlineClassifier, Network):

@@ -76,7 +76,7 @@ class PaletteTask(Clustering):
         rmse = mean_of(np.square(part.x - reduced).mean(1), part) ** 0.5
         return {"rmse": rmse} | ({"psnr": 20 * math.log10(255 / rmse)} if rmse else {})
 
-    def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
+    def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
         return {}
 
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from thetalab.data.split import deal_folds
 from thetalab.linalg.moments import row_blocks
 from thetalab.methods.svm.solver.margins import dot, packed
 from thetalab.models.svm import SVM
@@ -14,19 +16,22 @@ from thetalab.optim.rows import Rows
 FOLDS = 5
 
 
-def calibrate(model: SVM, rows: Rows, train: Callable[[Rows], SVM], seed: int) -> None:
+def calibrate(
+    model: SVM, rows: Rows, train: Callable[[Rows], SVM], seed: int, group: np.ndarray | None = None
+) -> None:
     """Give a trained model its sigmoids. `train` fits a model like it to some of the rows.
 
     Training rows lie at the margin more often than new ones, so each row's output comes from a
-    model that has not seen it.
+    model that has not seen it, or any row of its `group`.
     """
     if rows.weight is not None:
-        rows = rows[(rows.weight > 0).nonzero()[:, 0]]
+        counted = (rows.weight > 0).nonzero()[:, 0]
+        rows, group = rows[counted], None if group is None else group[counted.cpu().numpy()]
     assert rows.y is not None
     y, device = rows.y.flatten().long().cpu(), model.bias.device
     shuffled = torch.randperm(len(y), generator=torch.Generator().manual_seed(seed))
-    by_class = shuffled[y[shuffled].argsort(stable=True)]
-    fold = by_class.argsort() % FOLDS
+    group = group if group is not None and len(np.unique(group)) >= FOLDS else None
+    fold = torch.from_numpy(deal_folds(y.numpy(), shuffled.argsort().numpy(), group, FOLDS))
     h = torch.empty(len(model.bias), len(y), dtype=torch.float64)
     for index in fold.unique():
         held, kept = ((fold == index).eq(side).nonzero()[:, 0] for side in (True, False))

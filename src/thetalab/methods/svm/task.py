@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from functools import partial
 
-from thetalab.data import Dataset, load_dataset
+from thetalab.data import Dataset
 from thetalab.data.columns.substrings import Substrings
 from thetalab.data.fitting import FITTERS
 from thetalab.data.table import Matrix
@@ -18,7 +18,7 @@ from thetalab.tasks.classification import Classification, decide
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.supervised import Predicted
-from thetalab.tasks.task import TensorOutputs, Trained, register
+from thetalab.tasks.task import TensorOutputs, Trained, load_table, register
 
 
 @register("svm")
@@ -30,7 +30,7 @@ class LargeMargin(Classification):
         if not isinstance(kernel, String):
             return super().load(job)
         counting = partial(Substrings.fit, length=kernel.options.substring_length)
-        dataset = load_dataset(job.data, self.target_kind, job.seed, FITTERS | {"text": counting})
+        dataset = load_table(job, self.target_kind, fitters=FITTERS | {"text": counting})
         if not any(isinstance(column, Substrings) for column in dataset.encoder.columns):
             raise UserError(
                 "The string kernel needs a text column, and none was read as text. "
@@ -48,13 +48,19 @@ class LargeMargin(Classification):
             f"model.{n} has no effect on this kernel." for n in model.unused_options()
         ]
         if model.probability:
-            calibrate(model, rows, partial(refit, job, model), job.seed)
+            group = dataset.parts["train"].group
+            calibrate(model, rows, partial(refit, job, model), job.seed, group)
+            super().finish(trained.pipeline, dataset)
         findings: dict[str, object] = {"support_vectors": len(model.support)}
         if model.landmarks is not None:
             findings |= model.kernel.settings() | {"landmarks": len(model.landmark_rows)}
             findings["mercer"] = asdict(check_mercer(model.kernel, rows.x.to(model.bias.device)))
         trained.findings |= findings
         return trained
+
+    def finish(self, pipeline: Pipeline, dataset: Dataset) -> Pipeline:
+        """Probabilities cost five more fits, so only `train` makes them."""
+        return pipeline
 
     def has_probabilities(self, pipeline: Pipeline) -> bool:
         return machine(pipeline).probability
