@@ -1,9 +1,15 @@
 """What each column is taken to mean, and the features that it becomes."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from thetalab.data import DataOptions, read_table
+from thetalab.data.columns.dates import Date
+from thetalab.data.columns.numbers import Number
+from thetalab.data.dataset import dataset_of
+from thetalab.data.readers import as_table
 from thetalab.errors import UserError
 
 SENTENCES = [
@@ -150,3 +156,59 @@ def test_derived_columns(load, later):
 def test_a_formula_is_only_names_and_signs(load, formula, message):
     with pytest.raises(UserError, match=message):
         load("a,y\n1,2\n3,4\n", derived={"b": formula})
+
+
+@pytest.mark.parametrize("gaps", [1, 150])
+@pytest.mark.parametrize(
+    ("values", "gap"),
+    [
+        (["yes"], "none"),
+        (["yes"], ""),
+        (["False"], "None"),
+        (["1"], ""),
+        (["0"], "-"),
+        (["x"], ""),
+        (["low", "high"], "None"),
+    ],
+)
+def test_a_gap_that_is_an_answer_stays_apart(write, load, later, values, gap, gaps):
+    path = write([["x", "z"]] + [[cell, 1] for cell in values * 150 + [gap] * gaps])
+    dataset = load(path, "optional")
+    x, encoder = dataset.parts["train"].x, dataset.encoder
+    assert len(np.unique(x, axis=0)) == len(values) + 1
+    assert not any("Filled" in note for note in dataset.notes)
+    frame = as_table(pd.read_csv(path))
+    np.testing.assert_array_equal(encoder.encode(later(encoder, path)), x)
+    np.testing.assert_array_equal(encoder.encode(frame), x)
+    from_frame = dataset_of(frame, DataOptions(path=path, split=[1, 0, 0]), "optional", 0)
+    np.testing.assert_array_equal(from_frame.parts["train"].x, x)
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes", "y"),
+    [
+        (["none", "yes", "yes"], ["none", "yes"], [0, 1, 1]),
+        (["", "yes", "Yes"], ["no", "yes"], [0, 1, 1]),
+        (["", "1", "1.0"], [0, 1], [0, 1, 1]),
+        (["", "x", "x"], ["no", "x"], [0, 1, 1]),
+        (["none", "yes", "", "yes"], ["none", "yes"], [0, 1, 1]),
+        (["no", "yes", "none", "yes"], ["no", "yes"], [0, 1, 1]),
+    ],
+)
+def test_a_target_that_only_says_yes(load, later, cells, classes, y):
+    rows = [["x", "y"], *enumerate([*cells, cells[1]])]
+    dataset = load(rows, "class")
+    encoder = dataset.encoder.from_json(dataset.encoder.to_json())
+    assert (encoder.classes, encoder.positive) == (classes, 1)
+    assert dataset.parts["train"].y.tolist() == [*y, 1]
+    assert encoder.labelled(later(encoder, rows))[0].y.tolist() == [*y, 1]
+
+
+def test_a_refit_finds_cycles_and_gaps_in_its_own_rows(write):
+    days = pd.date_range("2022-01-13", periods=800).strftime("%d/%m/%y")
+    rows = [["day", "x"]] + [[day, "" if i > 790 else i] for i, day in enumerate(days)]
+    table, early = read_table(DataOptions(path=write(rows))), np.arange(30)
+    day, x = Date.fit(table, "day", early), Number.fit(table, "x", early)
+    assert (day.cycles, x.marks_gaps) == (["week"], False)
+    day, x = (column.refitted(table, np.arange(800)) for column in (day, x))
+    assert (day.cycles, day.day_first, x.marks_gaps) == (["year", "week"], True, True)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from thetalab.data.wording import listing, quoted
 from thetalab.errors import UserError
+from thetalab.linalg.weights import are_repeats, in_rows
 
 Cells: TypeAlias = pa.ChunkedArray
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR matrix
@@ -124,6 +125,16 @@ class Table:
             matrix=None if self.matrix is None else self.matrix[rows],
             weights=None if self.weights is None else self.weights[rows],
         )
+
+    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """For medians and shares: these rows' weights, in a unit of one row. None is all ones."""
+        return None if self.weights is None else in_rows(self.weights[rows])
+
+    def repeats_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """For what is rare: how many times each of these rows was seen. None is once each."""
+        if self.weights is None or not are_repeats(weights := self.weights[rows]):
+            return None
+        return weights
 
     def only(self, names: Iterable[str | None]) -> Self:
         """Those of these columns that it has, with what has been worked out from them."""

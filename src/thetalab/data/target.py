@@ -8,7 +8,7 @@ import numpy as np
 from thetalab.data.columns import spellings
 from thetalab.data.columns.cells import CERTAIN_GAPS, GAPS, is_text, read_labels
 from thetalab.data.columns.infer import infer
-from thetalab.data.columns.numbers import TRUTH, Mark, read_booleans
+from thetalab.data.columns.numbers import BOOLEAN_WORDS, TRUTH, Mark, read_booleans
 from thetalab.data.columns.numerals import read_numbers, read_with_mark
 from thetalab.data.table import Table, fold
 from thetalab.data.wording import counted, listing, quoted
@@ -18,7 +18,10 @@ TargetKind = Literal["number", "class", "auto", "optional"]
 Label = str | int | float | bool
 USUAL_NAMES = {"target", "label", "class", "y", "outcome"}
 FEW_CLASSES, MAX_CLASSES = 20, 1000
+LARGEST = 1e150
 MEANS_YES = {"1", "+1", "true", "yes", "spam", "是"}
+#: A flag is written only where it holds, so every gap in it means no.
+FLAG_TRUTH = TRUTH | dict.fromkeys("x✓✔√", 1.0) | dict.fromkeys(GAPS, 0.0)
 #: As data.positive, the class that sorts last.
 LAST = "(last)"
 
@@ -48,10 +51,22 @@ def choose_target(table: Table, named: str | None, kind: TargetKind) -> str | No
     return name
 
 
+def _yes_beside_gaps(table: Table, name: str, written: str) -> Literal["flag", "label"] | None:
+    """How to read a target that would have one class without its gaps, if that class is yes."""
+    if written == "number" and (abs(read_numbers(table, name) - 1) > 0).any():
+        return None  # spares writing a long column of numbers as text
+    words = {label.casefold() for label in read_labels(table, name)[0]}
+    if not words & GAPS or any(FLAG_TRUTH.get(word) != 1 for word in words - GAPS):
+        return None
+    # Beside an answer such as none, an empty cell is a row that nobody has labelled.
+    has_both = words & CERTAIN_GAPS and words & (GAPS - CERTAIN_GAPS) and written != "number"
+    return "label" if has_both else "flag"
+
+
 @dataclass
 class Target:
     name: str
-    cells: Literal["number", "boolean", "label"]  # how the column is written
+    cells: Literal["number", "boolean", "flag", "label"]  # how the column is written
     decimal: Mark
     exact: bool
     classes: list[Label] | None
@@ -64,7 +79,11 @@ class Target:
         written = "number" if written == "duration" else written
         if written == "empty":
             raise UserError(f"{table.source} has no value in the target column {quoted(name)}.")
-        if written == "boolean":
+        if not declared and (cells := _yes_beside_gaps(table, name, written)):
+            target = cls(name, cells if kind != "number" else "flag", ".", False, None)
+            if target.cells == "flag":
+                table.note(f"The target {quoted(name)} only ever says yes, so a gap in it is a no.")
+        elif written == "boolean":
             target = cls(name, "boolean", ".", False, None)
         elif written == "number" or kind == "number":
             if written != "number" and not any(map(str.isdigit, read_labels(table, name)[0])):
@@ -77,9 +96,10 @@ class Target:
             target = cls(name, "number", mark, False, None)
         else:
             target = cls(name, "label", ".", written == "label", None)
-        if kind == "number" or (kind == "auto" and declared == "number"):
-            return target
-        if target.cells == "number" and not target._has_classes(table, kind):
+        is_number = kind == "number" or (kind == "auto" and declared == "number")
+        if is_number or (target.cells == "number" and not target._has_classes(table, kind)):
+            if kind != "optional":
+                target._check_size(table)
             return target
         target = target.fitted(table, np.flatnonzero(target.present(table)), classify=True)
         count = len(target.classes or [])
@@ -90,6 +110,14 @@ class Target:
                 "set its type to category in data.types."
             )
         return target
+
+    def _check_size(self, table: Table) -> None:
+        """Unlike a feature, the target keeps its unit: J and the metrics square it."""
+        sizes = np.nan_to_num(abs(self._numbers(table)))
+        if (size := sizes.max()) and not 1 / LARGEST <= size <= LARGEST:
+            problem = f"is the largest target, and too {'large' if size > 1 else 'small'} for "
+            problem += f"errors to be squared. Bring it within {1 / LARGEST:g} to {LARGEST:g}."
+            raise table.fault(self.name, int(sizes.argmax()), problem)
 
     def _has_classes(self, table: Table, kind: TargetKind) -> bool:
         """Whether a column of numbers stands for classes."""
@@ -112,9 +140,14 @@ class Target:
             )
         return discrete
 
+    @property
+    def _truth(self) -> dict[str, float] | None:
+        """The words for no and yes, if it is written in those."""
+        return {"boolean": TRUTH, "flag": FLAG_TRUTH}.get(self.cells)
+
     def _numbers(self, table: Table) -> np.ndarray:
-        if self.cells == "boolean":
-            return read_booleans(table, self.name)
+        if self._truth:
+            return read_booleans(table, self.name, self._truth)
         return read_numbers(table, self.name, self.decimal)
 
     def _labels(self, table: Table) -> tuple[list[str], np.ndarray]:
@@ -143,7 +176,7 @@ class Target:
         if self.cells == "number":
             levels = np.unique(self._numbers(table)[rows]).tolist()
             classes = [int(level) if level.is_integer() else level for level in levels]
-        elif self.cells == "boolean":
+        elif self._truth:
             classes = self._boolean_classes(table, rows)
         else:
             labels, codes = self._labels(table)
@@ -162,9 +195,13 @@ class Target:
         for value in np.unique(truth):
             counts = np.bincount(codes[rows][truth == value], minlength=len(labels))
             seen = spellings.merge(table, self.name, labels, counts, exact=False)
-            word = max(seen, key=seen.__getitem__)
-            classes.append(word if is_text(table[self.name]) else bool(value))
-        return classes
+            classes.append(max(seen, key=seen.__getitem__, default=""))
+        if self.cells == "flag" and classes[-1] == "1":
+            return [int(value) for value in np.unique(truth)]
+        if not is_text(table[self.name]):
+            return [bool(value) for value in np.unique(truth)]
+        no = next((no for no, yes in BOOLEAN_WORDS if yes == fold(str(classes[-1]))), "no")
+        return [word or no for word in classes]
 
     def with_positive(self, counts: np.ndarray, named: str | None) -> "Target":
         """Of two classes, the one named, or else the one that means yes, or else the rarer.
@@ -180,7 +217,7 @@ class Target:
                 )
             return self
         yes = [k for k, label in enumerate(classes) if fold(str(label)) in MEANS_YES]
-        if named == LAST or (named is None and self.cells == "boolean"):
+        if named == LAST or (named is None and self._truth):
             positive = 1
         elif named is None:
             positive = yes[0] if len(yes) == 1 else int(counts[1] <= counts[0])
@@ -200,8 +237,8 @@ class Target:
 
     def positions(self, labels: list[str], codes: np.ndarray, typed: bool = False) -> np.ndarray:
         known = [str(label) for label in self.classes or []]
-        if self.cells == "boolean":
-            known, labels = ([str(TRUTH.get(fold(x), x)) for x in xs] for xs in (known, labels))
+        if truth := self._truth:
+            known, labels = ([str(truth.get(fold(x), x)) for x in xs] for xs in (known, labels))
         return spellings.positions(labels, known, self.exact, typed)[codes]
 
     def detail(self) -> str:

@@ -47,7 +47,9 @@ def _follows(values: np.ndarray, times: np.ndarray) -> bool:
     values, times = values[present], times[present]
     if len(np.unique(times)) < FEWEST_MOMENTS or values.min() == values.max():
         return False
-    correlation = np.corrcoef(values / abs(values).max(), times - times.min())[0, 1]
+    correlation = np.corrcoef(values / abs(values).max(), (times - times.min()) / np.ptp(times))[
+        0, 1
+    ]
     if abs(correlation) < 0.5:  # as of a flag that was raised on the last day
         return False
     values = values * np.sign(correlation)

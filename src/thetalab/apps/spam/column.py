@@ -35,8 +35,8 @@ class Message(Column):
     terms: Literal["words", "ngrams"]
     stem: str | None
     fold_case: bool
-    rows: int
-    rows_with: dict[str, int]  # for each term, how many training rows have it
+    rows: float
+    rows_with: dict[str, float]  # for each term, how many training rows have it, by weight
 
     @classmethod
     def fit_table(cls, table: Table, rows: np.ndarray, options: DataOptions) -> "Message":
@@ -45,14 +45,13 @@ class Message(Column):
         terms: Literal["words", "ngrams"] = "words" if options.messages == "words" else "ngrams"
         column = cls(parts[-1], parts, terms, stem, options.fold_case, len(rows), {})
         has_word, word_has_term, every = column._factors(table)
-        found = np.bincount((has_word[rows] @ word_has_term).indices, minlength=len(every))
-        rows_with = {term: n for term, n in zip(every, found.tolist(), strict=True) if n}
-        kept = counts.commonest(rows_with, MAX_WORDS if terms == "words" else MAX_GRAMS)
-        if not kept:
+        most = MAX_WORDS if terms == "words" else MAX_GRAMS
+        has_term = has_word[rows] @ word_has_term
+        column.rows_with, column.rows = counts.commonest(has_term, every, table, rows, most)
+        if not column.rows_with:
             raise UserError(
                 f"No training message in {table.source} has a word in {listing(parts)}."
             )
-        column.rows_with = {term: rows_with[term] for term in kept}
         return column
 
     def adopted(self, table: Table, target: str | None, weight: str | None) -> Table | None:

@@ -42,25 +42,26 @@ class Category(Column):
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray, exact: bool = False) -> "Category":
         labels, codes = read_values(table, name, merge_missing=True)
-        counts = np.bincount(codes[rows], minlength=len(labels))
+        counts = np.bincount(codes[rows], table.repeats_of(rows), len(labels))
         if not exact and spellings.case_matters(labels, counts, slips=0.1):
             exact = True
             table.note(f"Upper and lower case are kept apart in {quoted(name)}.")
         seen = spellings.merge(table, name, labels, counts, exact)
-        gaps = len(rows) - sum(seen.values())
+        gaps = counts.sum() > sum(seen.values())
         rare = [value for value, count in seen.items() if count == 1 and len(seen) > FEW_VALUES]
         for value in rare:
             del seen[value]
-        # Where gaps are common, having no value is itself a value.
-        common = gaps > min(max(1, 0.01 * len(rows)), 10) or not seen
-        fill = "" if common else max(seen, key=seen.__getitem__)
-        seen[fill] = seen.get(fill, 0) + gaps
-        sizes = np.array([*seen.values()] + [len(rare)] * bool(rare), dtype=float)
+        # However few they are, gaps may be the answer "None", which a frame cannot tell from them.
+        values = [*seen] + [""] * bool(gaps or not seen)
+        places = spellings.positions(labels, values, exact, typed=False)
+        places[places < 0] = len(values)
+        sizes = np.bincount(places[codes[rows]], table.weights_of(rows), len(values) + bool(rare))
+        fill = "" if "" in values else values[sizes[: len(values)].argmax()]
         sizes[np.argsort(-sizes, kind="stable")[MOST_AVERAGED:]] = 0
         listed, shares = rare if len(rare) < MANY_RARE else None, (sizes / sizes.sum()).tolist()
         spelled = read_labels(table, name)[0][(counts * [not label for label in labels]).argmax()]
         gap_name = spelled if gaps and spelled else "(gap)"
-        return cls(name, list(seen), bool(rare), fill, exact, True, gap_name, listed, shares)
+        return cls(name, values, bool(rare), fill, exact, True, gap_name, listed, shares)
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Category":
         column = self.fit(table, self.name, rows, self.exact)

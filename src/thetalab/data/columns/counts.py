@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy import sparse
 
+from thetalab.data.table import Table
+
 
 def occurrences(texts: Iterable[Iterable[str]], vocabulary: Sequence[str]) -> sparse.csr_matrix:
     """A row for each text, with a 1 for each time that it has a term. Repeats are not summed."""
@@ -36,13 +38,27 @@ def _rows(
     return sparse.csr_matrix(entries, shape=(len(starts) - 1, len(index)))
 
 
-def commonest(rows_with: Mapping[str, int], most: int) -> list[str]:
-    """In alphabetical order. A term of a single row is kept only if all are such."""
-    shared = [term for term, count in rows_with.items() if count > 1] or list(rows_with)
-    return sorted(sorted(shared, key=lambda term: (-rows_with[term], term))[:most])
+def commonest(
+    has_term: sparse.csr_matrix, terms: Sequence[str], table: Table, rows: np.ndarray, most: int
+) -> tuple[dict[str, float], float]:
+    """In alphabetical order, the weight of the rows that have each term; and that of all rows.
+
+    `has_term` has a row for each of `rows`. A term of a single row is kept only if all are such.
+    """
+
+    def totals(weights: np.ndarray | None) -> np.ndarray:
+        of_entries = None if weights is None else weights.repeat(np.diff(has_term.indptr))
+        return np.bincount(has_term.indices, of_entries, len(terms))
+
+    seen, weights = totals(table.repeats_of(rows)), table.weights_of(rows)
+    rows_with = (seen if weights is None else totals(weights)).tolist()
+    shared = np.flatnonzero(seen > 1 if (seen > 1).any() else seen).tolist()
+    kept = sorted(shared, key=lambda j: (-rows_with[j], terms[j]))[:most]
+    total = len(rows) if weights is None else float(weights.sum())
+    return dict(sorted((terms[j], rows_with[j]) for j in kept)), total
 
 
-def inverse_frequency(rows_with: float | np.ndarray, rows: int) -> np.ndarray:
+def inverse_frequency(rows_with: float | np.ndarray, rows: float) -> np.ndarray:
     return np.asarray(np.log((1 + rows) / (1 + rows_with)) + 1)
 
 

@@ -17,6 +17,20 @@ CYCLE_DAYS: dict[Cycle, float] = {"year": 365.2425, "week": 7, "day": 1}
 MOST_HARMONICS = 4
 
 
+def _cycles(days: np.ndarray) -> list[Cycle]:
+    seen = np.unique(days[~np.isnan(days)])
+    # A cycle that training has not seen through would only repeat the trend, and one that the
+    # dates step over, as months step over the week, would be noise.
+    return [
+        cycle
+        for cycle, length in CYCLE_DAYS.items()
+        if len(seen) > 1
+        and np.ptp(seen) >= 0.9 * length
+        and np.ptp(seen % length) > 1e-6
+        and (cycle == "day" or np.diff(seen).min() < 0.9 * length)
+    ]
+
+
 @dataclass
 class Date(Quantity):
     kind = "date"
@@ -29,20 +43,15 @@ class Date(Quantity):
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> Self:
         days, written = read_dates(table, name)
-        seen = np.unique(days[rows][~np.isnan(days[rows])])
-        # A cycle that training has not seen through would only repeat the trend, and one that the
-        # dates step over, as months step over the week, would be noise.
-        cycles = [
-            cycle
-            for cycle, length in CYCLE_DAYS.items()
-            if len(seen) > 1
-            and np.ptp(seen) >= 0.9 * length
-            and np.ptp(seen % length) > 1e-6
-            and (cycle == "day" or np.diff(seen).min() < 0.9 * length)
-        ]
-        column = cls(name, written.day_first, 0, cycles).fitted(table, rows)
+        column = cls(name, written.day_first, 0, _cycles(days[rows])).fitted(table, rows)
         column.trend = True
         column.first_year = written.first_year or 1920 + int(column.fill // CYCLE_DAYS["year"])
+        return column
+
+    def refitted(self, table: Table, rows: np.ndarray) -> Self:
+        column, cycles = super().refitted(table, rows), _cycles(self.values(table)[rows])
+        if cycles or self.with_days:  # or no feature would be left
+            column.cycles = cycles
         return column
 
     def values(self, table: Table) -> np.ndarray:
@@ -92,10 +101,12 @@ class TimeOfDay(Duration):
 
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> Self:
-        column = cls(name, "hours").fitted(table, rows)
-        hours = np.unique(column.values(table)[rows] // 3600)
-        column.harmonics = int(np.clip(len(hours) // 5, 1, MOST_HARMONICS))
-        return column
+        return cls(name, "hours").fitted(table, rows)
+
+    def fitted(self, table: Table, rows: np.ndarray) -> Self:
+        hours = np.unique(self.values(table)[rows] // 3600)
+        self.harmonics = int(np.clip(len(hours) // 5, 1, MOST_HARMONICS))
+        return super().fitted(table, rows)
 
     def periods(self) -> list[float]:
         return [DAY / k for k in range(1, self.harmonics + 1)]

@@ -1,8 +1,9 @@
 """Quantities, and yes-or-no columns."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -20,10 +21,16 @@ TRUTH = {
 }
 
 
-def _median(present: np.ndarray) -> float:
-    present.partition(middle := len(present) // 2)
-    below = present[middle] if len(present) % 2 else present[:middle].max()
-    return float(below / 2 + present[middle] / 2)  # halved first, so that it cannot overflow
+def _median(present: np.ndarray, weights: np.ndarray | None) -> float:
+    if weights is None:
+        present.partition(middle := len(present) // 2)
+        above = present[middle]
+        below = above if len(present) % 2 else present[:middle].max()
+    else:
+        ends = weights[order := present.argsort()].cumsum()
+        halves = ends[-1] / 2 * np.array([1 - 1e-10, 1 + 1e-10])  # a tie survives rounding
+        below, above = present[order[ends.searchsorted(halves)]]
+    return float(below / 2 + above / 2)  # halved first, so that it cannot overflow
 
 
 @dataclass
@@ -38,6 +45,8 @@ class Quantity(Column):
     marks_gaps: bool = False
     #: Whether it moves with time, so that later rows lie outside `span`.
     trend: bool = False
+    #: Whether a sole value beside gaps is a flag, as in a column of `yes` and `none`.
+    may_be_flag: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.trend if self.span is None else len(self.span) != 2:
@@ -60,17 +69,22 @@ class Quantity(Column):
         return [self.name]
 
     def fitted(self, table: Table, rows: np.ndarray) -> Self:
-        values = self.values(table)[rows]
-        present = values[~np.isnan(values)]
-        self.marks_gaps = len(values) - len(present) > 1  # a single gap would be learned by heart
-        self.span = [float(present.min()), float(present.max())] if len(present) else [0.0, 0.0]
-        self.fill = _median(present) if len(present) else 0.0
+        gaps = np.isnan(values := self.values(table)[rows])
+        present, weights, repeats = values[~gaps], table.weights_of(rows), table.repeats_of(rows)
+        count = gaps.sum() if repeats is None else repeats[gaps].sum()
+        self.marks_gaps = bool(count > 1)  # a single gap would be learned by heart
+        self.span, self.fill = [0.0, 0.0], 0.0
+        if len(present):
+            self.span = [float(present.min()), float(present.max())]
+            self.fill = _median(present, None if weights is None else weights[~gaps])
+        is_sole = self.may_be_flag and len(present) > 0 and self.span[0] == self.span[1]
+        if is_sole and (self.marks_gaps or (count and self.fill in (0, 1))):
+            # The gap is the other answer, which the median would erase.
+            self.fill, self.marks_gaps = float(self.fill == 0), False
         return self
 
     def refitted(self, table: Table, rows: np.ndarray) -> Self:
-        column = replace(self).fitted(table, rows)
-        column.marks_gaps &= self.marks_gaps
-        return column
+        return replace(self).fitted(table, rows)
 
     def encode(self, table: Table) -> np.ndarray:
         gaps = np.isnan(values := self.values(table))
@@ -81,9 +95,10 @@ class Quantity(Column):
     def oddities(self, table: Table) -> dict[Oddity, int]:
         values, far = self.values(table), 0
         if self.span is not None and self.scalable()[0]:
-            low, high = self.span
+            low, high = min(*self.span, self.fill), max(*self.span, self.fill)
             far = int(((values < low - (high - low)) | (values > high + (high - low))).sum())
-        return {"filled": int(np.isnan(values).sum()), "far": far}
+        is_filled = self.span is None or self.span[0] <= self.fill <= self.span[1]
+        return {"filled" if is_filled else "empty": int(np.isnan(values).sum()), "far": far}
 
     def detail(self) -> str:
         return f"a gap becomes {self.fill:.6g}{' and is marked' if self.marks_gaps else ''}"
@@ -98,6 +113,7 @@ class Quantity(Column):
 @dataclass
 class Number(Quantity):
     kind = "number"
+    may_be_flag = True
     decimal: Mark
 
     @classmethod
@@ -122,11 +138,11 @@ def looks_boolean(labels: list[str]) -> bool:
     )
 
 
-def read_booleans(table: Table, name: str) -> np.ndarray:
+def read_booleans(table: Table, name: str, truth: Mapping[str, float] = TRUTH) -> np.ndarray:
     """A column as 0 and 1, NaN for a gap."""
     labels, codes = read_labels(table, name)
     words = [label.casefold() for label in labels]
-    values = np.array([np.nan if word in GAPS else TRUTH.get(word, -1.0) for word in words])[codes]
+    values = np.array([truth.get(word, np.nan if word in GAPS else -1.0) for word in words])[codes]
     if (strays := values < 0).any():
         problem = "is neither yes nor no. Correct the cell, or train with the column's type "
         raise table.fault(name, int(strays.argmax()), problem + "set to category in data.types.")
@@ -136,6 +152,7 @@ def read_booleans(table: Table, name: str) -> np.ndarray:
 @dataclass
 class Boolean(Quantity):
     kind = "boolean"
+    may_be_flag = True
 
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> Self:

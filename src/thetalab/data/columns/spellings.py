@@ -42,7 +42,7 @@ def case_matters(labels: Sequence[str], counts: np.ndarray, slips: float) -> boo
 
 def merge(
     table: Table, name: str, labels: Sequence[str], counts: np.ndarray, exact: bool
-) -> dict[str, int]:
+) -> dict[str, float]:
     """Each value under its commonest spelling, with its count. Merges go into the notes."""
     groups = _groups(labels, counts, exact)
     merged = [

@@ -1,7 +1,6 @@
 """Free text as tf-idf over words."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,11 +31,9 @@ class Text(Column):
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> "Text":
         texts, codes = read_values(table, name, merge_missing=True)
-        rows_with = Counter(word for code in codes[rows] for word in set(words(texts[code])))
-        kept = counts.commonest(rows_with, MAX_WORDS)
-        return cls(
-            name, {w: float(counts.inverse_frequency(rows_with[w], len(rows))) for w in kept}
-        )
+        has_word, every = counts.presence(words(texts[code]) for code in codes[rows])
+        kept, total = counts.commonest(has_word, every, table, rows, MAX_WORDS)
+        return cls(name, {w: float(counts.inverse_frequency(n, total)) for w, n in kept.items()})
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Text":
         return self.fit(table, self.name, rows)

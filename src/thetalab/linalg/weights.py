@@ -1,0 +1,26 @@
+"""Row weights as numbers of rows, for the rules that count rows.
+
+Such a rule, like "a value seen once is rare", means nothing for weights of 0.001 or 10,000.
+"""
+
+import numpy as np
+
+#: Whole weights that are all above this are sizes, such as a survey's, and count no repeats.
+MOST_REPEATS = 10
+
+
+def are_repeats(weight: np.ndarray) -> bool:
+    """Whether these weights, all above 0, can be the number of times that each row was seen."""
+    return bool(weight.min(initial=np.inf) <= MOST_REPEATS and not (weight % 1).any())
+
+
+def in_rows(weight: np.ndarray) -> np.ndarray:
+    """The weights in a unit of one row: as they are if they are repeats, or else with mean 1."""
+    return weight if are_repeats(weight) else weight / weight.mean()
+
+
+def even_sample(weight: np.ndarray, size: int) -> np.ndarray:
+    """The indices of `size` to 2 × `size` rows, or of all, at even steps through their weight."""
+    ends = in_rows(weight).cumsum()
+    total = round(ends[-1])
+    return ends.searchsorted(np.arange(0.5, total, max(1, total // size)))
