@@ -60,7 +60,11 @@ class Tally:
         """Count these rows. `margins`, (m, n_classes), rank them in place of probabilities."""
         y, predicted = np.ravel(y), np.ravel(predicted)
         weight = np.ones(len(y)) if weight is None else np.ravel(weight).astype(np.float64)
-        if weight.any():
+        if not weight.all():  # such a row may hold anything, and 0 × inf is not 0
+            y, predicted, weight = y[kept := weight > 0], predicted[kept], weight[kept]
+            probabilities = None if probabilities is None else probabilities[kept]
+            margins = None if margins is None else margins[kept]
+        if len(y):
             self._add(y, predicted, weight, probabilities, margins)
         return self
 
@@ -99,7 +103,7 @@ class ErrorTally(Tally):
         batch.absolute = float(row_losses("mae", y, predicted) @ weight)
         batch.mean = float(y @ weight) / batch.weight
         batch.spread = float((y - batch.mean) ** 2 @ weight)
-        batch.lowest, batch.highest = y[weight > 0].min(), y[weight > 0].max()
+        batch.lowest, batch.highest = y.min(), y.max()
         self._merge(batch)
 
     def _merge(self, other: "ErrorTally") -> None:

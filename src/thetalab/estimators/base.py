@@ -138,6 +138,14 @@ class Estimator(BaseEstimator, Generic[M]):
         weight, bias = (part.detach().cpu().numpy() for part in coefficients)
         return weight, bias
 
+    def _counted(self, rows: Rows) -> Rows:
+        """Without the rows of weight 0, which may hold anything. `_kept` says which are left."""
+        self._kept: torch.Tensor | None = None
+        if rows.weight is None or rows.weight.all() or not rows.weight.any():
+            return rows
+        self._kept = rows.weight.nonzero()[:, 0]
+        return rows[self._kept]
+
     def _hold_out(self, rows: Rows) -> tuple[Rows, Rows | None]:
         """The rows to train on, and any to stop early by."""
         return rows, None
@@ -147,7 +155,7 @@ class Regressor(RegressorMixin, Estimator[Model]):
     def fit(self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         x, targets = self._validate(X, y, y_numeric=True)
         rows = Rows.of(x, targets.astype(x.dtype), row_weights(sample_weight, targets))
-        train, held = self._hold_out(rows)
+        train, held = self._hold_out(self._counted(rows))
         self._fit(train, held=held)
         return self
 
@@ -168,7 +176,7 @@ class Classifier(ClassifierMixin, Estimator[Model]):
                 class_weight, classes=classes, y=y, sample_weight=weight
             )
             weight = by_class[indices] * (1 if weight is None else weight)
-        train, held = self._hold_out(Rows.of(X, indices, weight))
+        train, held = self._hold_out(self._counted(Rows.of(X, indices, weight)))
         self._fit(train, len(classes), held)
         self.classes_ = classes
         return self

@@ -29,7 +29,7 @@ BATCH_SIZE = 32
 
 def learn(estimator: Estimator[Model], rows: Rows, n_classes: int | None = None) -> None:
     """Go on from the estimator's module, or start one."""
-    started = hasattr(estimator, "module_")
+    started, rows = hasattr(estimator, "module_"), estimator._counted(rows)
     model = estimator.module_ if started else estimator._new_model(rows, n_classes)
     experience = estimator._experience if started else Experience()
     options = estimator._optimizer_options()

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.linalg.sparse import Matrix, SparseRows
+from thetalab.linalg.weights import in_rows
 
 
 class Bins(nn.Module):
     """Ramp r is (x − low) / (high − low) of its column, held between 0 and 1.
 
-    A column's bins hold equally many training rows. Equal values share a bin, so there may be
+    A column's bins hold equal weights of training rows. Equal values share a bin, so there may be
     fewer than `count`, and a column that would have just one gets none.
     """
 
@@ -31,13 +32,17 @@ class Bins(nn.Module):
     def __len__(self) -> int:
         return len(self.column)
 
-    def fit(self, x: Matrix) -> None:
-        columns = torch.tensor(self.quantities)
+    def fit(self, x: Matrix, weight: Tensor | None) -> None:
+        columns, total = torch.tensor(self.quantities), len(x)
+        if weight is not None:
+            weight = torch.from_numpy(in_rows(weight.double().numpy()))
+            total = round(float(weight.sum()))
         if isinstance(x, SparseRows):  # the values of a nearly empty column would share one bin
-            filled = torch.bincount(x.columns, minlength=x.shape[1])[columns]
-            columns = columns[filled * self.count >= len(x)]
+            of_entries = None if weight is None else weight[x.row_of_entry()]
+            filled = torch.bincount(x.columns, of_entries, x.shape[1])[columns]
+            columns = columns[filled * self.count >= total]
         by_column = x.T
-        edges = {j: self._edges(_row(by_column, j)) for j in columns.tolist()}
+        edges = {j: self._edges(_row(by_column, j), weight, total) for j in columns.tolist()}
         if edges := {j: found for j, found in edges.items() if len(found) > 2}:
             self.column = torch.tensor([j for j, found in edges.items() for _ in found[1:]])
             self.low = torch.cat([found[:-1] for found in edges.values()])
@@ -52,12 +57,19 @@ class Bins(nn.Module):
         ramps = zip(self.column.tolist(), self.low.tolist(), self.high.tolist(), strict=True)
         return [f"{inputs[j]} from {low:.10g} to {high:.10g}" for j, low, high in ramps]
 
-    def _edges(self, values: Tensor) -> Tensor:
-        distinct, counts = values.double().unique(return_counts=True)
+    def _edges(self, values: Tensor, weight: Tensor | None, total: int) -> Tensor:
+        if weight is None:
+            distinct, counts = values.double().unique(return_counts=True)
+        else:
+            distinct, places = values.double().unique(return_inverse=True)
+            counts = places.bincount(weight)
         if len(distinct) <= self.count + 1:
             return distinct
-        ranks = torch.linspace(1, len(values), self.count + 1, dtype=torch.float64).round().long()
-        return distinct[torch.searchsorted(counts.cumsum(0), ranks).unique()]
+        # Each rank is taken at the middle of its row, clear of the rounding of summed weights.
+        ranks = torch.linspace(1, total, self.count + 1, dtype=torch.float64).round() - 0.5
+        places = torch.searchsorted(counts.cumsum(0).double(), ranks)
+        places[0], places[-1] = 0, len(distinct) - 1  # however light their rows
+        return distinct[places.unique()]
 
 
 def _row(x: Matrix, index: int) -> Tensor:

@@ -90,6 +90,10 @@ class Features(nn.Module):
 
     def fit_transform(self, x: Matrix, centre: bool = True, weight: Tensor | None = None) -> Matrix:
         """Learn the transforms from the training rows. Scaling never centres sparse rows."""
+        if weight is not None and not weight.all():
+            (present,) = torch.where(weight > 0)
+            self.fit_transform(x[present], centre, weight[present])
+            return self(x)
         if self.polynomial is not None and len(x) * self.width > MAX_EXPANDED_VALUES:
             raise UserError(
                 f"{len(x):,} rows of {self.width:,} polynomial terms are past the limit of "
@@ -98,17 +102,17 @@ class Features(nn.Module):
         if self.pca is not None and not centre:
             raise UserError("This model needs values of 0 or more. Leave features.pca out.")
         if self.unskew is not None:
-            self.unskew.fit(_dense_only(x))
+            self.unskew.fit(_dense_only(x), weight)
             x = self.unskew(x)
         if self.polynomial is not None and isinstance(x, Tensor):
-            self.polynomial.fit(x, centre)
+            self.polynomial.fit(x, weight, centre)
         terms = self._expand(x)
         if self.scale is not None:
             centre = centre and not isinstance(x, SparseRows)
-            self.scale.fit(terms, self.options.scale == "range", self._scaled, centre)
+            self.scale.fit(terms, weight, self.options.scale == "range", self._scaled, centre)
             terms = self.scale(terms)
         if self.bins is not None:
-            self.bins.fit(x)
+            self.bins.fit(x, weight)
             if len(x) * len(self.bins) > MAX_EXPANDED_VALUES:
                 raise UserError(
                     f"{len(x):,} rows of {len(self.bins):,} ramps are past the limit of "
@@ -116,7 +120,7 @@ class Features(nn.Module):
                 )
         x = self._with_ramps(terms, x)
         if self.pca is not None:
-            self.pca.fit(x)
+            self.pca.fit(x, weight)
             x = self.pca(x)
         return x
 

@@ -4,16 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations_with_replacement, product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError
-from thetalab.linalg.moments import column_moments
+from thetalab.linalg.moments import column_ends, column_spreads, units_of
 
 MAX_TERMS = 20_000
 MAX_DEGREE = 50
 _FAR_FROM_ZERO = 3  # standard deviations
+_SAFE_EXPONENT = 250  # of a term, leaving room for new rows and for its coefficient
 
 
 def term_count(n_columns: int, degree: int) -> int:
@@ -40,6 +42,8 @@ class Polynomial(nn.Module):
     origin: Tensor
     #: The trends' lowest and highest training values, (2, len(trends)).
     bounds: Tensor
+    #: What a column is divided by in the products: 1, unless they would leave float64's range.
+    unit: Tensor
 
     def __init__(
         self, n_columns: int, columns: list[int], degree: int, trends: Sequence[int] = ()
@@ -56,29 +60,36 @@ class Polynomial(nn.Module):
         self._factors = [torch.tensor(terms).T for terms in by_degree]
         self.register_buffer("origin", torch.zeros(n_columns, dtype=torch.float64))
         self.register_buffer("bounds", torch.zeros(2, len(self.trends), dtype=torch.float64))
+        self.register_buffer("unit", torch.ones(n_columns, dtype=torch.float64))
 
-    def fit(self, x: Tensor, centre: bool) -> None:
+    def fit(self, x: Tensor, weight: Tensor | None, centre: bool) -> None:
         """Without `centre`, the origin is the lowest value, so that no term turns negative."""
-        mean, variance = column_moments(x)
-        far = mean.abs() > _FAR_FROM_ZERO * variance.sqrt()
+        low, high = column_ends(x)
+        mean, spread = column_spreads(x, weight, (low, high))
+        far = mean.abs() > _FAR_FROM_ZERO * spread
         far[self.trends] = True  # so that the slope which goes on is that of the middle
-        self.origin = (mean if centre else x.amin(0)).to(x.dtype).double().where(far, 0)
+        self.origin = (mean if centre else low).to(x.dtype).double().where(far, 0)
         self.bounds = torch.stack(x[:, self.trends].aminmax(dim=0)).double()
+        self.unit = units_of(high.maximum(-low), _SAFE_EXPONENT / len(self.terms[-1]))
 
     def forward(self, x: Tensor) -> Tensor:
         origin = self.origin.to(x.dtype)
         u = x - origin
         u[:, self.trends] = x[:, self.trends].clamp(*self.bounds.to(x.dtype)) - origin[self.trends]
+        u = u / self.unit.to(x.dtype)
         products = [math.prod(u[:, column] for column in factors) for factors in self._factors]
         return torch.cat([x, *map(torch.as_tensor, products)], dim=1)
 
     def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        """The same polynomial in powers of x itself, by multiplying out each (x − origin)ᵖ."""
-        origin = self.origin.tolist()
+        """The same polynomial in powers of x itself, by multiplying out each (x − origin)ᵖ.
+
+        The products keep their `unit`, as their coefficients could not be written without it.
+        """
+        origin = (self.origin / self.unit).tolist()
         places = {
             t: i for i, t in enumerate([*((j,) for j in range(len(origin))), *self.terms, ()])
         }
-        entries = [(j, j, 1.0) for j in range(len(origin))]
+        entries = [(j, j, unit) for j, unit in enumerate(self.unit.tolist())]
         for term in self.terms:
             expansions = [
                 [((j,) * q, math.comb(p, q) * (-origin[j]) ** (p - q)) for q in range(p + 1)]
@@ -91,11 +102,19 @@ class Polynomial(nn.Module):
         spread = weight[:, list(sources)] * weight.new_tensor(factors)
         raw = weight.new_zeros(len(weight), len(places))
         raw.index_add_(1, torch.tensor(targets), spread)
+        raw[:, : len(origin)] /= self.unit
         return raw[:, :-1], bias + raw[:, -1]
 
     def names(self, inputs: list[str]) -> list[str]:
+        units = zip(inputs, self.unit.tolist(), strict=True)
+        factors = [column if unit == 1 else f"({column}/{unit:g})" for column, unit in units]
+
         def name(term: tuple[int, ...]) -> str:
             powers = Counter(term).items()
-            return " × ".join(inputs[j] + (f"^{p}" if p > 1 else "") for j, p in powers)
+            return " × ".join(factors[j] + (f"^{p}" if p > 1 else "") for j, p in powers)
 
         return inputs + [name(term) for term in self.terms]
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state.setdefault(f"{prefix}unit", self.unit)  # formats 1 and 2 have none
+        super()._load_from_state_dict(state, prefix, *rest)

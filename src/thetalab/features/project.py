@@ -21,10 +21,10 @@ class Project(nn.Module):
         self.register_buffer("mean", torch.empty(0, dtype=torch.float64))
         self.register_buffer("axes", torch.empty(0, 0, dtype=torch.float64))
 
-    def fit(self, x: Matrix) -> None:
+    def fit(self, x: Matrix, weight: Tensor | None = None) -> None:
         check_fits("features.pca", self.size, x)
-        self.mean = mean_row(x).to(x.dtype).double()
-        self.axes = principal_axes(x, None, self.mean, self.size).axes.contiguous()
+        self.mean = mean_row(x, weight).to(x.dtype).double()
+        self.axes = principal_axes(x, weight, self.mean, self.size).axes.contiguous()
 
     def forward(self, x: Matrix) -> Tensor:
         return project(x, self.mean.to(x.dtype), self.axes.to(x.dtype))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from thetalab.linalg.moments import column_moments
+from thetalab.errors import UserError
+from thetalab.linalg.moments import column_ends, column_spreads
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 
@@ -18,11 +19,16 @@ class Scale(nn.Module):
         self.register_buffer("mean", torch.zeros(n_columns, dtype=torch.float64))
         self.register_buffer("spread", torch.ones(n_columns, dtype=torch.float64))
 
-    def fit(self, x: Matrix, by_range: bool, chosen: Tensor, centre: bool) -> None:
+    def fit(
+        self, x: Matrix, weight: Tensor | None, by_range: bool, chosen: Tensor, centre: bool
+    ) -> None:
         """Measure the `chosen` columns, and leave the others as they are."""
-        mean, variance = column_moments(x)
-        extent = _range(x).double()
-        spread = extent if by_range else variance.sqrt()
+        low, high = column_ends(x)
+        mean, deviation = column_spreads(x, weight, (low, high))
+        extent = (high - low).double()
+        if extent.isinf().any():
+            raise UserError("The range of a column overflows. Divide it by a large number.")
+        spread = extent if by_range else deviation
         varies = extent > 4 * torch.finfo(x.dtype).eps * mean.abs()
         self.spread = spread.where(chosen & varies & (spread > 0), 1)
         self.mean = mean.where(chosen & centre, 0)
@@ -39,16 +45,3 @@ class Scale(nn.Module):
         """The same linear function, of unscaled columns."""
         weight = weight / self.spread
         return weight, bias - weight @ self.mean
-
-
-def _range(x: Matrix) -> Tensor:
-    if not isinstance(x, SparseRows):
-        return x.amax(0) - x.amin(0)
-    zeros = x.values.new_zeros(x.shape[1])
-    full = torch.bincount(x.columns, minlength=x.shape[1]) == len(x)
-
-    def extreme(kind: str) -> Tensor:
-        stored = zeros.scatter_reduce(0, x.columns, x.values, kind, include_self=False)
-        return stored.where(full, zeros.scatter_reduce(0, x.columns, x.values, kind))
-
-    return extreme("amax") - extreme("amin")

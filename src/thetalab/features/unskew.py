@@ -5,6 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from thetalab.linalg.moments import units_of
+from thetalab.linalg.weights import even_sample
+
 KINDS = ("none", "log", "root")
 SKEWED = 1.0  # the skew above which a transform is worth trying
 _SAMPLE = 5000
@@ -30,9 +33,13 @@ class Unskew(nn.Module):
         self.register_buffer("lowest", torch.zeros(n_columns, dtype=torch.float64))
         self.register_buffer("margin", torch.ones(n_columns, dtype=torch.float64))
 
-    def fit(self, x: Tensor) -> None:
+    def fit(self, x: Tensor, weight: Tensor | None = None) -> None:
         self.lowest = x.amin(0).double()
-        sample = x[:: max(1, len(x) // _SAMPLE)] - self.lowest
+        if weight is None:
+            sample = x[:: max(1, len(x) // _SAMPLE)] - self.lowest
+        else:
+            sample = x[even_sample(weight.double().numpy(), _SAMPLE)] - self.lowest
+        sample /= (units := units_of(sample.amax(0)))
         skews = skew(sample)
         for column, wanted in self.wanted.items():
             heights = sample[:, column, None]
@@ -49,7 +56,8 @@ class Unskew(nn.Module):
             if wanted != "auto" or left[kind].min() < skews[column] / 2:
                 self.kind[column] = KINDS.index(kind)
                 # Of margins that do equally well, the widest bends the column least.
-                self.margin[column] = margins[left[kind] <= left[kind].min() + 0.01][0]
+                widest = margins[left[kind] <= left[kind].min() + 0.01][0]
+                self.margin[column] = widest * units[column]
 
     def forward(self, x: Tensor) -> Tensor:
         heights = x - self.lowest
@@ -78,6 +86,7 @@ class Unskew(nn.Module):
 
 def skew(x: Tensor) -> Tensor:
     """Each column's third moment in standard deviations, or 0 if it is constant."""
+    x = x / units_of(x.abs().amax(0))
     spread, mean = torch.std_mean(x, dim=0, correction=0)
     return ((x - mean) / spread).pow(3).mean(0).nan_to_num()
 

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from thetalab.linalg.sparse import Matrix, SparseRows
 
+#: Numbers from 1e−100 to 1e100 can be squared and summed, with all their digits.
+_SAFE_EXPONENT = 100
+
 
 def row_blocks(x: Matrix, width: int) -> Iterator[slice]:
     """Slices of x small enough that `width` numbers per row take little memory."""
@@ -32,3 +35,43 @@ def column_moments(x: Matrix, weight: Tensor | None = None) -> tuple[Tensor, Ten
     for rows in blocks:
         variance += share[rows] @ (x[rows] - mean).square_()
     return mean, variance
+
+
+def column_spreads(
+    x: Matrix, weight: Tensor | None = None, ends: tuple[Tensor, Tensor] | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each column's mean and standard deviation, even where its variance is past float64's range.
+
+    `ends` is `column_ends(x)`, if that is at hand.
+    """
+    low, high = ends or column_ends(x)
+    units = units_of(high.maximum(-low))
+    mean, variance = column_moments(divided(x, units), weight)
+    return mean * units, variance.sqrt() * units
+
+
+def column_ends(x: Matrix) -> tuple[Tensor, Tensor]:
+    """Each column's lowest and highest value."""
+    if not isinstance(x, SparseRows):
+        return x.amin(0), x.amax(0)
+    zeros = x.values.new_zeros(x.shape[1])
+    full = torch.bincount(x.columns, minlength=x.shape[1]) == len(x)
+
+    def extreme(kind: str) -> Tensor:
+        stored = zeros.scatter_reduce(0, x.columns, x.values, kind, include_self=False)
+        return stored.where(full, zeros.scatter_reduce(0, x.columns, x.values, kind))
+
+    return extreme("amin"), extreme("amax")
+
+
+def units_of(sizes: Tensor, safe_exponent: float = _SAFE_EXPONENT) -> Tensor:
+    """For each size, a power of ten near it if it is too large or too small to square, else 1."""
+    exponents = sizes.double().log10().nan_to_num(0, 0, 0)
+    return 10 ** exponents.trunc().where(exponents.abs() > safe_exponent, 0)
+
+
+def divided(x: Matrix, units: Tensor) -> Matrix:
+    """Each column in its unit. The rows are not copied if every unit is 1."""
+    if (units == 1).all():
+        return x
+    return x.with_values(x.values / units[x.columns]) if isinstance(x, SparseRows) else x / units

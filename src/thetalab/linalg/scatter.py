@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.moments import column_spreads, row_blocks
 from thetalab.linalg.products import add_lower_gram, mirrored
 from thetalab.linalg.sparse import Matrix, dense
 
@@ -99,6 +99,14 @@ def mean_row(x: Matrix, weight: Tensor | None = None) -> Tensor:
     # A product does not, so it is measured from the first row: an offset then costs no digits.
     total = sum((weight[rows].to(x.dtype) @ (x[rows] - x[0])).double() for rows in blocks)
     return x[0] + total / count
+
+
+def std_mean(values: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The standard deviation (dividing by m) and mean of one value per row, in their precision."""
+    if weight is None:
+        return torch.std_mean(values, correction=0)
+    mean, spread = column_spreads(values.reshape(-1, 1), weight)
+    return spread[0].to(values.dtype), mean[0].to(values.dtype)
 
 
 def _outer(vector: Tensor, diagonal: bool) -> Tensor:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
-from thetalab.linalg.moments import column_moments, row_blocks
+from thetalab.linalg.moments import column_ends, column_spreads, units_of
 from thetalab.linalg.scatter import Scatter
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, Model, example, non_negative
@@ -143,9 +143,13 @@ class Anomaly(Model):
     def mean(self) -> Tensor:
         return self.centre + self.scale * self.shift
 
-    def covariance(self) -> Tensor:
-        """In the columns' units: (n, n), or the n variances of the independent form."""
-        return self._covariance() * self._products(self.scale)
+    def covariance(self, units: Tensor | float = 1.0) -> Tensor:
+        """Of x / `units`: (n, n), or the n variances of the independent form."""
+        return self._covariance() * self._products(self.scale / units)
+
+    def units(self) -> Tensor:
+        """What to divide each column by so that it can be squared. It is 1 for usual numbers."""
+        return units_of(self.scale.maximum(self.centre.abs()))
 
     def place(self, x: Matrix) -> Self:
         return self.to(x.device, torch.float64)
@@ -158,28 +162,27 @@ class Anomaly(Model):
             )
         if weight is not None and not weight.all():
             x, weight = x[torch.where(weight > 0)[0]], weight[weight > 0]
-        self.centre, variance = column_moments(x, weight)
-        if not variance.isfinite().all():
-            raise UserError("The variance of a column overflows. Divide it by a large number.")
-        ends = [dense(x[rows]).aminmax(dim=0) for rows in row_blocks(x, self.n_features)]
-        low, high = torch.stack([end for pair in ends for end in pair]).aminmax(dim=0)
+        low, high = column_ends(x)
+        if not (high.double() - low).isfinite().all():
+            raise UserError("The range of a column overflows. Divide it by a large number.")
+        self.centre, spread = column_spreads(x, weight, (low, high))
         resolution = 4 * torch.finfo(x.dtype).eps * self.centre.abs()
-        varies = (high - low > resolution) & (variance > 0)
+        varies = (high - low > resolution) & (spread > 0)
         indicators = self.indicators.to(x.device)
-        self.scale = variance.sqrt().where(varies & ~indicators, 1)
+        self.scale = spread.where(varies & ~indicators, 1)
         self.resolution = resolution.where(~varies & ~indicators, -1)
         self.floors = self.floors.masked_fill(indicators, max(INDICATOR_FLOOR, self.floor))
-        spread = variance.sqrt() / self.scale * varies
+        spread = spread / self.scale * varies
         self.shift.data.zero_()
         self.factor.data.copy_(spread if self.diagonal else spread.diag())
 
     @torch.no_grad()
     def estimate(self, scatter: Scatter) -> float:
-        """Move to the minimum of J, which the rows' mean and covariance settle, and return it."""
-        varies = self.resolution < 0
-        self.shift.copy_((scatter.mean - self.centre) / self.scale * varies)
+        """Move to the minimum of J, which the scatter of x / `units()` settles, and return it."""
+        varies, units = self.resolution < 0, self.units()
+        self.shift.copy_((scatter.mean * units - self.centre) / self.scale * varies)
         unit = self.floors.sqrt()  # in which every floor is 1
-        found = scatter.covariance * self._products(varies / self.scale / unit)
+        found = scatter.covariance * self._products(varies * units / self.scale / unit)
         if self.diagonal:
             self.factor.copy_(unit * (found - 1).clamp(min=0).sqrt())
         else:

@@ -16,7 +16,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thetalab.errors import UserError
+from thetalab.linalg.moments import column_moments
 from thetalab.linalg.products import squared_norm
+from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, example, non_negative, require_room
 from thetalab.models.layers import as_pictures, conv_block
@@ -113,7 +115,13 @@ class CNN(Network):
         return self(x).softmax(1)
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
-        spread, mean = torch.std_mean(as_pictures(dense(x), self.image_shape), (0, 2, 3))
+        pictures = as_pictures(dense(x), self.image_shape)
+        if weight is None:
+            spread, mean = torch.std_mean(pictures, (0, 2, 3))
+        else:
+            within, means = torch.var_mean(pictures, (2, 3), correction=0)
+            mean, between = column_moments(means, weight)
+            spread, mean = (mean_row(within, weight) + between).sqrt().to(means), mean.to(means)
         self.pixel_mean = mean[:, None, None]
         self.pixel_spread = spread.where(spread > 0, 1)[:, None, None]
 

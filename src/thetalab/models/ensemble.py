@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.products import squared_norm
+from thetalab.linalg.scatter import mean_row, std_mean
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import mlp
 from thetalab.models.base import Example, example, non_negative
@@ -144,9 +145,10 @@ class Ensemble(Network):
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
         if isinstance(x, Tensor):
-            self.input_mean = _softly_clipped(x).mean(0)
+            x = _softly_clipped(x)
+            self.input_mean = x.mean(0) if weight is None else mean_row(x, weight).to(x.dtype)
         if not self.n_classes:
-            spread, self.target_mean = torch.std_mean(without_folds(y)[0], correction=0)
+            spread, self.target_mean = std_mean(without_folds(y)[0], weight)
             self.target_scale = spread.where(spread > 0, 1)
 
     def suits_float32(self, y: Tensor | None) -> bool:

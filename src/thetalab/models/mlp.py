@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.products import affine, squared_norm
+from thetalab.linalg.scatter import mean_row, std_mean
 from thetalab.linalg.sparse import Matrix
 from thetalab.models.base import Example, example, non_negative, require_room
 from thetalab.models.linear import squared_error
@@ -138,9 +139,9 @@ class MLP(Network):
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
         if isinstance(x, Tensor):
-            self.input_mean = x.mean(0)
+            self.input_mean = x.mean(0) if weight is None else mean_row(x, weight).to(x.dtype)
         if not self.n_classes:
-            spread, self.target_mean = torch.std_mean(y, correction=0)
+            spread, self.target_mean = std_mean(y, weight)
             self.target_scale = spread.where(spread > 0, 1)
 
     def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.moments import divided, row_blocks
 from thetalab.linalg.scatter import Scatter
 from thetalab.linalg.sparse import Matrix
 
@@ -79,7 +79,8 @@ def _left_out_distances(
         if len(rest) < n and not model.diagonal:
             distances.append(_distances_from_few(twin, others, weights, x[fold]))
             continue
-        twin.estimate(Scatter.of(others, weights, origin=twin.centre, diagonal=twin.diagonal))
+        others, origin = divided(others, units := twin.units()), twin.centre / units
+        twin.estimate(Scatter.of(others, weights, origin=origin, diagonal=twin.diagonal))
         distances.append(_distances(twin, x[fold]))
     return torch.cat(folds[:affordable]), torch.cat(distances)
 

@@ -81,6 +81,8 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
         self.mean_, self.covariance_ = to_numpy(module.mean()), to_numpy(module.covariance())
 
     def _scatter_of(self, x: Matrix) -> Scatter:
+        if (self.module_.units() != 1).any():
+            raise UserError("partial_fit needs columns between 1e-100 and 1e100. Rescale them.")
         return Scatter.of(x, diagonal=self.covariance_type == "diag")
 
     def _implied_scatter(self) -> Scatter:

@@ -86,10 +86,12 @@ def _contours(subject: Subject, names: list[str]) -> Section:
     shares = (parts / parts.sum(1, keepdims=True).clip(min=1e-300))[flagged | ~flagged.any()]
     varies = (model.resolution < 0).cpu().numpy()
     pair = np.sort(np.argsort(-(shares.mean(0) + varies), kind="stable")[:2])
-    mean, covariance = (t.detach().cpu().numpy() for t in (model.mean(), model.covariance()))
+    moments = model.mean(), model.covariance(model.scale), model.scale
+    mean, covariance, scale = (t.detach().cpu().numpy() for t in moments)
     covariance = np.diag(covariance[pair]) if model.diagonal else covariance[np.ix_(pair, pair)]
     spread = np.sqrt(covariance.diagonal())
     precision = np.linalg.inv(covariance / np.outer(spread, spread))
+    spread *= scale[pair]
 
     def squared_distance(points: np.ndarray) -> np.ndarray:
         u = (points - mean[pair]) / spread
@@ -116,8 +118,8 @@ def _histograms(subject: Subject, names: list[str]) -> Section:
     model = cast(Anomaly, subject.pipeline.model)
     part = _sample(normal_rows(subject.dataset, model.anomaly_label), model.n_features)
     x = dense(subject.pipeline.rows(part).x).double()
-    skews, spreads = skew(x), model.covariance().detach().cpu()
-    spreads = (spreads if model.diagonal else spreads.diagonal()).sqrt()
+    skews, spreads = skew(x), model.covariance(model.scale).detach().cpu()
+    spreads = (spreads if model.diagonal else spreads.diagonal()).sqrt() * model.scale.cpu()
     many_valued = (x.sort(0).values.diff(dim=0) > 0).sum(0) > 1
     order = torch.argsort(skews.abs().where(many_valued, -1), descending=True, stable=True)
     shown = sorted(order[: int(many_valued.sum()) or None][:MOST_HISTOGRAMS].tolist())

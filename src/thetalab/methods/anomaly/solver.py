@@ -1,9 +1,12 @@
 """A Gaussian in one step: the mean and covariance of the rows."""
 
+from copy import copy
+from dataclasses import replace
 from typing import cast
 
 import torch
 
+from thetalab.linalg.moments import divided
 from thetalab.models import Model
 from thetalab.models.anomaly import Anomaly
 from thetalab.models.base import OBJECTIVE, same_objective
@@ -34,7 +37,9 @@ class Moments(Solver):
             return self.costs[-1]
         model = cast(Anomaly, self.objective.model)
         self.costs.append(self.objective.cost())
-        return model.estimate(self.objective.scatter(model.centre, model.diagonal))
+        in_units, rows, units = copy(self.objective), self.objective.rows, model.units()
+        in_units.rows = replace(rows, x=divided(rows.x, units))
+        return model.estimate(in_units.scatter(model.centre / units, model.diagonal))
 
     def gap(self) -> float:
         return 0.0

@@ -45,12 +45,13 @@ class KMeans(
         self, X: Input, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         X = self._validate(X)
-        rows = Rows.of(X, weight=row_weights(sample_weight, X))
+        rows = self._counted(Rows.of(X, weight=row_weights(sample_weight, X)))
         self._fit(rows)
-        self.labels_ = np.asarray(self.module_.training_labels)
+        labels = np.asarray(self.module_.training_labels)
+        self.labels_ = labels if self._kept is None else apply(self.module_, self.module_, X)
         self.inertia_ = self.result_.objective * rows.total_weight()
         self._n_features_out = len(self.cluster_centers_)
-        self._weights = np.bincount(self.labels_, to_numpy(rows.weight), self._n_features_out)
+        self._weights = np.bincount(labels, to_numpy(rows.weight), self._n_features_out)
         return self
 
     def partial_fit(
@@ -70,7 +71,7 @@ class KMeans(
         pull = (sums.toarray() if sparse.issparse(sums) else sums) - added[:, None] * centres
         moved = torch.from_numpy(centres + pull / self._weights[:, None])
         self.module_.centroids.detach().copy_(moved)
-        self.inertia_ = float(apply(self.module_, self.module_.loss, x) @ weight)
+        self.inertia_ = _total(apply(self.module_, self.module_.loss, x), weight)
         return self
 
     def predict(self, X: Input) -> np.ndarray:
@@ -85,8 +86,7 @@ class KMeans(
     ) -> float:
         """Minus the inertia of these rows."""
         errors = self._apply("loss", X).astype(np.float64)
-        weight = row_weights(sample_weight, errors)
-        return -float(errors.sum() if weight is None else errors @ weight)
+        return -_total(errors, row_weights(sample_weight, errors))
 
     @property
     def cluster_centers_(self) -> np.ndarray:
@@ -118,3 +118,7 @@ class KMeans(
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
             model.n_clusters, model.init, model.n_init = shortage.distinct, "random", 1
             return best_of_starts(model, train, seed, one_start)
+
+
+def _total(errors: np.ndarray, weight: np.ndarray | None) -> float:
+    return float(errors.sum() if weight is None else np.where(weight > 0, errors, 0) @ weight)

@@ -7,7 +7,7 @@ import torch
 from matplotlib.ticker import MaxNLocator
 
 from thetalab.features.project import Project
-from thetalab.linalg.moments import column_moments
+from thetalab.linalg.moments import column_spreads
 from thetalab.methods.kmeans.elbow import MOST_ROWS
 from thetalab.methods.kmeans.task import elbow_verdict, profiles
 from thetalab.optim.rows import as_matrix
@@ -73,8 +73,8 @@ def _profiles(subject: Subject) -> Section:
         return Section("Profiles", text, [gallery(means[shown], encoder.image_shape, titles)])
 
     weight = None if part.weight is None else torch.from_numpy(part.weight)
-    mean, variance = (moment.numpy() for moment in column_moments(as_matrix(part.x), weight))
-    explained = sizes @ (means - mean) ** 2 / np.where(variance > 0, variance, np.inf)
+    mean, spread = (moment.numpy() for moment in column_spreads(as_matrix(part.x), weight))
+    explained = sizes @ ((means - mean) / np.where(spread > 0, spread, np.inf)) ** 2
     rows: list[list[object]] = [["rows", int(sizes.sum()), *sizes[shown].tolist()]]
     for j in np.argsort(-explained, kind="stable")[:MOST_FEATURES]:
         rows.append([encoder.feature_names[j], mean[j], *means[shown, j]])

@@ -98,7 +98,8 @@ class SVM(OnlineClassifier):
     @property
     def support_(self) -> np.ndarray:
         """The indices of the support vectors among the training rows, in rising order."""
-        return self._machine.support.numpy()
+        support, kept = self._machine.support, getattr(self, "_kept", None)
+        return (support if kept is None else kept[support]).numpy()
 
     @property
     def sigma_(self) -> float:

@@ -50,6 +50,8 @@ class Gaussian(Kernel):
 
     def prepare(self, x: Matrix, weight: Tensor | None) -> None:
         sigma = self.given or math.sqrt(column_moments(x, weight)[1].sum() / 2) or 1.0
+        if not math.isfinite(sigma):
+            raise UserError("The Gaussian kernel's distances overflow. Scale the features.")
         self.sigma = torch.tensor(sigma, dtype=torch.float64, device=x.device)
 
     def against(self, landmarks: Matrix) -> Similarity:
