@@ -40,7 +40,11 @@ class Ratings(Task):
         table = super().read(options, encoder)
         given = {"user": options.user, "item": options.item, "target": options.target}
         if options.target and not encoder.target:
-            raise UserError("This run learned from a log, without ratings. Leave data.target out.")
+            if len(table[table.resolve(options.target, "target")].unique()) > 1:
+                raise UserError(
+                    "This run learned from a log, without ratings. Leave data.target out."
+                )
+            del given["target"]
         named = {getattr(encoder, r): table[table.resolve(n, r)] for r, n in given.items() if n}
         if not named:
             return table

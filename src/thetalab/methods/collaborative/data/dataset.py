@@ -1,6 +1,5 @@
 """From options to training, validation and test rows: of ratings, or of a log."""
 
-import re
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from thetalab.data.columns.cells import as_text
 from thetalab.data.dataset import Dataset, digest_of
 from thetalab.data.encoder import Encoder, Part, take
 from thetalab.data.options import DataOptions
@@ -24,14 +22,7 @@ from thetalab.methods.collaborative.data.encoder import (
     last_of_each_pair,
     read_ratings,
 )
-from thetalab.methods.collaborative.data.ids import (
-    USUAL_NAMES,
-    enrol,
-    find_columns,
-    pair_keys,
-    read_ids,
-    recognised,
-)
+from thetalab.methods.collaborative.data.ids import enrol, find_columns, pair_keys, read_ids
 from thetalab.methods.collaborative.data.items import (
     ItemFeatures,
     read_item_features,
@@ -40,6 +31,7 @@ from thetalab.methods.collaborative.data.items import (
     titles_in_log,
 )
 from thetalab.methods.collaborative.data.log import merged, read_log, without_repeats
+from thetalab.methods.collaborative.data.rating_column import holds_ratings
 from thetalab.methods.collaborative.data.sets import MOVIELENS_FILES
 
 
@@ -58,12 +50,13 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     user, item, *target = find_columns(table, given, optional="target")
     weight = options.weight and table.resolve(options.weight, "weight")
     by = [table.resolve(name) for name in (options.group, options.time) if name]
-    target = [name for name in target if _holds_ratings(table, name, options, [weight, *by])]
+    target = [name for name in target if holds_ratings(table, [user, item, name], options)]
     layout = replace(table.layout, names=list(table.columns))
     encoder = RatingsEncoder(user, item, next(iter(target), None), weight, [], [], [], layout)
     names = [user, item, *target]
     _check_dropped(table, options, [*names, weight])
-    title = None if target or options.titles else title_column(table, names)
+    is_log = not target or _is_constant(read_ratings(table, target[0]))
+    title = title_column(table, names) if is_log and not options.titles else None
     logged = titles_in_log(table, item, title) if title else {}
     others = {"title": title, "group": options.group, "time": options.time}
     encoder.other_roles = tuple((table.resolve(n), role) for role, n in others.items() if n)
@@ -95,8 +88,8 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     ratings = RatingsData(as_encoder(encoder), parts, table.notes, digest_of(parts))
     if encoder.target is None:
         ratings.notes.append(
-            f"{table.source} has no ratings that vary, so its rows are read as interactions. "
-            "data.target names a column of ratings, and data.weight one of counts or amounts."
+            f"{table.source} is read as a log, in which each row is an interaction. data.target "
+            "names a column of ratings, and data.weight one of counts or amounts."
         )
     if options.time:
         ratings.latest_first = np.argsort(-moments(table.take(parts["train"].rows), by[0]))
@@ -126,7 +119,7 @@ def learn(
     """
     weight = encoder.weight and table.find(encoder.weight)
     y = read_ratings(table, names[2]) if names[2:] else None
-    if y is not None and is_first and np.nanmin(y) == np.nanmax(y):
+    if y is not None and is_first and _is_constant(y):
         encoder.target = None
     if y is not None and encoder.target:
         rows = np.flatnonzero(~np.isnan(y))
@@ -158,20 +151,8 @@ def learn(
     return whole if len(rows) == len(table) else take(whole, rows)
 
 
-def _holds_ratings(table: Table, name: str, options: DataOptions, taken: list[str | None]) -> bool:
-    """Whether to read this column as ratings. A fault in one that does hold them is reported."""
-    is_guess = not options.target and name != recognised(table, USUAL_NAMES["target"])
-    dropped = [] if options.item_features else [table.resolve(n, "drop") for n in options.drop]
-    if name in dropped or (is_guess and name in taken):
-        return False
-    try:
-        read_ratings(replace(table, notes=[]), name)
-    except UserError:
-        cells = [text for text in as_text(table[name][:1000]).to_pylist() if text]
-        numbers = sum(bool(re.fullmatch(r"[-+]?\d{0,9}([.,]\d+)?", text)) for text in cells)
-        is_one_word = not numbers and len(set(cells)) == 1 and len(table[name].unique()) == 1
-        return not (is_one_word or (is_guess and 2 * numbers <= len(cells)))
-    return True
+def _is_constant(ratings: np.ndarray) -> bool:
+    return bool(np.nanmin(ratings) == np.nanmax(ratings))
 
 
 def _check_dropped(table: Table, options: DataOptions, used: list[str | None]) -> None:

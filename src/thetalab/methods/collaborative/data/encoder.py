@@ -5,7 +5,10 @@ from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from thetalab.data.columns.cells import mask, without_gaps
 from thetalab.data.columns.numerals import read_numbers
 from thetalab.data.encoder import Part
 from thetalab.data.stored import from_plain, to_plain
@@ -19,11 +22,12 @@ from thetalab.methods.collaborative.data.ids import (
     look_up,
     pair_keys,
     read_ids,
-    recognised,
+    usual_column,
 )
 from thetalab.methods.collaborative.data.log import merged, read_log
 
 MAX_RATING = 1e9  # squares and their sums stay finite in float32
+_YES, _NO = ["true", "yes", "y", "t"], ["false", "no", "n", "f"]
 
 
 @dataclass
@@ -104,7 +108,7 @@ class RatingsEncoder:
             given = {role: places.get(name) for role, name in trained.items()}
         elif len(trained) == 2 and not all(given.values()):  # a rating must not be taken for an id
             third = self.target or self.weight
-            spare = (third and table.find(third)) or recognised(table, USUAL_NAMES["target"])
+            spare = (third and table.find(third)) or usual_column(table, "target")
             return find_columns(table, given | ({"target": spare} if spare else {}))[:2]
         return find_columns(table, given)
 
@@ -130,7 +134,8 @@ class RatingsEncoder:
 
 def read_ratings(table: Table, name: str) -> np.ndarray:
     """The column as float32, with NaN for a gap. 0 is a rating."""
-    ratings = read_numbers(table, name)
+    flags = read_flags(table, name)
+    ratings = read_numbers(table, name) if flags is None else flags
     if (huge := np.abs(ratings) > MAX_RATING).any():
         problem = f"is past the limit of {MAX_RATING:g} for a rating. Check data.target."
         raise table.fault(name, int(huge.argmax()), problem)
@@ -139,6 +144,17 @@ def read_ratings(table: Table, name: str) -> np.ndarray:
     if gaps:
         table.note(f"Left out {counted(gaps, 'row')} of {table.source} with no {quoted(name)}.")
     return ratings.astype(np.float32)
+
+
+def read_flags(table: Table, name: str) -> np.ndarray | None:
+    """A column of yes and no as 1 and 0, with NaN for a gap, or None for any other column."""
+    for cells in (table[name][:1000], table[name]):  # the first cells rule out most columns
+        words = pc.ascii_lower(without_gaps(cells))
+        if not {*words.drop_null().unique().to_pylist()} <= {*_YES, *_NO}:
+            return None
+    if words.null_count == len(words):
+        return None
+    return np.where(mask(words.is_valid()), mask(pc.is_in(words, pa.array(_YES))), np.nan)
 
 
 def last_of_each_pair(

@@ -12,7 +12,7 @@ from thetalab.data.table import Table, fold
 from thetalab.data.wording import listing
 from thetalab.errors import UserError
 
-#: The usual names, best first, without case or punctuation. Any may end in "id".
+#: The usual names, best first, without case or punctuation.
 USUAL_NAMES = {
     "user": "user customer reviewer member reader rater viewer person username uid "
     "visitor client buyer listener",
@@ -20,6 +20,8 @@ USUAL_NAMES = {
     "sku stockcode article artist video",
     "target": "rating ratings score stars star bookrating overall grade",
 }
+#: What may follow the usual name of a user or an item, where no column has "id" or nothing there.
+_RARER_ENDINGS = ("number", "no", "code", "key", "name", "description")
 _TIMES = {"timestamp", "time", "date", "datetime", "unnamed1"}
 
 
@@ -60,11 +62,21 @@ def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
     return users * np.int64(2**32) + items
 
 
-def recognised(table: Table, usual: str, taken: Sequence[str | None] = ()) -> str | None:
+def recognised(
+    table: Table, usual: str, taken: Sequence[str | None] = (), endings: Sequence[str] = ("id", "")
+) -> str | None:
     """The column with the first of these usual names."""
     plain = {_plain(name): name for name in reversed(table.columns) if name not in taken}
-    wanted = (word + ending for word in usual.split() for ending in ("id", ""))
+    wanted = (word + ending for word in usual.split() for ending in endings)
     return next((plain[name] for name in wanted if name in plain), None)
+
+
+def usual_column(table: Table, role: str, taken: Sequence[str | None] = ()) -> str | None:
+    """The column whose name says that it holds the users, the items or the ratings."""
+    usual = USUAL_NAMES[role]
+    if role == "target":  # "rating_id" numbers the rows
+        return recognised(table, usual, taken, [""])
+    return recognised(table, usual, taken) or recognised(table, usual, taken, _RARER_ENDINGS)
 
 
 def find_columns(table: Table, given: dict[str, str | None], optional: str = "") -> list[str]:
@@ -74,7 +86,7 @@ def find_columns(table: Table, given: dict[str, str | None], optional: str = "")
     """
     found = {role: name and table.resolve(name, role) for role, name in given.items()}
     for role in found:
-        found[role] = found[role] or recognised(table, USUAL_NAMES[role], list(found.values()))
+        found[role] = found[role] or usual_column(table, role, list(found.values()))
     missing = [role for role, name in found.items() if not name]
     spare = [n for n in table.columns if n not in found.values() and _plain(n) not in _TIMES]
     if len(missing) == 2 and missing[1] == optional and len(spare) == 1:

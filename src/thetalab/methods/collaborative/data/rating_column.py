@@ -1,0 +1,135 @@
+"""Whether a column holds ratings, or is something else that a log has beside its pairs."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+from scipy import stats
+
+from thetalab.data.columns.cells import as_text, matches, without_gaps
+from thetalab.data.columns.numerals import read_numbers
+from thetalab.data.options import DataOptions
+from thetalab.data.table import Table
+from thetalab.data.wording import quoted
+from thetalab.errors import UserError
+from thetalab.methods.collaborative.data.encoder import read_flags
+from thetalab.methods.collaborative.data.ids import USUAL_NAMES, read_ids, usual_column
+
+_JUDGED_ROWS, _ENOUGH_ROWS = 100_000, 30
+_RATING_WORDS = USUAL_NAMES["target"].split()
+#: A name with one of these words is not that of ratings.
+_OTHER_WORDS = (
+    "id no nr num number index idx key code seq sequence counter position is has "
+    "time timestamp ts date day weekday dow week month quarter year hour duration minutes seconds "
+    "price cost amount total revenue spend paid discount quantity qty count units age"
+)
+#: Nor is one that ends in one of these, though "order satisfaction" may be.
+_OTHER_LAST_WORDS = (
+    "order invoice receipt basket cart transaction session visit row line step page "
+    "store shop aisle category department region channel type size promo gift returned reordered"
+)
+#: Under these names, yes and no are the user's answer to the item.
+_ANSWERS = "like liked likes thumb thumbs vote clicked click bought purchased watched label"
+
+
+def holds_ratings(table: Table, names: list[str], options: DataOptions) -> bool:
+    """Of the last of the columns user, item and rating. A fault in ratings is left to be found."""
+    name = names[2]
+    roles = [options.weight, options.group, options.time] if not options.target else []
+    dropped = [] if options.item_features else [table.resolve(n, "drop") for n in options.drop]
+    if name in (*dropped, *(table.resolve(role) for role in roles if role)):
+        return False
+    is_named = bool(options.target) or name == usual_column(table, "target")
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    words = [word.lower() for word in words] if table.layout.has_header else []
+    if read_flags(table, name) is not None:
+        return is_named or bool({*words} & {*_ANSWERS.split(), *_RATING_WORDS})
+
+    different = pc.utf8_lower(without_gaps(table[name].unique())).drop_null().unique()
+    if not len(different):
+        return bool(options.target)
+    if len(different) == 1:  # a constant number marks the rows that count, and a word says nothing
+        return is_named and _numbers(table, name) is not None
+    if not is_named:
+        return not _names_something_else(words) and _looks_like_ratings(table, names)
+    if not options.target and not matches(different, r".*\d.*").any():
+        raise UserError(
+            f"Column {quoted(name)} of {table.source} holds words, and ratings are numbers. Give "
+            f"numbers, or read the rows as a log with data.drop=[{quoted(name)}]."
+        )
+    return True
+
+
+def _numbers(table: Table, name: str) -> np.ndarray | None:
+    try:
+        return read_numbers(table, name)
+    except UserError:
+        return None
+
+
+def _names_something_else(words: list[str]) -> bool:
+    if not words or words[-1] in _RATING_WORDS:
+        return False
+    return words[-1] in _OTHER_LAST_WORDS.split() or bool({*words} & {*_OTHER_WORDS.split()})
+
+
+def _looks_like_ratings(table: Table, names: list[str]) -> bool:
+    """By the values of the first rows. A few stray words do not count against ratings."""
+    first = replace(table.only(names), notes=[]).take(np.arange(min(len(table), _JUDGED_ROWS)))
+    text = without_gaps(first[names[2]])
+    if pc.any(pc.match_substring_regex(text, "[$€£¥₹:]")).as_py():
+        return False
+    if (values := _numbers(first, names[2])) is None:
+        (plain,) = np.where(matches(text, r"[-+]?\d+([.,]\d+)?"))
+        if 2 * len(plain) <= len(text) - text.null_count:
+            return False
+        first = first.take(plain)
+        values = pc.replace_substring(as_text(first[names[2]]), ",", ".").cast("float64").to_numpy()
+    if not (kept := ~np.isnan(values)).any():
+        return False
+    users, items = (read_ids(first, name)[1][kept] for name in names[:2])
+    values, is_whole = values[kept], matches(text.drop_null(), r"[-+]?\d+").all()
+    return (
+        _is_on_a_scale(values)
+        and not (is_whole and _counts_rows(values, users))
+        and not _determines(items, values)  # a price or a category
+        and not _determines(users, values)  # an age or a branch
+        and not _determines(values, users)  # an order or a session
+    )
+
+
+def _is_on_a_scale(values: np.ndarray) -> bool:
+    """Ratings end at 10 or less, at 20 or at 100, and lack the long tail of counts and prices."""
+    top = np.quantile(np.abs(values), 0.99, method="lower")  # which a slip of the pen leaves alone
+    if len(values) < _ENOUGH_ROWS:
+        return bool(np.abs(values).max() <= 100)
+    values = values.clip(-top, top)
+    if len(np.unique(values)) > 3 and stats.skew(values) > 1:
+        return False
+    cents = np.round(values * 100, 3)
+    is_money = (cents % 1 == 0).all() and (cents % 5 > 0).mean() > 0.5 and values.min() > 0
+    return bool(top < 11 or ((17 <= top <= 20 or 70 <= top <= 100) and not is_money))
+
+
+def _counts_rows(values: np.ndarray, users: np.ndarray) -> bool:
+    """Whether whole numbers run through the file, or number its rows or each user's."""
+    steps = np.diff(values)
+    if len(np.unique(values)) > 11 and ((steps >= 0).all() or (steps <= 0).all()):
+        return True
+    order = np.lexsort([values, users])
+    by_user = np.diff(values[order])[np.diff(users[order]) == 0]
+    return any(
+        len(steps) >= _ENOUGH_ROWS and (steps == 1).mean() > 0.9
+        for steps in (np.diff(np.sort(values)), by_user)
+    )
+
+
+def _determines(keys: np.ndarray, values: np.ndarray) -> bool:
+    """Whether rows with the same key differ in value far less often than any two rows do."""
+    # Shuffled first, since in a sorted file neighbours are alike whatever their key.
+    order = np.lexsort([np.random.default_rng(0).random(len(keys)), keys])
+    differ = (np.diff(values[order]) != 0)[np.diff(keys[order]) == 0]
+    shares = np.unique(values, return_counts=True)[1] / len(values)
+    by_chance = 1 - shares @ shares
+    return bool(len(differ) * by_chance >= _ENOUGH_ROWS and differ.mean() < 0.2 * by_chance)
