@@ -84,6 +84,20 @@ class Factors(nn.Module):
             include_last_offset=True,
         )
 
+    def correlations(self, row: int, other: "Factors") -> Tensor:
+        """Each row's cosine with this one in R = A − ab/m, where A marks the m pairs.
+
+        a and b count the pairs of each row and column, so ab/m is what chance would give.
+        """
+        counts, theirs = self.counts.double(), other.counts.double()
+        partners = self.others[self.starts[row] : self.starts[row + 1]].long()
+        has = torch.zeros_like(theirs).index_fill_(0, partners, 1)
+        shared, busy = self.total(torch.column_stack([has, theirs])).T
+        share = counts / counts.sum()
+        busy = busy - share * theirs.square().sum() / 2
+        lengths = (counts - 2 * share * busy).clamp(min=1e-6).sqrt()
+        return (shared - share * busy[row] - share[row] * busy) / (lengths * lengths[row])
+
     def reach(self) -> Tensor:
         """√(implicit / count), as a column: the weight of each clue in a row's expected value."""
         return (self.implicit / self.counts.clamp(min=1).to(self.factors.dtype)).sqrt()[:, None]

@@ -110,6 +110,36 @@ class Ranking(Factorisation):
         """Whether the factors order the items for these users. Popularity does for the rest."""
         return (theta.norm(dim=-1) > _NEGLIGIBLE) & ~self.serves_popularity
 
+    def similarities(self, item: int) -> Tensor:
+        """cos(xᵢ, xⱼ). While the items know their users, its mean with how those correlate."""
+        directions = self._directions()
+        if not len(self.items.others):
+            return directions @ directions[item]
+        correlations = self.items.correlations(item, self.users).to(directions)
+        return (
+            correlations if self._is_empty() else (correlations + directions @ directions[item]) / 2
+        )
+
+    def tells_items_apart(self) -> bool:
+        """Whether the directions of X alone say which items go together.
+
+        They do not where λ has left few of them, or where one, popularity, outweighs the rest.
+        """
+        directions = self._directions()
+        energies = torch.linalg.eigvalsh((directions.T @ directions).double())
+        room = min(len(energies), len(directions), len(self.users.counts))
+        left = (energies > 1e-3 * energies[-1]).sum()
+        return bool(
+            2 * left > room and energies[-1] < 0.7 * energies.sum() and not self._is_empty()
+        )
+
+    def _directions(self) -> Tensor:
+        """A vector's length only says how popular the item is."""
+        return F.normalize(self.items.factors.detach(), dim=1, eps=1e-30)
+
+    def _is_empty(self) -> bool:
+        return bool(self.items.factors.norm(dim=1).max() < 10 * _NEGLIGIBLE)
+
     def predict(self, x: Tensor) -> Tensor:  # type: ignore[override]
         user, item = x.T
         personal = self.is_personal(self.users.factors[user]) & (user >= 0)

@@ -122,10 +122,23 @@ def test_similar_items_are_those_of_the_same_users(model):
     assert nearest["distance"].is_monotonic_increasing
 
 
-def test_where_all_items_are_alike_the_popular_ones_are_nearest():
-    x = [(user, item) for item in range(8) for user in range(2 * item + 5)]
-    model = CollaborativeFilter(ranking={"n_factors": 4, "l2": 20}).fit(x)
-    assert model.similar_items(5, n=4)["item"].tolist() == [7, 6, 4, 3]
+@pytest.mark.filterwarnings("ignore:The ranking model did not beat")
+@pytest.mark.parametrize("ranking", [{"n_factors": 16}, {"n_factors": 16, "l2": 1e6}])
+def test_items_bought_together_are_found_where_popularity_explains_the_rest(ranking):
+    """Half of those who buy an item from 10 to 19 also buy the one 30 further on."""
+    random = np.random.default_rng(0)
+    has = random.random((1000, 60)) < 0.8 / (np.arange(60) + 3)
+    has[:, 40:50] |= has[:, 10:20] & (random.random((1000, 10)) < 0.5)
+    model = CollaborativeFilter(ranking=ranking).fit(np.argwhere(has))
+    has = has[has.any(1)]
+    expected = cosine_distances((has - np.outer(has.sum(1), has.sum(0)) / has.sum()).T)
+    by_factors = cosine_distances(values(model.module_.items.factors)[model.items_.argsort()])
+    for item in range(10, 20):
+        near = model.similar_items(item)
+        assert near["item"][0] == item + 30 and near["distance"].nunique() > 7
+        if "l2" not in ranking:
+            both = (expected + by_factors)[item, near["item"]] / 2
+            np.testing.assert_allclose(near["distance"], both, atol=1e-4)
 
 
 def test_a_new_user_is_a_ridge_regression_on_all_the_items(model):

@@ -12,7 +12,7 @@ from thetalab.errors import UserError
 from thetalab.methods.collaborative.lists import Lists, Relevance
 from thetalab.methods.collaborative.ranking import RankingFitter
 from thetalab.methods.collaborative.rating import SEARCHED, RatingFitter
-from thetalab.methods.collaborative.search import Fitted, Options
+from thetalab.methods.collaborative.search import Fitted, Options, Validated
 from thetalab.metrics import tally
 from thetalab.models import model_options
 from thetalab.models.collaborative import Collaborative
@@ -20,6 +20,7 @@ from thetalab.models.factors import Factorisation
 from thetalab.models.ranking import Ranking
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import RowErrors
 from thetalab.training.devices import apply
 
 
@@ -30,6 +31,8 @@ class Fitter:
     n_items: int
     rated: bool
     item_features: Tensor | None = None
+    #: A refit is given the first fit's. `fit` fills in what is open.
+    validated: Validated = field(default_factory=Validated)
     #: After `fit`: what the user must hear, what was chosen, and the same for result.json.
     warnings: list[str] = field(default_factory=list)
     choices: list[str] = field(default_factory=list)
@@ -44,17 +47,18 @@ class Fitter:
             options = fitter.options_at(train)
         return fitter.new_model(options), options
 
-    def fit(self, parts: dict[str, Part], latest_first: np.ndarray | None = None) -> Fitted:
+    def fit(self, parts: dict[str, Part], spare: np.ndarray | None = None) -> Fitted:
+        """`spare` holds the places of training rows to hold out, where chance is not to decide."""
         options = self.job.options
         if not self.rated:
             self._check_for_log()
-            return self._fit_ranking(parts, latest_first)
+            return self._fit_ranking(parts, spare)
         is_ranked = options.get("ranking") is not False and options.get("form") != "course"
         # Checkpoints are of the rating model, so it goes first: a resumed run repeats no ranking.
-        fitted = self._fit_rating(parts, errors if is_ranked else metrics)
+        fitted = self._fit_rating(parts, spare, errors if is_ranked else metrics)
         if not is_ranked:
             return fitted
-        ranking = self._fit_ranking(parts, latest_first)
+        ranking = self._fit_ranking(parts, spare)
         # The rating model knows who has seen what, and a second copy would double the run.
         ranking.model.users.unlink()
         ranking.model.held_out = ranking.model.held_out[:0].clone()
@@ -64,17 +68,24 @@ class Fitter:
         return fitted
 
     def _fit_rating(
-        self, parts: dict[str, Part], measure: Callable[[Collaborative, Part], dict[str, float]]
+        self,
+        parts: dict[str, Part],
+        spare: np.ndarray | None,
+        measure: Callable[[Collaborative, Part], dict[str, float]],
     ) -> Fitted[Collaborative]:
         def score(model: Collaborative) -> dict[str, float]:
             _hold_out(model, parts)
+            self.validated.errors = row_errors(model, parts["val"])
             return measure(model, parts["val"])
 
-        fitted = self._rating().fit(rows_of(parts["train"]), _validation(parts), score)
-        fitted.options = fitted.options | {"ranking": None}
+        fitted = self._rating().fit(rows_of(parts["train"]), _validation(parts), score, spare)
+        # A refit is given these options, and must not add a ranking model that was declined.
+        is_declined = self.job.options.get("ranking") is False
+        fitted.options = fitted.options | {"ranking": False if is_declined else None}
+        self.validated.rating_trials = fitted.trials or self.validated.rating_trials
         _hold_out(fitted.model, parts)
         chosen = {name: fitted.options.get(name) for name in SEARCHED}
-        self.findings |= chosen | {"search": fitted.trials}
+        self.findings |= chosen | {"search": self.validated.rating_trials}
         if self.job.options.get("l2") is None:
             self._note_choice("model", chosen, fitted)
             if "val" in parts and not fitted.scores:
@@ -83,16 +94,18 @@ class Fitter:
                 )
         return fitted
 
-    def _fit_ranking(
-        self, parts: dict[str, Part], latest_first: np.ndarray | None
-    ) -> Fitted[Ranking]:
+    def _fit_ranking(self, parts: dict[str, Part], spare: np.ndarray | None) -> Fitted[Ranking]:
         def score(model: Ranking) -> dict[str, float]:
             _hold_out(model, parts)
+            if not self.rated:
+                self.validated.errors = row_errors(model, parts["val"])
             return metrics(model, parts["val"])
 
         fitter = self._ranking()
-        fitted = fitter.fit(rows_of(parts["train"]), _validation(parts), score, latest_first)
-        fitted.model.items.unlink()
+        fitted = fitter.fit(rows_of(parts["train"]), _validation(parts), score, spare)
+        self.validated.ranking = fitter.choice
+        if fitted.model.tells_items_apart():  # or else similar items go by who has them too
+            fitted.model.items.unlink()
         _hold_out(fitted.model, parts)
         self.warnings += fitter.notes
         self.findings["ranking"] = fitted.options | {
@@ -113,7 +126,8 @@ class Fitter:
         job = self.job.quiet(optimizer=OptimizerOptions()) if self.rated else self.job
         given = self.job.options.get("ranking")
         given = {} if isinstance(given, bool | None) else dict(given)
-        return RankingFitter(job, given, self.n_users, self.n_items, self.rated)
+        choice = self.validated.ranking
+        return RankingFitter(job, given, self.n_users, self.n_items, self.rated, choice)
 
     def _check_for_log(self) -> None:
         options, usual = self.job.options, model_options(self.job.model, {})
@@ -152,6 +166,25 @@ def errors(
     return {name: found[name] for name in ("rmse", "mae")}
 
 
+def row_errors(
+    model: Factorisation, part: Part, predicted: np.ndarray | None = None
+) -> RowErrors | None:
+    """By user: the squared errors of ratings, or for a log 1 − NDCG."""
+    if not isinstance(model, Collaborative):
+        return relevance(model, part).errors(Lists(model))
+    weight = np.ones(len(part.rows)) if part.weight is None else part.weight
+    if not weight.any():
+        return None
+    predicted = apply(model, model.predict, part.x) if predicted is None else predicted
+    squares = np.square(predicted.astype(np.float64) - np.asarray(part.y))
+    users = np.where(part.x[:, 0] < 0, len(model.users.counts), part.x[:, 0])
+    return RowErrors(users, weight * squares, weight, root=True)
+
+
+def took_validation(model: Factorisation, parts: dict[str, Part]) -> bool:
+    return int(model.users.starts[-1]) > len(parts["train"].x)
+
+
 def relevance(model: Factorisation, part: Part) -> Relevance:
     """In a log every pair is liked, and among ratings those above the training mean."""
     if isinstance(model, Ranking):
@@ -168,7 +201,6 @@ def _validation(parts: dict[str, Part]) -> Rows | None:
 
 def _hold_out(model: Factorisation, parts: dict[str, Part]) -> None:
     """Tell the model of the pairs that it was not trained on."""
-    took_validation = int(model.users.starts[-1]) > len(parts["train"].x)
-    names = ["test"] if took_validation else ["val", "test"]
+    names = ["test"] if took_validation(model, parts) else ["val", "test"]
     pairs = [torch.from_numpy(parts[name].x) for name in names if name in parts]
     model.held_out = torch.cat([model.held_out[:0].cpu(), *pairs]).to(model.held_out.device)

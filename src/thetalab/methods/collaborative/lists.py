@@ -14,6 +14,7 @@ from thetalab.linalg.sparse import SparseRows
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.factors import Factorisation
 from thetalab.models.ranking import Ranking
+from thetalab.tasks.measures import RowErrors
 
 K = 10
 NDCG = f"ndcg_at_{K}"
@@ -105,12 +106,11 @@ class Lists:
 
     @torch.no_grad()
     def nearest(self, item: int, n: int) -> tuple[Tensor, Tensor]:
-        """The nearest other items, and their distances: 1 − cosine, or by rating ‖xᵢ − xⱼ‖."""
+        """The nearest other items, and their distances: 1 − similarity, or ‖xᵢ − xⱼ‖."""
         items = self.by.items
-        if isinstance(self.by, Ranking):  # a vector's length only says how popular the item is
-            directions = F.normalize(items.vectors, dim=1, eps=1e-30)
-            distances = (1 - directions @ directions[item]).clamp(min=0).round(decimals=4)
-            ties = 5e-5 * self.by.popularity()  # with one factor left, all items are parallel
+        if isinstance(self.by, Ranking):
+            distances = (1 - self.by.similarities(item)).clamp(min=0).round(decimals=4)
+            ties = 5e-5 * self.by.popularity()
         else:
             distances = (items.vectors - items.vectors[item]).norm(dim=1)
             ties = torch.zeros_like(distances)
@@ -162,6 +162,13 @@ class Relevance:
         gains = 1 / np.log2(np.arange(K) + 2)
         ideal = gains.cumsum()[np.minimum(self.wanted, K) - 1]
         return self.hits(best) @ gains[: best.shape[1]] / ideal
+
+    def errors(self, lists: Lists, popularity: Tensor | None = None) -> RowErrors | None:
+        """1 − NDCG for each user."""
+        if not len(self.users):
+            return None
+        missed = 1 - self.ndcg(self.best(lists, popularity))
+        return RowErrors(self.users, missed, np.ones(len(missed)), root=False)
 
     def metrics(self, lists: Lists, popularity: Tensor | None = None) -> dict[str, float]:
         """Means over the users who liked something, and the share of the items in their lists."""

@@ -13,6 +13,7 @@ from thetalab.methods.collaborative.lists import MOST_SCORED_USERS, NDCG, Lists,
 from thetalab.methods.collaborative.search import (
     Fitted,
     Options,
+    RankingChoice,
     joined,
     lowest,
     pairs_of,
@@ -38,6 +39,8 @@ class RankingFitter:
     n_users: int
     n_items: int
     rated: bool
+    #: What an earlier fit chose, which then stands, and after `fit` what this one did.
+    choice: RankingChoice | None = None
     #: What the user should be told of the outcome.
     notes: list[str] = field(default_factory=list)
 
@@ -51,25 +54,16 @@ class RankingFitter:
         train: Rows,
         validation: Rows | None,
         score: Callable[[Ranking], dict[str, float]] | None = None,
-        latest_first: np.ndarray | None = None,
+        spare: np.ndarray | None = None,
     ) -> Fitted[Ranking]:
-        """`latest_first` orders the training rows, where time is to decide which are held out."""
-        is_searched, settings = self.given.get("l2") is None, _FIRST_GUESS
-        trials: list[Options] = []
-        model, scores, popular = None, {}, False
-        if is_searched or validation is not None:
-            part, held = self._division(train, validation, latest_first)
-            if len(held) >= _FEWEST_TO_CHOOSE_ON:
-                settings = self._search(part, held, trials) if is_searched else settings
-                model = self._trial(self.options_at(part, *settings), part)
-                popular = not self._beats_popularity(model, self._relevance(part, held))
-            if popular:  # the search has then shrunk away the factors that similar items need
-                settings = _FIRST_GUESS
-            model = model if part is train else None
-            del part, held
+        """`spare` holds the places of training rows to hold out, where chance is not to decide."""
+        model, scores = None, {}
+        if self.choice is None:
+            self.choice, model = self._choose(train, validation, spare)
+        settings = self.choice.scale, self.choice.confidence
         if validation is not None and score is not None:
             model = model or self._trial(self.options_at(train, *settings), train)
-            model.serves_popularity.fill_(popular)
+            model.serves_popularity.fill_(self.choice.serves_popularity)
             scores = score(model)
         del model
 
@@ -78,8 +72,8 @@ class RankingFitter:
         train = train if watched is not None else joined(train, validation)
         model = self.new_model(options := self.options_at(train, *settings))
         result = search.fit(self.job, model, self._weighted(train), watched)
-        model.serves_popularity.fill_(popular)
-        return Fitted(model, options, result, trials, scores)
+        model.serves_popularity.fill_(self.choice.serves_popularity)
+        return Fitted(model, options, result, self.choice.trials, scores)
 
     def options_at(
         self, rows: Rows, scale: float = 1.0, confidence: float = USUAL_CONFIDENCE
@@ -101,17 +95,31 @@ class RankingFitter:
         watchers = (*(make() for make in self.job.callbacks), self.job.optimizer.scheduler)
         return any(str(getattr(watcher, "monitor", "")).startswith("val_") for watcher in watchers)
 
+    def _choose(
+        self, train: Rows, validation: Rows | None, spare: np.ndarray | None
+    ) -> tuple[RankingChoice, Ranking | None]:
+        """With the last trial's model, if that learned from all of `train`."""
+        is_searched, trials = self.given.get("l2") is None, list[Options]()
+        if not is_searched and validation is None:
+            return RankingChoice(*_FIRST_GUESS), None
+        part, held = self._division(train, validation, spare)
+        if len(held) < _FEWEST_TO_CHOOSE_ON:
+            return RankingChoice(*_FIRST_GUESS), None
+        settings = self._search(part, held, trials) if is_searched else _FIRST_GUESS
+        model = self._trial(self.options_at(part, *settings), part)
+        if popular := not self._beats_popularity(model, self._relevance(part, held)):
+            settings = _FIRST_GUESS  # the search has shrunk away factors that similar items can use
+        return RankingChoice(*settings, popular, trials), model if part is train else None
+
     def _division(
-        self, train: Rows, validation: Rows | None, latest_first: np.ndarray | None
+        self, train: Rows, validation: Rows | None, spare: np.ndarray | None
     ) -> tuple[Rows, Rows]:
         """Rows to fit and rows to score. Users who are new in the latter tell no settings apart."""
         if validation is not None and self._suffices(train, validation):
             return train, validation
-        if latest_first is not None:
-            earlier, later = search.hold_out(train, latest_first)
-            if self._suffices(earlier, later):
-                return earlier, later
-        return search.hold_out(train, search.shuffled(train, self.job.seed))
+        if spare is not None and self._suffices(*(divided := search.hold_out(train, spare))):
+            return divided
+        return search.hold_out_at_random(train, self.job.seed)
 
     def _suffices(self, part: Rows, held: Rows) -> bool:
         return self._relevance(part, held).wanted.sum() >= _FEWEST_TO_CHOOSE_ON

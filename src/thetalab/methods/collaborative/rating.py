@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,13 +45,19 @@ class RatingFitter:
         train: Rows,
         validation: Rows | None,
         score: Callable[[Collaborative], dict[str, float]] | None = None,
+        spare: np.ndarray | None = None,
     ) -> Fitted[Collaborative]:
+        """`spare` holds the places of training rows to hold out, where chance is not to decide."""
         options = self.job.options
         if options.get("l2") is not None:
             return self._final(options, train, validation)
         if validation is None or len(validation) < _FEWEST_TO_CHOOSE_ON:
-            train, score = joined(train, validation), None
-            train, validation = search.hold_out(train, search.shuffled(train, self.job.seed))
+            n_train, train, score = len(train), joined(train, validation), None
+            if spare is not None and len(spare) >= _FEWEST_TO_CHOOSE_ON:
+                places = np.append(spare, np.arange(n_train, len(train)))
+                train, validation = search.hold_out(train, places)
+            else:
+                train, validation = search.hold_out_at_random(train, self.job.seed)
         if len(validation) < _FEWEST_TO_CHOOSE_ON or not validation.total_weight():
             train = joined(train, validation)
             return self._final(self.options_at(0.5, 0.0, _spread(train)), train, None)

@@ -14,6 +14,7 @@ from torch import Tensor
 from thetalab.models.factors import Factorisation
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import RowErrors
 from thetalab.training.result import FitResult
 
 HELD_SHARE = 0.15
@@ -34,6 +35,25 @@ class Fitted(Generic[M]):
     trials: list[Options] = field(default_factory=list)
     #: The metrics of a model with these options that had not learned from the validation rows.
     scores: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RankingChoice:
+    #: λ in units that suit any number of rows.
+    scale: float
+    confidence: float
+    serves_popularity: bool = False
+    trials: list[Options] = field(default_factory=list)
+
+
+@dataclass
+class Validated:
+    """What held-out rows showed in one fit. A refit has none, and goes by this."""
+
+    rating_trials: list[Options] = field(default_factory=list)
+    ranking: RankingChoice | None = None
+    #: The errors on the validation rows, from before training took them in.
+    errors: RowErrors | None = None
 
 
 def fit(job: Job, model: Factorisation, train: Rows, validation: Rows | None = None) -> FitResult:
@@ -78,14 +98,16 @@ def lowest(
     return start * step ** min(tried, key=at)
 
 
-def hold_out(rows: Rows, order: np.ndarray) -> tuple[Rows, Rows]:
-    """The rest, and the share of the rows that comes first in this order."""
-    places, count = torch.from_numpy(order), int(HELD_SHARE * len(rows))
+def hold_out(rows: Rows, places: np.ndarray) -> tuple[Rows, Rows]:
+    """The rest, and the rows in these places."""
+    rest = np.delete(np.arange(len(rows)), places)
+    return rows[torch.from_numpy(rest)], rows[torch.from_numpy(places)]
+
+
+def hold_out_at_random(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    places = torch.from_numpy(np.random.default_rng(seed).permutation(len(rows)))
+    count = int(HELD_SHARE * len(rows))
     return rows[places[count:]], rows[places[:count]]
-
-
-def shuffled(rows: Rows, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(len(rows))
 
 
 def joined(first: Rows, second: Rows | None) -> Rows:

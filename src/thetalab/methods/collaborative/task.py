@@ -14,13 +14,14 @@ from thetalab.methods.collaborative import fitting
 from thetalab.methods.collaborative.data.dataset import RatingsData, as_encoder, load_ratings
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder
 from thetalab.methods.collaborative.data.items import ItemFeatures
-from thetalab.methods.collaborative.lists import Lists
+from thetalab.methods.collaborative.lists import NDCG, Lists
 from thetalab.methods.collaborative.recommender import Recommender
-from thetalab.methods.collaborative.search import Options
+from thetalab.methods.collaborative.search import Options, Validated
 from thetalab.models import Collaborative, Model, Ranking, model_options
 from thetalab.models.factors import Factorisation
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import RowErrors
 from thetalab.tasks.pipeline import Pipeline, features_for
 from thetalab.tasks.task import Metrics, Task, Trained, register
 
@@ -61,7 +62,8 @@ class Ratings(Task):
     def train(self, job: Job, dataset: Dataset) -> Trained:
         assert isinstance(dataset, RatingsData)
         fitter = _fitter(job, dataset)
-        fitted = fitter.fit(dataset.parts, dataset.latest_first)
+        fitted = fitter.fit(dataset.parts, dataset.spare_rows())
+        dataset.validated = fitter.validated
         dataset.notes += [*fitter.choices, *fitter.warnings]
         return Trained(
             _pipeline(job, dataset, fitted.model, fitted.options),
@@ -79,18 +81,33 @@ class Ratings(Task):
     def baselines(self, pipeline: Pipeline, train: Part, part: Part) -> dict[str, Metrics]:
         """The training mean, and the items that most users have outside this part."""
         model = recommender(pipeline).model
-        counts = model.items.counts
-        if part is not train:
-            own = torch.from_numpy(part.x).to(counts.device)
-            held, own = (
-                torch.bincount(x[:, 1], minlength=len(counts)) for x in (model.held_out, own)
-            )
-            counts = counts + held - own
+        counts = model.items.counts if part is train else _counts_outside(model, part)
         found = {"popularity": fitting.relevance(model, part).metrics(Lists(model), counts)}
         if isinstance(model, Collaborative):
             mean = np.full(len(part.rows), float(model.mean))
             return {"mean": fitting.errors(model, part, mean)} | found
         return found
+
+    def comparison(
+        self, job: Job, pipeline: Pipeline, dataset: Dataset, part: Part
+    ) -> tuple[str, RowErrors, dict[str, RowErrors]] | None:
+        """A metric, the model's errors on a held-out part and the baseline's, each by user."""
+        assert isinstance(dataset, RatingsData)
+        model = recommender(pipeline).model
+        if part is dataset.parts.get("val") and (
+            dataset.validated.errors or fitting.took_validation(model, dataset.parts)
+        ):
+            own = dataset.validated.errors
+        else:
+            own = fitting.row_errors(model, part)
+        if isinstance(model, Collaborative):
+            metric, name = "rmse", "mean"
+            plain = fitting.row_errors(model, part, np.full(len(part.rows), float(model.mean)))
+        else:
+            metric, name = NDCG, "popularity"
+            counts = _counts_outside(model, part)
+            plain = fitting.relevance(model, part).errors(Lists(model), counts)
+        return (metric, own, {name: plain}) if own and plain else None
 
     def methods(self, pipeline: Pipeline) -> dict[str, Callable[..., object]]:
         own = recommender(pipeline)
@@ -106,6 +123,14 @@ def recommender(pipeline: Pipeline) -> Recommender:
     return Recommender(pipeline.encoder, pipeline.model)
 
 
+def _counts_outside(model: Factorisation, part: Part) -> Tensor:
+    """How many users have each item in the other parts."""
+    counts = model.items.counts
+    pairs = model.held_out, torch.from_numpy(part.x).to(counts.device)
+    held, own = (torch.bincount(x[:, 1], minlength=len(counts)) for x in pairs)
+    return counts + held - own
+
+
 def _pipeline(job: Job, dataset: Dataset, model: Model, options: Options) -> Pipeline:
     name = "ranking" if isinstance(model, Ranking) else job.model
     features = features_for(dataset.encoder, _AS_GIVEN)
@@ -117,7 +142,8 @@ def _fitter(job: Job, dataset: Dataset) -> fitting.Fitter:
     encoder, given = dataset.encoder, dataset.item_features
     n_users, n_items = len(encoder.users), len(encoder.items)
     features = given and _item_vectors(given, n_items, job.features)
-    return fitting.Fitter(job, n_users, n_items, encoder.target is not None, features)
+    validated = replace(dataset.first_fit or Validated(), errors=None)
+    return fitting.Fitter(job, n_users, n_items, encoder.target is not None, features, validated)
 
 
 def _item_vectors(given: ItemFeatures, n_items: int, options: FeatureOptions) -> Tensor:

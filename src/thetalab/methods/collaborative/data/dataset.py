@@ -1,6 +1,7 @@
 """From options to training, validation and test rows: of ratings, or of a log."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import cast
@@ -8,6 +9,7 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
+from thetalab.data.columns.cells import as_text, read_labels
 from thetalab.data.dataset import Dataset, digest_of
 from thetalab.data.encoder import Encoder, Part, take
 from thetalab.data.options import DataOptions
@@ -30,16 +32,54 @@ from thetalab.methods.collaborative.data.items import (
     title_column,
     titles_in_log,
 )
-from thetalab.methods.collaborative.data.log import merged, read_log, without_repeats
+from thetalab.methods.collaborative.data.log import earliest, merged, read_log, without_repeats
 from thetalab.methods.collaborative.data.rating_column import holds_ratings
 from thetalab.methods.collaborative.data.sets import MOVIELENS_FILES
+from thetalab.methods.collaborative.search import HELD_SHARE, Validated
 
 
 @dataclass
 class RatingsData(Dataset):
     item_features: ItemFeatures | None = None
-    #: With data.time, the training rows' places from the latest to the earliest.
-    latest_first: np.ndarray | None = None
+    #: What a test file's `rows` are raised by, so that they follow those of the first file.
+    test_start: int = 0
+    #: For each row of the files, its place in time or that of its group in a shuffled order.
+    units: np.ndarray | None = None
+    #: A log's rows that are in no part, because their pair is in another.
+    repeats: list[Part] = field(default_factory=list)
+    #: What held-out rows showed in the last fit on these parts, and in the fit before a refit.
+    validated: Validated = field(default_factory=Validated)
+    first_fit: Validated | None = None
+
+    @property
+    def latest_first(self) -> np.ndarray | None:
+        """The training rows' places from the latest to the earliest, or else group by group."""
+        if self.units is None:
+            return None
+        return np.argsort(-self.units[self.parts["train"].rows], kind="stable")
+
+    def spare_rows(self) -> np.ndarray | None:
+        """The places of training rows for a search to hold out: whole times, or whole groups."""
+        if self.units is None or (order := self.latest_first) is None:
+            return None
+        ends = np.append(
+            0, 1 + np.flatnonzero(np.diff(self.units[self.parts["train"].rows[order]]))
+        )
+        return order[: ends[np.abs(ends - HELD_SHARE * len(order)).argmin()]]
+
+    def whole(self) -> "RatingsData":
+        """Every row as a training row. What a fit on these parts has chosen carries over."""
+        parts = dict(self.parts)
+        if self.test_start:
+            parts["test"] = replace(parts["test"], rows=parts["test"].rows + self.test_start)
+        train = _joined([*parts.values(), *self.repeats])
+        parts = {"train": train if self.encoder.target else merged(train)}
+        return RatingsData(
+            *(self.encoder, parts, [], digest_of(parts)),
+            item_features=self.item_features,
+            units=self.units,
+            first_fit=self.validated,
+        )
 
 
 def load_ratings(options: DataOptions, seed: int) -> RatingsData:
@@ -67,32 +107,38 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     if encoder.target is None and options.item_features:
         raise UserError(f"data.item_features is for ratings, and {table.source} has none.")
 
-    parts = {}
+    parts, repeats, files = {}, [], [(table, whole)]
     if options.test_path:
         other = read_table(
             replace(options, path=options.test_path, ignore_rows=[]), as_encoder(encoder)
         )
-        parts["test"] = merged(learn(encoder, other, encoder.columns(other, 3), is_first=False))
-        whole = _without(whole, parts["test"], table)
+        test = learn(encoder, other, encoder.columns(other, 3), is_first=False)
+        files.append((other, test))
+        parts["test"] = merged(test)
+        whole, shared = _without(whole, parts["test"], table)
+        repeats += [] if encoder.target else [shared]
         table.notes += other.notes
+    units = _units(files, by[0], not is_log, options, seed) if by else None
+    del files
     # A log that is divided by a column keeps its rows till then, or later ones would leak back.
     whole = whole if encoder.target or by else merged(whole)
     rows = split_rows(table.take(whole.rows), None, list(parts), options, seed)
     own = {name: take(whole, kept) for name, kept in rows.items()}
     if by and not encoder.target:
-        own = without_repeats({name: merged(part) for name, part in own.items()}, table)
+        own, later = without_repeats({name: merged(part) for name, part in own.items()}, table)
+        repeats += later
     parts = own | parts
     if parts["train"].weight is not None and not parts["train"].weight.any():
         raise UserError("Every training row has weight 0. Check data.weight.")
 
     ratings = RatingsData(as_encoder(encoder), parts, table.notes, digest_of(parts))
+    ratings.units, ratings.repeats = units, repeats
+    ratings.test_start = len(table) if options.test_path else 0
     if encoder.target is None:
         ratings.notes.append(
             f"{table.source} is read as a log, in which each row is an interaction. data.target "
             "names a column of ratings, and data.weight one of counts or amounts."
         )
-    if options.time:
-        ratings.latest_first = np.argsort(-moments(table.take(parts["train"].rows), by[0]))
     if options.item_features:
         ratings.item_features, notes = read_item_features(item, encoder.item_index, options)
         encoder.items = list(encoder.item_index)
@@ -167,14 +213,53 @@ def _narrow(table: Table, names: list[str]) -> None:
     pa.default_memory_pool().release_unused()
 
 
-def _without(whole: Part, test: Part, table: Table) -> Part:
+def _without(whole: Part, test: Part, table: Table) -> tuple[Part, Part]:
+    """The rows whose pair the test rows lack, and the others."""
     shared = np.isin(pair_keys(*whole.x.T), pair_keys(*test.x.T))
     if shared.all():
         raise UserError(f"Every pair in {table.source} is also in data.test_path. Use two files.")
     if shared.any():
         count = counted(int(shared.sum()), "row")
         table.note(f"Left out {count} of {table.source} whose pair is in the test file too.")
-    return take(whole, np.flatnonzero(~shared))
+    return take(whole, np.flatnonzero(~shared)), take(whole, np.flatnonzero(shared))
+
+
+def _units(
+    files: list[tuple[Table, Part]], name: str, rated: bool, options: DataOptions, seed: int
+) -> np.ndarray:
+    """For the rows of the files, end to end: times in their order, or groups in a shuffled one.
+
+    A log's pair has the time of its first row. A test file without times or groups comes last.
+    """
+
+    def numbered(table: Table) -> np.ndarray:
+        if not options.group:
+            return moments(table, name)
+        labels, codes = read_labels(table, name)
+        return np.random.default_rng(seed).permutation(len(labels))[codes]
+
+    (table, own), *others = files
+    first, rows, x = table.take(own.rows), own.rows, own.x
+    found = numbered(first)
+    for other, test in others:
+        rows, x = np.append(rows, test.rows + len(table)), np.vstack([x, test.x])
+        found = np.append(found, np.full(len(test.rows), found.max() + 1))
+        with suppress(UserError):
+            cells = [*as_text(first[name]).chunks, *as_text(other[name].take(test.rows)).chunks]
+            found = numbered(
+                replace(first, columns={name: pa.chunked_array(cells)}, row_numbers=rows)
+            )
+    units = np.zeros(rows.max() + 1, dtype=np.int32)
+    units[rows] = found if options.group or rated else earliest(x, found)
+    return units
+
+
+def _joined(parts: list[Part]) -> Part:
+    """A test file may lack the column of weights."""
+    weights = [np.ones(len(p.rows)) if p.weight is None else p.weight for p in parts]
+    weight = None if parts[0].weight is None else np.concatenate(weights)
+    x, y, rows = (np.concatenate([getattr(p, key) for p in parts]) for key in ("x", "y", "rows"))
+    return Part(x, y, weight, rows)
 
 
 def _movielens_titles(options: DataOptions, table: Table) -> str | None:

@@ -56,18 +56,27 @@ def merged(log: Part) -> Part:
     return take(Part(log.x, sums, None, log.rows), np.flatnonzero(sums))
 
 
-def without_repeats(parts: dict[str, Part], table: Table) -> dict[str, Part]:
-    """A pair belongs to the first part that has it, and nothing from later parts adds to it."""
-    kept, earlier, repeats = {}, np.empty(0, dtype=np.int64), 0
+def without_repeats(parts: dict[str, Part], table: Table) -> tuple[dict[str, Part], list[Part]]:
+    """A pair belongs to the first part that has it. What later parts add to it comes apart."""
+    kept, earlier, repeats = {}, np.empty(0, dtype=np.int64), []
     for name, part in parts.items():
         keys = pair_keys(*part.x.T)
-        (new,) = np.where(~np.isin(keys, earlier))
-        earlier, repeats = np.append(earlier, keys), repeats + len(keys) - len(new)
-        if len(new):
-            kept[name] = take(part, new)
-    if repeats:
+        is_repeat, earlier = np.isin(keys, earlier), np.append(earlier, keys)
+        repeats.append(take(part, np.flatnonzero(is_repeat)))
+        if not is_repeat.all():
+            kept[name] = take(part, np.flatnonzero(~is_repeat))
+    if count := sum(len(part.rows) for part in repeats):
         table.note(
-            f"Left out {counted(repeats, 'held-out pair')} that an earlier part has too. Lists "
+            f"Left out {counted(count, 'held-out pair')} that an earlier part has too. Lists "
             "are of items that are new to the user."
         )
-    return kept
+    return kept, repeats
+
+
+def earliest(x: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each row, the time at which its pair first occurs."""
+    order = times.argsort(stable=True)
+    _, first, pairs = np.unique(pair_keys(*x[order].T), return_index=True, return_inverse=True)
+    found = np.empty_like(times)
+    found[order] = times[order[first]][pairs]
+    return found

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy import stats
 
-from thetalab.data.columns.cells import as_text, matches, without_gaps
+from thetalab.data.columns.cells import matches, without_gaps
 from thetalab.data.columns.numerals import read_numbers
 from thetalab.data.options import DataOptions
-from thetalab.data.table import Table
+from thetalab.data.table import Cells, Table
 from thetalab.data.wording import quoted
 from thetalab.errors import UserError
 from thetalab.methods.collaborative.data.encoder import read_flags
 from thetalab.methods.collaborative.data.ids import USUAL_NAMES, read_ids, usual_column
 
-_JUDGED_ROWS, _ENOUGH_ROWS = 100_000, 30
+_BLOCKS, _BLOCK_ROWS, _ENOUGH_ROWS = 100, 1000, 30
 _RATING_WORDS = USUAL_NAMES["target"].split()
 #: A name with one of these words is not that of ratings.
 _OTHER_WORDS = (
@@ -40,25 +40,46 @@ def holds_ratings(table: Table, names: list[str], options: DataOptions) -> bool:
     dropped = [] if options.item_features else [table.resolve(n, "drop") for n in options.drop]
     if name in (*dropped, *(table.resolve(role) for role in roles if role)):
         return False
-    is_named = bool(options.target) or name == usual_column(table, "target")
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
-    words = [word.lower() for word in words] if table.layout.has_header else []
-    if read_flags(table, name) is not None:
-        return is_named or bool({*words} & {*_ANSWERS.split(), *_RATING_WORDS})
+    if options.target or name == usual_column(table, "target"):
+        return _is_filled(table, name, is_asked_for=bool(options.target))
 
-    different = pc.utf8_lower(without_gaps(table[name].unique())).drop_null().unique()
-    if not len(different):
-        return bool(options.target)
-    if len(different) == 1:  # a constant number marks the rows that count, and a word says nothing
-        return is_named and _numbers(table, name) is not None
-    if not is_named:
-        return not _names_something_else(words) and _looks_like_ratings(table, names)
-    if not options.target and not matches(different, r".*\d.*").any():
+    sample = _sample(table)
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if _names_something_else(words) or not len(different := _different(sample, name)):
+        return False
+    is_answer = bool({*words} & {*_ANSWERS.split(), *_RATING_WORDS})
+    if read_flags(sample, name) is not None:
+        return is_answer
+    return (len(different) > 1 or is_answer) and _looks_like_ratings(sample, names)
+
+
+def _is_filled(table: Table, name: str, is_asked_for: bool) -> bool:
+    """Whether a column of ratings holds more than nothing, or than one word such as "click"."""
+    if not len(different := _different(table, name)):
+        return is_asked_for
+    if read_flags(table, name) is not None:
+        return True
+    if len(different) == 1:
+        return _numbers(table, name) is not None
+    if not is_asked_for and not matches(different, r".*\d.*").any():
         raise UserError(
             f"Column {quoted(name)} of {table.source} holds words, and ratings are numbers. Give "
             f"numbers, or read the rows as a log with data.drop=[{quoted(name)}]."
         )
     return True
+
+
+def _different(table: Table, name: str) -> Cells:
+    return pc.utf8_lower(without_gaps(table[name].unique())).drop_null().unique()
+
+
+def _sample(table: Table) -> Table:
+    """Runs of rows from all over a large file, which keep the signs of its order."""
+    table = replace(table, notes=[])
+    if len(table) <= _BLOCKS * _BLOCK_ROWS:
+        return table
+    starts = np.linspace(0, len(table) - _BLOCK_ROWS, _BLOCKS).astype(int)
+    return table.take(np.add.outer(starts, np.arange(_BLOCK_ROWS)).ravel())
 
 
 def _numbers(table: Table, name: str) -> np.ndarray | None:
@@ -75,20 +96,19 @@ def _names_something_else(words: list[str]) -> bool:
 
 
 def _looks_like_ratings(table: Table, names: list[str]) -> bool:
-    """By the values of the first rows. A few stray words do not count against ratings."""
-    first = replace(table.only(names), notes=[]).take(np.arange(min(len(table), _JUDGED_ROWS)))
-    text = without_gaps(first[names[2]])
-    if pc.any(pc.match_substring_regex(text, "[$€£¥₹:]")).as_py():
+    """By its values. A few stray words do not count against ratings."""
+    text = without_gaps(table[names[2]])
+    if matches(text, ".*[$€£¥₹:].*").any():
         return False
-    if (values := _numbers(first, names[2])) is None:
+    if (values := _numbers(table, names[2])) is None:
         (plain,) = np.where(matches(text, r"[-+]?\d+([.,]\d+)?"))
         if 2 * len(plain) <= len(text) - text.null_count:
             return False
-        first = first.take(plain)
-        values = pc.replace_substring(as_text(first[names[2]]), ",", ".").cast("float64").to_numpy()
+        table, text = table.take(plain), text.take(plain)
+        values = pc.replace_substring(text, ",", ".").cast("float64").to_numpy()
     if not (kept := ~np.isnan(values)).any():
         return False
-    users, items = (read_ids(first, name)[1][kept] for name in names[:2])
+    users, items = (read_ids(table, name)[1][kept] for name in names[:2])
     values, is_whole = values[kept], matches(text.drop_null(), r"[-+]?\d+").all()
     return (
         _is_on_a_scale(values)
