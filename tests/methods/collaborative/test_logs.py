@@ -54,6 +54,16 @@ def test_a_third_column_of_numbers_holds_ratings_unless_it_is_the_weight(load):
     assert amounts(load(text, drop=["plays"])) == {"ax": 2, "by": 1}
 
 
+def test_a_test_file_may_list_pairs_that_did_not_occur(load, tmp_path):
+    (test := tmp_path / "test.csv").write_text("user,item,label\na,y,1\nb,x,0\n")
+    dataset = load("user,item,label\na,x,1\nb,y,1\n", test_path=str(test))
+    assert amounts(dataset, "test") == {"ay": 1}
+
+
+def test_ids_may_be_numbers_or_descriptions(load):
+    assert amounts(load("Member_number,Date,itemDescription\n7,2015-07-21,milk\n")) == {"7milk": 1}
+
+
 def test_what_is_left_out_is_counted(load):
     assert amounts(load(SHOP)) == {"ax": 2, "bx": 1, "by": 1, "bz": 1}
     dataset = load(SHOP, weight="Quantity")

@@ -85,7 +85,7 @@ def test_a_column_that_says_nothing_leaves_a_log(load, options):
 
 def test_yes_and_no_are_ratings_where_they_answer_the_item(load):
     last = pd.Series(STARS > 3, [USERS, ITEMS]).groupby(level=[0, 1]).last()
-    for name, options in (("liked", {}), ("ok", {"target": "ok"})):
+    for name, options in (("is_liked", {}), ("ok", {"target": "ok"})):
         dataset = load(name, np.where(STARS > 3, "yes", "no"), **options)
         assert dataset.parts["train"].y.sum() == last.sum() and dataset.encoder.target == name
 

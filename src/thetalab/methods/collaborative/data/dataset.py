@@ -62,9 +62,8 @@ class RatingsData(Dataset):
         """The places of training rows for a search to hold out: whole times, or whole groups."""
         if self.units is None or (order := self.latest_first) is None:
             return None
-        ends = np.append(
-            0, 1 + np.flatnonzero(np.diff(self.units[self.parts["train"].rows[order]]))
-        )
+        units = self.units[self.parts["train"].rows[order]]
+        ends = np.append(0, 1 + np.flatnonzero(np.diff(units)))
         return order[: ends[np.abs(ends - HELD_SHARE * len(order)).argmin()]]
 
     def whole(self) -> "RatingsData":
@@ -112,7 +111,8 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
         other = read_table(
             replace(options, path=options.test_path, ignore_rows=[]), as_encoder(encoder)
         )
-        test = learn(encoder, other, encoder.columns(other, 3), is_first=False)
+        marks = [name for name in target if is_log and other.find(name)]
+        test = learn(encoder, other, encoder.columns(other, 3) + marks, is_first=False)
         files.append((other, test))
         parts["test"] = merged(test)
         whole, shared = _without(whole, parts["test"], table)
@@ -169,8 +169,9 @@ def learn(
         encoder.target = None
     if y is not None and encoder.target:
         rows = np.flatnonzero(~np.isnan(y))
-    else:
-        rows, y = read_log(table, names[:2], weight, None if y is None else ~np.isnan(y))
+    else:  # beside a log's constant 1, a 0 in the test file marks a pair that did not occur
+        kept = None if y is None else ~np.isnan(y) & ((y != 0) | _is_constant(y))
+        rows, y = read_log(table, names[:2], weight, kept)
 
     x = np.empty((len(table), 2), dtype=np.int32)
     for column, index in enumerate([encoder.user_index, encoder.item_index]):

@@ -30,7 +30,7 @@ _OTHER_LAST_WORDS = (
     "store shop aisle category department region channel type size promo gift returned reordered"
 )
 #: Under these names, yes and no are the user's answer to the item.
-_ANSWERS = "like liked likes thumb thumbs vote clicked click bought purchased watched label"
+_ANSWERS = "like liked thumb thumbs vote recommended click clicked bought purchased watched label"
 
 
 def holds_ratings(table: Table, names: list[str], options: DataOptions) -> bool:
@@ -43,7 +43,7 @@ def holds_ratings(table: Table, names: list[str], options: DataOptions) -> bool:
     if options.target or name == usual_column(table, "target"):
         return _is_filled(table, name, is_asked_for=bool(options.target))
 
-    sample = _sample(table)
+    sample = _sample(table.only(names))
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     if _names_something_else(words) or not len(different := _different(sample, name)):
         return False
@@ -90,7 +90,7 @@ def _numbers(table: Table, name: str) -> np.ndarray | None:
 
 
 def _names_something_else(words: list[str]) -> bool:
-    if not words or words[-1] in _RATING_WORDS:
+    if not words or words[-1] in (*_RATING_WORDS, *_ANSWERS.split()):
         return False
     return words[-1] in _OTHER_LAST_WORDS.split() or bool({*words} & {*_OTHER_WORDS.split()})
 
