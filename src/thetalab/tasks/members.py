@@ -78,7 +78,8 @@ def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows
     ties = np.random.default_rng(job.seed).random(len(y))
     fold = np.lexsort((ties, y)).argsort() % pipeline.model.members
     if val is not None:
-        pipeline.folds = dict(zip(val.rows.tolist(), fold[len(train) :].tolist(), strict=True))
+        places = np.concatenate([dataset.parts["train"].rows, val.rows])
+        pipeline.folds = dict(zip(places.tolist(), fold.tolist(), strict=True))
         dataset.notes.append(
             f"{pipeline.model.members} networks divide the training and validation rows among "
             "them. Each validation row is scored by the one that left it out, and any other row "
