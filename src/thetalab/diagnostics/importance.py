@@ -1,32 +1,35 @@
 """Which columns matter, and how the prediction moves with them.
 
-Both ask what the model predicts for a row that has another row's value in one column.
+Both ask what the model predicts for a row that has another row's value in one column. A *draw* is
+such a pair of a row and a donor.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
 
-from thetalab.data import Dataset, Part, Table, read_numbers
-from thetalab.data.columns.base import Column
+from thetalab.data import Dataset, Part, read_numbers
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date
 from thetalab.data.columns.derived import Derived
 from thetalab.data.columns.numbers import Boolean, Quantity
-from thetalab.data.encoder import take
-from thetalab.data.table import Matrix
-from thetalab.runs.summary import row_count
+from thetalab.diagnostics.swaps import Swaps, unlearned_rows
 from thetalab.tasks import Pipeline
-from thetalab.tasks.classification import class_scores, score_method
-from thetalab.tasks.measures import Measure
+from thetalab.tasks.classification import score_method
+from thetalab.tasks.measures import Measure, RowErrors
 
 MOST_PLOTTED = 4
-_MOST_SHUFFLES, _MOST_DRAWS, _FEWEST_DRAWS, _FINALISTS = 10, 4000, 16, 20
 _POINTS, _MOST_BARS, _MOST_AVERAGED = 16, 8, 200
-_FREE_WORK = 4e7  # values that any run can afford to pass through its model
+#: The order of so many columns is settled, by so many standard errors.
+_LEADERS, _MARGIN = 5, 3.0
+#: A standard error is small enough at this share of the column's own figure, or of the greatest.
+_PRECISE, _NEGLIGIBLE = 0.05, 0.002
+_FEWEST_DRAWS, _FEW_DRAWS, _MOST_DRAWS = 32, 4096, 2**16
+#: Values that pass through the model in a first look at all columns, and in repeated shuffles of
+#: one. Neither limits the rows on which a close contest is decided.
+_FIRST_WORK, _REPEAT_WORK = 2e8, 3e8
 
 
 @dataclass
@@ -54,155 +57,182 @@ class Explanation:
     #: The most important first.
     columns: list[Importance]
     dependences: list[Dependence]
+    #: Whether training rows served as validation rows too, each for the member that left it out.
+    out_of_fold: bool = False
 
 
 def explain(pipeline: Pipeline, dataset: Dataset, seed: int) -> Explanation | None:
-    """None where the rows have no named columns. The work is bounded, and the same every time."""
+    """None where the rows have no named columns. A seed gives the same figures every time."""
     encoder = pipeline.encoder
     if not encoder.inputs or encoder.whole_row:
         return None
     name = next(name for name in ("val", "test", "train") if name in dataset.parts)
-    part = dataset.scored_parts[name]
-    if part.weight is not None and not part.weight.any():
+    if (weight := dataset.scored_parts[name].weight) is not None and not weight.any():
         return None
-    swaps = _Swaps(pipeline, part, dataset.tables.get(name), is_validation=name == "val")
-    measure, random = _measure(pipeline, part), np.random.default_rng(seed)
-    # A run reads, fits and scores all its rows, so predicting half as many adds little to it.
-    allowed = max(
-        _FREE_WORK / _row_work(pipeline, part), sum(map(row_count, dataset.parts.values())) / 2
-    )
+    random, out_of_fold = np.random.default_rng(seed), name == "val" and bool(pipeline.folds)
+    part, cells = unlearned_rows(dataset, ["train", name] if out_of_fold else [name], random)
+    swaps = Swaps(pipeline, part, cells, out_of_fold, np.asarray(dataset.parts["train"].y))
+    shuffles = _Shuffles(swaps, random)
+    found = _race(shuffles)
 
-    most = min(_MOST_DRAWS, _MOST_SHUFFLES * len(part.rows))
-    draws = int(np.clip(0.5 * allowed / len(swaps.names), _FEWEST_DRAWS, max(most, _FEWEST_DRAWS)))
-    found = _ranked(list(swaps.importances(swaps.names, measure, draws, random)))
-    if (more := min(most, int(0.35 * allowed / _FINALISTS))) > draws:
-        finalists = [entry.column for entry in found[:_FINALISTS]]
-        found = _ranked([*swaps.importances(finalists, measure, more, random), *found[_FINALISTS:]])
-
-    count = int(np.clip(0.15 * allowed / (MOST_PLOTTED * _POINTS), 8, _MOST_AVERAGED))
-    rows = random.permutation(len(part.rows))[:count]
+    rows = _by_weight(part, random)[:_MOST_AVERAGED]
     matter = [entry.column for entry in found[: 2 * MOST_PLOTTED] if entry.importance > 0]
-    curves = filter(None, (swaps.dependence(column, rows) for column in matter))
-    return Explanation(name, measure.label, found, [*islice(curves, MOST_PLOTTED)])
+    curves = filter(None, (_dependence(swaps, column, rows) for column in matter))
+    label = shuffles.measure.label
+    return Explanation(name, label, found, [*islice(curves, MOST_PLOTTED)], out_of_fold)
 
 
-def _measure(pipeline: Pipeline, part: Part) -> Measure:
-    """Of scores, which a column moves even where it changes no decision."""
-    metric = None
-    if pipeline.encoder.classes:
-        metric = "log_loss" if score_method(pipeline.model) == "probabilities" else "roc_auc"
-    return Measure.named(metric, part, pipeline.encoder)
+class _Shuffles:
+    """One sequence of draws for all columns, of which each takes as many as it needs."""
+
+    def __init__(self, swaps: Swaps, random: np.random.Generator) -> None:
+        self.swaps, part, pipeline = swaps, swaps.part, swaps.pipeline
+        metric = None
+        if pipeline.encoder.classes:  # a column moves scores even where it changes no decision
+            metric = "log_loss" if score_method(pipeline.model) == "probabilities" else "roc_auc"
+        self.measure = Measure.named(metric, part, pipeline.encoder)
+
+        # After three shuffles, most of the doubt that is left comes from the rows themselves.
+        m, work = len(part.rows), swaps.row_work()
+        wanted = min(10 * m, max(3 * m, _FEW_DRAWS), _MOST_DRAWS, _REPEAT_WORK / work)
+        passes = range(max(int(wanted // m), 1))
+        self.rows = np.concatenate([random.permutation(m) for _ in passes])
+        self.donors = np.concatenate([_by_weight(part, random) for _ in passes])
+        #: Rows with one number here are not independent of one another.
+        self.clusters = np.arange(m)
+
+        first = np.clip(_FIRST_WORK / work / len(swaps.names), _FEWEST_DRAWS, _FEW_DRAWS)
+        if (shares := self.measure.shares) is not None:  # enough to meet a rare class
+            first = max(first, 8 / max(1 - shares.max(), 1 / m))
+        #: The numbers of draws that a column goes through.
+        self.sizes = [len(self.rows)]
+        while self.sizes[0] > first * 2:
+            self.sizes.insert(0, int(max(self.sizes[0] / 4, first)))
+
+    def next_size(self, done: int) -> int:
+        return next(size for size in self.sizes if size > done)
+
+    def importance(self, name: str, done: int = 0) -> tuple[Importance, int]:
+        """The figure from more draws than `done`, and their number."""
+        swaps, size = self.swaps, self.next_size(done)
+        changes = np.flatnonzero(swaps.differ(name, self.rows, self.donors))
+        # Draws that change nothing cost nothing, and a rare value must not pass for no effect.
+        while changes.searchsorted(size) < _FEWEST_DRAWS / 4 and size < len(self.rows):
+            size = self.next_size(size)
+        rows, donors, changes = self.rows[:size], self.donors[:size], changes[changes < size]
+        plain = swaps.unchanged[rows]
+        swapped = plain.copy()
+        if len(changes):
+            swapped[changes] = swaps.outputs(name, rows[changes], donors[changes])
+        before, after = self._errors(plain, rows), self._errors(swapped, rows)
+        doubt = _standard_error(before, after, self.clusters[rows], self.clusters[donors])
+        return Importance(name, (after.value - before.value) * swaps.unit, doubt * swaps.unit), size
+
+    def _errors(self, outputs: np.ndarray, rows: np.ndarray) -> RowErrors:
+        swaps, part = self.swaps, self.swaps.part
+        y, weight = np.asarray(part.y)[rows], None if part.weight is None else part.weight[rows]
+        if swaps.span is not None:
+            # A row or donor that throws the prediction beyond all targets counts for no more than
+            # the worst of the others. Each is in one draw of a shuffle as a row, one as a donor.
+            error, spared = outputs - y, 2 * -(-len(rows) // len(part.rows))
+            place = max(len(rows) - 1 - spared, len(rows) // 2)
+            worst = np.partition(abs(error), place)[place]
+            is_wild = (outputs < swaps.span[0]) | (outputs > swaps.span[1])
+            outputs = np.where(is_wild, y + error.clip(-worst, worst), outputs) / swaps.unit
+            y = y / swaps.unit
+        return self.measure.errors(outputs, Part(None, y, weight, rows), np.arange(len(rows)))
 
 
-def _row_work(pipeline: Pipeline, part: Part) -> float:
-    """About what a prediction costs, in values moved. A multiplication costs a thirtieth."""
-    model, x = pipeline.model, pipeline.rows(take(part, slice(8))).x
-    density = part.x.nnz / np.prod(part.x.shape) if sparse.issparse(part.x) else 1
-    held = sum(tensor.numel() for tensor in model.state_dict().values())
-    return density * (pipeline.features.width + held / 30) + model.working_width(x)
+def _standard_error(
+    before: RowErrors, after: RowErrors, rows: np.ndarray, donors: np.ndarray
+) -> float:
+    """Of the rise, over new rows and new shuffles. The draws are clustered by row and by donor.
 
-
-def _ranked(found: list[Importance]) -> list[Importance]:
-    return sorted(found, key=lambda entry: -np.nan_to_num(entry.importance))
-
-
-class _Swaps:
-    """Encoded rows, any of which can take another's value of an original column.
-
-    A derived column follows its sources where their `cells` are known, and else stands alone.
+    Listing each draw under both halves its influence, and counts its own variance twice.
     """
+    first, second = (
+        RowErrors.joined([replace(errors, rows=rows), replace(errors, rows=donors)])
+        for errors in (before, after)
+    )
+    own = after.uncertainty(before) ** 2
+    return max(4 * second.uncertainty(first) ** 2 - own, own) ** 0.5
 
-    def __init__(
-        self, pipeline: Pipeline, part: Part, cells: Table | None, is_validation: bool
-    ) -> None:
-        self.pipeline, self.part, self.is_validation = pipeline, part, is_validation
-        self.cells = cells and replace(cells, notes=[])
-        columns = pipeline.encoder.columns
-        starts = accumulate((len(column.scalable()) for column in columns), initial=0)
-        #: By original column, the encoder's columns that read it, with their features' places.
-        self.readers: dict[str, list[tuple[Column, slice]]] = {}
-        for column, (start, stop) in zip(columns, pairwise(starts), strict=True):
-            for name in dict.fromkeys(column.sources() if cells else [column.name]):
-                self.readers.setdefault(name, []).append((column, slice(start, stop)))
-        self.names = list(self.readers)
 
-    def importances(
-        self, names: list[str], measure: Measure, draws: int, random: np.random.Generator
-    ) -> Iterator[Importance]:
-        """Few rows are shuffled several times over, and of many a sample is."""
-        m = len(self.part.rows)
-        rows, donors = (
-            np.concatenate([random.permutation(m) for _ in range(max(draws // m, 1))])[:draws]
-            for _ in range(2)
-        )
-        drawn = take(self.part, rows)
-        judge = self._judge(drawn)
-        before = measure.errors(_outputs(judge, drawn.x), drawn, rows)
-        for name in names:
-            after = measure.errors(_outputs(judge, self._swapped(name, rows, donors)), drawn, rows)
-            yield Importance(name, after.value - before.value, after.uncertainty(before))
+def _race(shuffles: _Shuffles) -> list[Importance]:
+    """Every column's figure, from more draws for as long as it could change the leaders' order.
 
-    def dependence(self, name: str, rows: np.ndarray) -> Dependence | None:
-        if (found := self._typical(name)) is None or len(found[0]) < 2:
-            return None
-        donors, values = found
-        tiled = np.tile(rows, len(donors))
-        x = self._swapped(name, tiled, donors.repeat(len(rows)))
-        predicted = _outputs(self._judge(take(self.part, tiled)), x)
-        return Dependence(name, values, predicted.reshape(len(donors), len(rows), -1).mean(1))
+    Where many columns are in doubt, those that could be the greatest go first, and each round
+    takes a quarter of the last one's draws, or enough to finish the leaders.
+    """
+    found, done = map(list, zip(*map(shuffles.importance, shuffles.swaps.names), strict=True))
+    most, allowed = shuffles.sizes[-1], len(found) * shuffles.sizes[0]
+    for _ in range(2 * len(shuffles.sizes)):
+        left = allowed = max(allowed // 4, _LEADERS * most)
+        for j in _unsettled(found):
+            if done[j] < most and left > 0:
+                left -= shuffles.next_size(done[j])
+                found[j], done[j] = shuffles.importance(found[j].column, done[j])
+    return sorted(found, key=lambda entry: -entry.importance)
 
-    def _judge(self, rows: Part) -> Pipeline:
-        return self.pipeline.out_of_fold(rows) if self.is_validation else self.pipeline
 
-    def _swapped(self, name: str, rows: np.ndarray, donors: np.ndarray) -> Matrix:
-        x = self.part.x[rows]
-        for column, place in self.readers[name]:
-            if self.cells and isinstance(column, Derived):
-                cells = self.cells.take(rows)
-                cells.columns[cells.resolve(name)] = self.cells[name].take(donors)
-                block = column.encode(cells)
-            else:
-                block = self.part.x[donors, place]
-            if sparse.issparse(x):
-                pieces = x[:, : place.start], sparse.csr_matrix(block), x[:, place.stop :]
-                x = sparse.hstack(pieces, format="csr")
-            else:
-                x[:, place] = block
-        return x
+def _unsettled(found: list[Importance]) -> np.ndarray:
+    """The columns whose range meets a leader's, and the leaders that are known only roughly."""
+    rise, doubt = np.array([(entry.importance, entry.uncertainty) for entry in found]).T
+    low, high = rise - _MARGIN * doubt, rise + _MARGIN * doubt
+    leaders = np.argsort(-rise, kind="stable")[:_LEADERS]
+    meets = (low[:, None] < high[leaders]) & (high[:, None] > low[leaders])
+    meets[leaders, np.arange(len(leaders))] = doubt[leaders] > _PRECISE * rise[leaders]
+    is_open = meets.any(1) & (doubt > _NEGLIGIBLE * rise.max())
+    order = np.argsort(-high, kind="stable")
+    return order[is_open[order]]
 
-    def _typical(self, name: str) -> tuple[np.ndarray, np.ndarray] | None:
-        """Rows with the column's commonest categories or its quantiles, and those values."""
-        column, place = self.readers[name][0]
-        rows = np.arange(0, len(self.part.rows), len(self.part.rows) // _MOST_DRAWS + 1)
-        block = self.part.x[rows, place]
-        if isinstance(column, Category):
-            rows, codes = rows[(found := (block == 1).nonzero())[0]], found[1]
-            seen, first, counts = np.unique(codes, return_index=True, return_counts=True)
-            common = np.sort(np.argsort(-counts, kind="stable")[:_MOST_BARS])
-            labels = [label[len(name) + 1 :] for label in column.feature_names()]
-            return rows[first[common]], np.array(labels)[seen[common]]
-        if not isinstance(column, Quantity):
-            return None
-        if column.name != name and isinstance(column, Derived) and self.cells:
-            mark = next(factor.decimal for factor in column.factors if factor.column == name)
-            values = read_numbers(self.cells.take(rows), name, mark)
-        else:
-            block = block.toarray() if sparse.issparse(block) else block
-            values = np.where(column.marks_gaps & (block[:, -1] == 1), np.nan, block[:, 0])
-        order = values.argsort()[: np.count_nonzero(~np.isnan(values))]
-        if not len(order) or (isinstance(column, Date) and not column.with_days):
-            return None
-        spread = order[np.rint(np.linspace(0.02, 0.98, _POINTS) * (len(order) - 1)).astype(int)]
-        spread = spread if np.ptp(values[spread]) else order[[0, -1]]
-        values, first = np.unique(values[spread], return_index=True)
-        if isinstance(column, Boolean):
-            values = np.where(values > 0, "yes", "no")
-        return rows[spread[first]], as_dates(values) if isinstance(column, Date) else values
+
+def _by_weight(part: Part, random: np.random.Generator) -> np.ndarray:
+    """A permutation of the rows, or as many of them in proportion to their weights."""
+    order = random.permutation(m := len(part.rows))
+    if part.weight is None:
+        return order
+    ends = part.weight.cumsum()
+    return ends.searchsorted((order + random.random()) / m * ends[-1]).clip(max=m - 1)
+
+
+def _dependence(swaps: Swaps, name: str, rows: np.ndarray) -> Dependence | None:
+    if (found := _typical(swaps, name)) is None or len(found[0]) < 2:
+        return None
+    donors, values = found
+    predicted = swaps.outputs(name, np.tile(rows, len(donors)), donors.repeat(len(rows)))
+    return Dependence(name, values, predicted.reshape(len(donors), len(rows), -1).mean(1))
+
+
+def _typical(swaps: Swaps, name: str) -> tuple[np.ndarray, np.ndarray] | None:
+    """Rows with the column's commonest categories or its quantiles, and those values."""
+    column, place = swaps.readers[name][0]
+    rows = np.arange(0, len(swaps.part.rows), len(swaps.part.rows) // _FEW_DRAWS + 1)
+    block = swaps.part.x[rows, place]
+    if isinstance(column, Category):
+        rows, codes = rows[(found := (block == 1).nonzero())[0]], found[1]
+        seen, first, counts = np.unique(codes, return_index=True, return_counts=True)
+        common = np.sort(np.argsort(-counts, kind="stable")[:_MOST_BARS])
+        labels = [label[len(name) + 1 :] for label in column.feature_names()]
+        return rows[first[common]], np.array(labels)[seen[common]]
+    if not isinstance(column, Quantity):
+        return None
+    if column.name != name and isinstance(column, Derived) and swaps.cells:
+        mark = next(factor.decimal for factor in column.factors if factor.column == name)
+        values = read_numbers(swaps.cells.take(rows), name, mark)
+    else:
+        block = block.toarray() if sparse.issparse(block) else block
+        values = np.where(column.marks_gaps & (block[:, -1] == 1), np.nan, block[:, 0])
+    order = values.argsort()[: np.count_nonzero(~np.isnan(values))]
+    if not len(order) or (isinstance(column, Date) and not column.with_days):
+        return None
+    spread = order[np.rint(np.linspace(0.02, 0.98, _POINTS) * (len(order) - 1)).astype(int)]
+    spread = spread if np.ptp(values[spread]) else order[[0, -1]]
+    values, first = np.unique(values[spread], return_index=True)
+    if isinstance(column, Boolean):
+        values = np.where(values > 0, "yes", "no")
+    return rows[spread[first]], as_dates(values) if isinstance(column, Date) else values
 
 
 def as_dates(days: np.ndarray) -> np.ndarray:
     return np.rint(days * 86_400).astype("datetime64[s]")
-
-
-def _outputs(pipeline: Pipeline, x: Matrix) -> np.ndarray:
-    return class_scores(pipeline, x) if pipeline.encoder.classes else pipeline.predict(x)

@@ -21,11 +21,14 @@ def importance_table(found: Explanation, most: int | None = None) -> Grid:
 
 
 def sections(subject: Subject, found: Explanation) -> Iterator[Section]:
+    rows = f"{ROLES[found.part]} rows"
+    if found.out_of_fold:
+        rows = "training and validation rows, each judged by the member that left it out,"
     text = (
-        f"A column's importance is how far {found.error} rises on {ROLES[found.part]} rows when "
-        "the column is shuffled, here with its standard error. It shows what this model relies on, "
-        "and not what causes what: columns that say the same may hide or swell each other's. "
-        "importance.csv holds them all."
+        f"A column's importance is how far {found.error} rises on {rows} when the column is "
+        "shuffled. The line is its standard error, and columns whose lines overlap may be in "
+        "either order. It shows what this model relies on, and not what causes what: columns that "
+        "say the same may hide or swell each other's. importance.csv holds them all."
     )
     yield Section("Columns that matter", text, [_bars(found)])
     if found.dependences:
@@ -36,7 +39,7 @@ def sections(subject: Subject, found: Explanation) -> Iterator[Section]:
 def _bars(found: Explanation) -> Figure | SubFigure:
     shown = found.columns[:_MOST_BARS]
     names = [label(entry.column) for entry in shown]
-    rises, doubts = np.nan_to_num([(e.importance, e.uncertainty) for e in shown], posinf=0).T
+    rises, doubts = np.array([(entry.importance, entry.uncertainty) for entry in shown]).T
     (axes,) = panels(1, 4.5, 0.3 + 0.22 * len(shown), left=0.3 + 0.08 * max(map(len, names)))
     places = np.arange(len(shown))
     axes.hlines(places, 0, rises, linewidth=10)
