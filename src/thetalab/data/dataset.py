@@ -240,7 +240,7 @@ def dataset_of(
     places = {name: raw.positions.searchsorted(part.rows) for name, part in parts.items()}
     if target_kind != "optional":
         train = replace(dataset.scored_parts["train"], rows=places["train"])
-        dataset.giveaways = giveaways(table, encoder, blocks, train) or []
+        dataset.giveaways = giveaways(table, encoder, blocks, train)
     del blocks
     if table.kind or reported:
         cells = table if table.kind else table.only(reported)
@@ -296,7 +296,7 @@ def _with_positive(table: Table, target: Target, named: str | None) -> Target:
     target = replace(target, classes=(classes := table.in_order(target.classes)))
     if named is None and len(classes) == 2 and table.in_order(classes[::-1]) == classes:
         named = LAST
-    return target.with_positive(np.bincount(target.encode(table) + 1, minlength=3)[1:], named)
+    return target.with_positive(np.bincount(target.encode(table) + 1, table.weights, 3)[1:], named)
 
 
 def _held_out_target(table: Table) -> Target | None:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.cells import read_labels
+from thetalab.data.columns.dates import Date
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Quantity
 from thetalab.data.stored import SchemaError, from_plain, to_plain
@@ -98,6 +99,13 @@ class Encoder:
         return {j: c.span for j, c in found if isinstance(c, Quantity) and c.trend and c.span}
 
     @property
+    def seasonal(self) -> list[int]:
+        """The positions of the trends whose season has features of its own."""
+        starts = accumulate((len(column.scalable()) for column in self.columns), initial=0)
+        found = zip(starts, self.columns, strict=False)
+        return [j for j, c in found if isinstance(c, Date) and c.year_harmonics > 1 and c.trend]
+
+    @property
     def inputs(self) -> list[str]:
         """The columns that prediction needs, in the training file's order."""
         needed = {name for column in self.columns for name in column.sources()}
@@ -170,6 +178,10 @@ class Encoder:
             rows = np.flatnonzero(self.outcome.present(table))
         else:
             rows = rows_with_target(table, self.outcome)
+        if self.weight and table.find(self.weight):
+            rows = rows[read_weights(table.take(rows), self.weight) > 0]
+            if not len(rows) and not allow_none:
+                raise UserError(f"Every row of {table.source} has weight 0, so none can be scored.")
         table = table if len(rows) == len(table) else table.take(rows)
         part = self.part(table, self.blocks(table), np.arange(len(table)), "")
         if not len(part.rows) and not allow_none:

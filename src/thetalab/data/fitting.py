@@ -23,7 +23,7 @@ from thetalab.data.limits import MAX_ONE_HOT_WIDTH
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Table
 from thetalab.data.target import Target
-from thetalab.data.trends import mark_trends
+from thetalab.data.trends import mark_season, mark_trends
 from thetalab.data.wording import listing, quoted
 from thetalab.errors import UserError, unknown
 
@@ -136,6 +136,7 @@ def _fit_columns(
             "Check data.features and data.drop, and data.separator if the columns were not split."
         )
     mark_trends(columns, table, rows, time, exempt=declared)
+    mark_season(columns, table, rows, time)
     return columns, unused
 
 

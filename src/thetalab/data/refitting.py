@@ -15,6 +15,7 @@ from thetalab.data.fitting import NOT_LEARNED, Fitters, fit_encoder
 from thetalab.data.options import DataOptions
 from thetalab.data.readers.folders import stacked
 from thetalab.data.table import Cells, Table
+from thetalab.data.trends import mark_season
 from thetalab.data.weights import read_weights
 
 
@@ -38,6 +39,7 @@ def refitted(
             like, columns=fit_encoder(table, rows, like.outcome, options, fitters).columns
         )
     columns = [column.refitted(table, rows) for column in like.columns]
+    mark_season(columns, table, rows, options.time and table.find(options.time))
     if NOT_LEARNED["empty"] not in like.unused.values():
         return replace(like, columns=columns)
     # A column that was empty may have values in these rows.

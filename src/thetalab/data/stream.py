@@ -127,7 +127,7 @@ def load_stream(
         spools[name].add(part)
         digest.update(digest_of({name: part}).encode())
         if encoder.classes:
-            class_counts[:] += np.bincount(np.asarray(part.y), minlength=len(class_counts))
+            class_counts[:] += np.bincount(np.asarray(part.y), part.weight, len(class_counts))
         if name == "train" and encoder.classes:
             class_totals[:] += np.bincount(np.asarray(part.y), part.weight, len(class_totals))
 
@@ -195,7 +195,9 @@ def labelled_pieces(
     if not scored:
         raise UserError(f"No row of {options.path} has a target that training knows.")
     if scored < start:
-        notes.append(f"Left out {counted(start - scored, 'row')} without a known target, in all.")
+        notes.append(
+            f"Left out {counted(start - scored, 'row')} without a known target, or of weight 0, in all."
+        )
 
 
 def collect_notes(notes: list[str], table: Table) -> None:

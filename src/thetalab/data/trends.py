@@ -6,11 +6,12 @@ from collections.abc import Container
 import numpy as np
 
 from thetalab.data.columns.base import Column
-from thetalab.data.columns.dates import Date
+from thetalab.data.columns.dates import CYCLE_DAYS, Date
 from thetalab.data.columns.numbers import Number
 from thetalab.data.table import Table, fold
 
 FEWEST_MOMENTS, SAMPLE = 10, 2000
+MOST_YEAR_HARMONICS = 6  # enough for any twelve months
 TIME_NAME = re.compile(r".*(time|date|epoch|stamp).*|(.*[\W_])?(ts|at|t)")
 
 
@@ -34,6 +35,17 @@ def mark_trends(
             column.trend |= all(_follows(column.values(table)[r], times[r]) for r in tests)
 
 
+def mark_season(columns: list[Column], table: Table, rows: np.ndarray, time: str | None) -> None:
+    """A forecast needs the shape of the year, which the time shows once it has spanned two."""
+    for column in columns:
+        if isinstance(column, Date) and column.name == time:
+            days, year = np.unique(column.values(table)[rows]), CYCLE_DAYS["year"]
+            column.year_harmonics = 1
+            if len(days) > 1 and np.ptp(days) > 1.9 * year:
+                steps = round(year / np.median(np.diff(days)))
+                column.year_harmonics = int(np.clip(steps // 2, 1, MOST_YEAR_HARMONICS))
+
+
 def is_unix_time(column: Number) -> bool:
     low, high = column.span or (0, 0)
     # Without a telling name, only the years 2001 to 2039 are taken for one.
@@ -47,9 +59,8 @@ def _follows(values: np.ndarray, times: np.ndarray) -> bool:
     values, times = values[present], times[present]
     if len(np.unique(times)) < FEWEST_MOMENTS or values.min() == values.max():
         return False
-    correlation = np.corrcoef(values / abs(values).max(), (times - times.min()) / np.ptp(times))[
-        0, 1
-    ]
+    elapsed = (times - times.min()) / np.ptp(times)
+    correlation = np.corrcoef(values / abs(values).max(), elapsed)[0, 1]
     if abs(correlation) < 0.5:  # as of a flag that was raised on the last day
         return False
     values = values * np.sign(correlation)

@@ -99,7 +99,9 @@ class _Shuffles:
         self.rows = np.concatenate([random.permutation(m) for _ in passes])
         self.donors = np.concatenate([_by_weight(part, random) for _ in passes])
         #: Rows with one number here are not independent of one another.
-        self.clusters = np.arange(m)
+        self.clusters = (
+            np.arange(m) if part.group is None else np.unique(part.group, return_inverse=True)[1]
+        )
 
         first = np.clip(_FIRST_WORK / work / len(swaps.names), _FEWEST_DRAWS, _FEW_DRAWS)
         if (shares := self.measure.shares) is not None:  # enough to meet a rare class

@@ -38,6 +38,7 @@ def ranking(encoder: Encoder, part: Part, curved: bool) -> list[int]:
     """
     step = -(-len(part.rows) // _MOST_ROWS)
     x, y, owners = part.x[::step], np.asarray(part.y)[::step], _owners(encoder)
+    x = x / np.where((size := abs(x).max(0)) > 0, size, 1)  # so that its squares are finite
     if encoder.classes:
         y = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:_MOST_CLASSES]
     left = y.reshape(len(x), -1) - y.mean(0)

@@ -4,27 +4,32 @@ A weighted sum of a column's ramps is any curve that is straight within the bins
 the curve's rise across its bin.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from thetalab.linalg.sparse import Matrix, SparseRows
 from thetalab.linalg.weights import in_rows
 
+_SEASONAL_BINS = 6
+
 
 class Bins(nn.Module):
     """Ramp r is (x − low) / (high − low) of its column, held between 0 and 1.
 
     A column's bins hold equal weights of training rows. Equal values share a bin, so there may be
-    fewer than `count`, and a column that would have just one gets none.
+    fewer than `count`, and a column that would have just one gets none. A `seasonal` trend gets few,
+    or its last ramps would learn the last months' noise and hand it on to every forecast.
     """
 
     column: Tensor
     low: Tensor
     high: Tensor
 
-    def __init__(self, quantities: list[int], count: int) -> None:
+    def __init__(self, quantities: list[int], count: int, seasonal: Sequence[int] = ()) -> None:
         super().__init__()
-        self.quantities, self.count = quantities, count
+        self.quantities, self.count, self.seasonal = quantities, count, seasonal
         self.register_buffer("column", torch.empty(0, dtype=torch.int64))
         self.register_buffer("low", torch.empty(0, dtype=torch.float64))
         self.register_buffer("high", torch.empty(0, dtype=torch.float64))
@@ -42,7 +47,7 @@ class Bins(nn.Module):
             filled = torch.bincount(x.columns, of_entries, x.shape[1])[columns]
             columns = columns[filled * self.count >= total]
         by_column = x.T
-        edges = {j: self._edges(_row(by_column, j), weight, total) for j in columns.tolist()}
+        edges = {j: self._edges(j, _row(by_column, j), weight, total) for j in columns.tolist()}
         if edges := {j: found for j, found in edges.items() if len(found) > 2}:
             self.column = torch.tensor([j for j, found in edges.items() for _ in found[1:]])
             self.low = torch.cat([found[:-1] for found in edges.values()])
@@ -57,16 +62,17 @@ class Bins(nn.Module):
         ramps = zip(self.column.tolist(), self.low.tolist(), self.high.tolist(), strict=True)
         return [f"{inputs[j]} from {low:.10g} to {high:.10g}" for j, low, high in ramps]
 
-    def _edges(self, values: Tensor, weight: Tensor | None, total: int) -> Tensor:
+    def _edges(self, column: int, values: Tensor, weight: Tensor | None, total: int) -> Tensor:
+        count = min(self.count, _SEASONAL_BINS) if column in self.seasonal else self.count
         if weight is None:
             distinct, counts = values.double().unique(return_counts=True)
         else:
             distinct, places = values.double().unique(return_inverse=True)
             counts = places.bincount(weight)
-        if len(distinct) <= self.count + 1:
+        if len(distinct) <= count + 1:
             return distinct
         # Each rank is taken at the middle of its row, clear of the rounding of summed weights.
-        ranks = torch.linspace(1, total, self.count + 1, dtype=torch.float64).round() - 0.5
+        ranks = torch.linspace(1, total, count + 1, dtype=torch.float64).round() - 0.5
         places = torch.searchsorted(counts.cumsum(0).double(), ranks)
         places[0], places[-1] = 0, len(distinct) - 1  # however light their rows
         return distinct[places.unique()]

@@ -58,7 +58,8 @@ class Features(nn.Module):
     """Logs and roots, polynomial terms, scaling, bins, then PCA. Only PCA touches indicators.
 
     `names` gives the columns' names, and is called only if an option mentions one. `trends` are
-    the positions of the quantities that move with time.
+    the positions of the quantities that move with time, and `seasonal` those of them whose
+    season has features of its own.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Features(nn.Module):
         quantities: list[bool],
         names: Callable[[], list[str]] = list,
         trends: Sequence[int] = (),
+        seasonal: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.options, self.n_inputs = options, len(quantities)
@@ -79,7 +81,7 @@ class Features(nn.Module):
         terms = 0 if self.polynomial is None else len(self.polynomial.terms)
         self._scaled = torch.tensor(quantities + [True] * terms)
         self.scale = None if options.scale == "none" else Scale(len(self._scaled))
-        self.bins = Bins(columns, options.bins) if columns and options.bins else None
+        self.bins = Bins(columns, options.bins, seasonal) if columns and options.bins else None
         size = checked_size("features.pca", options.pca)
         self.pca = None if size is None else Project(size)
 

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations_with_replacement, product
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -114,7 +113,3 @@ class Polynomial(nn.Module):
             return " × ".join(factors[j] + (f"^{p}" if p > 1 else "") for j, p in powers)
 
         return inputs + [name(term) for term in self.terms]
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        state.setdefault(f"{prefix}unit", self.unit)  # formats 1 and 2 have none
-        super()._load_from_state_dict(state, prefix, *rest)

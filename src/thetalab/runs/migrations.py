@@ -36,6 +36,7 @@ _COLUMNS: dict[str, Plain] = {
 # The same for format 3.
 _MODEL_3: Plain = {"log_limits": list(FINITE_LOGS), "calibration": None}
 _ERRORS_3: Plain = {"spread": {"predictions": [0.0], "sizes": [1.0]}, "is_non_negative": False}
+_COLUMNS_3: dict[str, Plain] = {"date": {"year_harmonics": 1}}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
     "_target_": "lightning.pytorch.loggers.TensorBoardLogger",
@@ -66,6 +67,9 @@ def migrated_model(stored: Plain) -> Plain:
         _add(stored, _MODEL_3)
         if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:
             _add(errors, _ERRORS_3 | {"parts": [errors.pop("part")]})
+        with suppress(AttributeError, TypeError):
+            for column in stored.get("encoder", {}).get("columns", []):
+                _add(column, _COLUMNS_3.get(column.get("kind"), {}))
     return stored
 
 
@@ -79,8 +83,8 @@ def migrated_result(stored: Plain, classes: list[Any] | None) -> Plain:
 def migrated_weights(
     stored: dict[str, Tensor], version: int, untrained: dict[str, Tensor]
 ) -> dict[str, Tensor]:
-    """A tensor that format 1 lacks keeps the value that its module is constructed with."""
-    return untrained | stored if version == 1 else stored
+    """A tensor that an earlier format lacks keeps the value that its module is constructed with."""
+    return untrained | stored if version < 3 else stored
 
 
 def migrated_config(config: Plain) -> Plain:

@@ -63,8 +63,11 @@ def _others(
 ) -> list[OtherSplit]:
     found = []
     for by in columns:
+        options = replace(raw.options, time=by.name if by.kind == "time" else None)
         try:
-            metrics, other = _scored(task, job, like, replace(raw, by=by), own.metric)
+            metrics, other = _scored(
+                task, job, like, replace(raw, by=by, options=options), own.metric
+            )
         except UserError as error:
             like.notes.append(f"A split by {quoted(by.name)} cannot be scored. {error}")
             continue

@@ -170,4 +170,5 @@ def features_for(encoder: Encoder, options: FeatureOptions) -> Features:
     images = encoder.image_shape is not None
     options = replace(options, scale=options.scale or ("none" if images else "standard"))
     quantities, trends = (encoder.scalable | images).tolist(), list(getattr(encoder, "trends", {}))
-    return Features(options, quantities, lambda: encoder.feature_names, trends)
+    seasonal = encoder.seasonal if trends else []
+    return Features(options, quantities, lambda: encoder.feature_names, trends, seasonal)

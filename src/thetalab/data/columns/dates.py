@@ -39,6 +39,8 @@ class Date(Quantity):
     cycles: list[Cycle]
     #: Whether the count of days is a feature, or only the cycles are.
     with_days: bool = True
+    #: Waves of a year, of half a year, of a third, ..., so that a season can have any shape.
+    year_harmonics: int = 1
 
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> Self:
@@ -58,10 +60,16 @@ class Date(Quantity):
         return read_dates(table, self.name, Convention(self.day_first, self.first_year))[0]
 
     def periods(self) -> list[float]:
-        return [CYCLE_DAYS[cycle] for cycle in self.cycles]
+        return list(self._waves().values())
+
+    def _waves(self) -> dict[str, float]:
+        """By name, the days that each takes."""
+        higher = range(2, self.year_harmonics + 1) if "year" in self.cycles else ()
+        waves: dict[str, float] = {cycle: CYCLE_DAYS[cycle] for cycle in self.cycles}
+        return waves | {f"year/{k}": CYCLE_DAYS["year"] / k for k in higher}
 
     def value_names(self) -> list[str]:
-        waves = [f"{cycle} {wave}" for cycle in self.cycles for wave in ("sin", "cos")]
+        waves = [f"{cycle} {wave}" for cycle in self._waves() for wave in ("sin", "cos")]
         return [f"{self.name} ({part})" for part in ["days"] * self.with_days + waves]
 
     def scalable(self) -> list[bool]:
