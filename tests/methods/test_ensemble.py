@@ -144,9 +144,8 @@ def test_a_validation_row_is_answered_by_the_member_that_left_it_out(table):
     assert [left_out_by[y] for y in val.y] == [pipeline.folds[row] for row in val.rows]
 
 
-@pytest.mark.parametrize("option", ["time", "group"])
-def test_rows_that_were_set_apart_are_not_learned_from(table, option):
-    job = job_on(table, "wave", None, {"max_iter": 2, "early_stopping": False}, **{option: "day"})
+def test_later_rows_are_not_learned_from(table):
+    job = job_on(table, "wave", None, {"max_iter": 2, "early_stopping": False}, time="day")
     task, dataset = loaded(job)
     before = task.train(job, dataset).pipeline.predict(dataset.parts["val"].x)
     dataset.parts["val"].y += 100

@@ -115,7 +115,7 @@ def test_a_damaged_file_is_named(run, name):
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
-    [({"format": 3}, "later release"), ({"n_features": 3}, "damaged"), ({"encoder": 1}, "damaged")],
+    [({"format": 4}, "later release"), ({"n_features": 3}, "damaged"), ({"encoder": 1}, "damaged")],
 )
 def test_a_changed_description_is_refused(run, changes, cause):
     edit(run, **changes)

@@ -1,4 +1,4 @@
-"""What format 2 stores. Once it is released, a change here needs a step in migrations.py."""
+"""What format 3 stores. Once it is released, a change here needs a step in migrations.py."""
 
 from dataclasses import fields
 
@@ -12,12 +12,14 @@ from thetalab.data.target import Target
 from thetalab.features import FeatureOptions
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder
 from thetalab.runs.schema import FORMAT
+from thetalab.tasks.calibration import Calibration
+from thetalab.tasks.intervals import HeldOutErrors, Spread
 
 QUANTITY = "name fill span marks_gaps trend"
 COLUMNS = {
     "number": f"{QUANTITY} decimal",
     "boolean": QUANTITY,
-    "date": f"{QUANTITY} day_first first_year cycles with_days",
+    "date": f"{QUANTITY} day_first first_year cycles with_days year_harmonics",
     "duration": f"{QUANTITY} lead",
     "time": f"{QUANTITY} lead harmonics",
     "derived": f"{QUANTITY} factors",
@@ -34,10 +36,13 @@ RECORDS = {
     Layout: "names has_header separator encoding image_shape white",
     Factor: "column divides decimal",
     FeatureOptions: "scale degree pca transform bins",
+    HeldOutErrors: "parts count sizes spread is_non_negative doubts",
+    Spread: "predictions sizes",
+    Calibration: "sharpness correction class_weights",
     RatingsEncoder: "user item target weight users items titles layout",
 } | {Column.of_kind(kind): entries for kind, entries in COLUMNS.items()}
 
 
 @pytest.mark.parametrize("record", RECORDS)
 def test_what_is_stored_changes_only_with_the_format(record):
-    assert (FORMAT, {field.name for field in fields(record)}) == (2, set(RECORDS[record].split()))
+    assert (FORMAT, {field.name for field in fields(record)}) == (3, set(RECORDS[record].split()))

@@ -31,7 +31,8 @@ def rows(cli):
 
 @pytest.mark.parametrize("count", [9, 19, 200, 1000, 54_321])
 def test_the_radius_is_the_conformal_rank_or_just_above_it(count):
-    errors = HeldOutErrors.of("val", -np.random.default_rng(0).permutation(count) - 1.0, [])
+    y = -np.random.default_rng(0).permutation(count) - 1.0
+    errors = HeldOutErrors.of(["val"], 0 * y, y, y < 0, False, [])
     for percent in (1, 50, 80, 90):
         rank = -(-percent * (count + 1) // 100)
         assert rank <= errors.radius(percent / 100) <= rank + (count > 1000) * count / 1000
@@ -51,7 +52,7 @@ def test_new_rows_are_covered_at_the_level(cli, rows, transform):
     assert list(found) == ["prediction", "lower", "upper"]
     error = math.sqrt(0.9 * 0.1 * (1 / 500 + 1 / 5000))
     assert new.y.between(found.lower, found.upper).mean() == pytest.approx(0.9, abs=2.5 * error)
-    assert (found.lower > 0).all() == (transform == "log")
+    assert (found.lower > 0).all() == (transform == "log") and (found.lower >= 0).all()
     np.testing.assert_allclose(thetalab.load("run").outputs(new, 0.9)["upper"], found.upper)
 
 
@@ -59,9 +60,10 @@ def test_new_rows_are_covered_at_the_level(cli, rows, transform):
     ("model", "options", "data", "part", "doubt"),
     [
         ("linear", {}, {"split": [0.8, 0, 0.2]}, "test", None),
-        ("linear", {}, {"time": "day"}, "val", "later rows"),
-        ("linear", {}, {"group": "day"}, "val", "not independent"),
-        ("mlp", {"hidden_layer_sizes": 4}, {}, "val", "choose the model"),
+        ("linear", {}, {"time": "day"}, "val test", "later rows"),
+        ("linear", {}, {"group": "day"}, "val test", "not independent"),
+        ("mlp", {"hidden_layer_sizes": 4}, {}, "test", None),  # it stops early by the others
+        ("mlp", {"hidden_layer_sizes": 4}, {"split": [0.8, 0.2, 0]}, "val", "choose the model"),
         ("mlp", {"members": 2}, {}, "test", None),  # its members learn from validation rows
         ("mlp", {"members": 2}, {"split": [0.8, 0.2, 0]}, "val", "one member"),
     ],
@@ -72,13 +74,13 @@ def test_which_rows_serve_and_what_they_promise(rows, model, options, data, part
     )
     name, dataset = tasks.load(job)
     errors = tasks.task_named(name).train(job, dataset).pipeline.held_out_errors
-    assert errors.part == part
+    assert errors.parts == part.split()
     assert ("approximate" in errors.promise(0.9)) == bool(doubt)
     assert (doubt or "") in errors.promise(0.9)
 
 
 def test_a_selected_and_refitted_run_says_approximate(cli, rows):
-    cli(f"select {ROWS} model.l2=0,1 refit=true out=run")
+    cli(f"select {ROWS} model.l2=0,1 data.split=[.8,.2,0] refit=true out=run")
     said = cli("predict run=run data.path=rows.csv interval=0.8 out=p.csv").out
     assert "approximate" in said and "choose the model" in said and "trained again" in said
     with pytest.warns(UserWarning, match="approximate"):

@@ -49,3 +49,15 @@ def test_diagnose_offers_it_for_a_skewed_target(cli, prices):
     remedies = json.loads(Path("found/diagnosis.json").read_text())["remedies"]
     (offer,) = (r for r in remedies if r["overrides"] == ["data.target_transform=log"])
     assert offer["gain"] > 2 * offer["uncertainty"]
+
+
+def test_a_wild_row_gets_a_finite_prediction_and_interval(cli):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": random.random(100)})
+    frame.assign(y=np.exp(3 * frame.a + random.normal(size=100) / 9)).to_csv("r.csv", index=False)
+    cli("train model=linear data.path=r.csv data.target_transform=log out=run")
+    run, wild = thetalab.load("run"), pd.DataFrame({"a": [-1e4, 2, 1e4], "y": 1})
+    with pytest.warns(UserWarning):
+        found, metrics = run.outputs(wild, 0.8), run.evaluate(wild)
+    assert all(1e-4 < value < 1e5 for column in found.values() for value in column)
+    assert found["prediction"][1] == pytest.approx(np.exp(6), rel=0.2) and metrics["rmse"] < 1e5

@@ -125,4 +125,4 @@ def test_class_weights_change_the_fit_and_no_score(cli, churn):
     constant = done.result["baselines"]["constant"]["train"]
     assert constant["log_loss"] == pytest.approx(-shares @ np.log(shares))
     assert constant["accuracy"] == pytest.approx(shares.max())
-    assert "probabilities are those of weighted classes" in done.out
+    assert "data.class_weight moves the decision" in done.out

@@ -89,7 +89,10 @@ def _compared_columns(table: Table, names: Sequence[str]) -> dict[str, Values]:
             continue
         labels, codes = read_labels(table, name)
         if len(labels) <= 0.95 * len(table) or infer(table.aside(), name, sample) != "identifier":
-            is_prose = len(labels) > _FEWEST_CASES and all(" " in text for text in labels[:5])
+            is_prose = (
+                len(labels) > _FEWEST_CASES
+                and np.mean([text.count(" ") for text in labels[:50]]) >= 2
+            )
             columns[name] = Values(codes, not is_prose)
     return columns
 

@@ -195,9 +195,8 @@ def labelled_pieces(
     if not scored:
         raise UserError(f"No row of {options.path} has a target that training knows.")
     if scored < start:
-        notes.append(
-            f"Left out {counted(start - scored, 'row')} without a known target, or of weight 0, in all."
-        )
+        count = counted(start - scored, "row")
+        notes.append(f"Left out {count} without a known target, or of weight 0, in all.")
 
 
 def collect_notes(notes: list[str], table: Table) -> None:
@@ -214,8 +213,8 @@ class _Splitter:
     def __init__(self, options: DataOptions, seed: int) -> None:
         shares = np.array(options.split) * [1, 1, not options.test_path]
         self._bounds, self._seed = np.cumsum(shares) / shares.sum(), seed
-        #: By class, its first row, which always trains.
-        self.firsts: dict[str, int] = {}
+        #: By class, the draw of its first row, which always trains, with any copies.
+        self.firsts: dict[str, float] = {}
         #: The columns that tell rows apart, as the first piece shows.
         self.columns: list[str] = []
 
@@ -229,8 +228,8 @@ class _Splitter:
         return np.searchsorted(self._bounds[:2], draws, side="right"), draws
 
     def divide(self, part: Part, table: Table, rows: range) -> dict[str, Part]:
-        which = self.draw(table, rows)[0]
-        which[[first - rows.start for first in self.firsts.values() if first in rows]] = 0
+        which, draws = self.draw(table, rows)
+        which[np.isin(draws, list(self.firsts.values()))] = 0
         which = which[part.rows - rows.start]
         return {name: take(part, np.flatnonzero(which == k)) for k, name in enumerate(PARTS)}
 
@@ -262,14 +261,14 @@ def _sample(
             unused = {target, *set_aside(table, target, options)}
             names = [name for name in table.columns if name not in unused]
             splitter.columns = telling_columns(table, names, read_labels(table, target)[1])
-        start, (which, drawn) = rows.start, splitter.draw(table, rows)
-        drawn[which > 0] = np.inf
+        which, own = splitter.draw(table, rows)
+        drawn = np.where(which > 0, np.inf, own)
         if not many and target is not None:
             labels, codes = read_labels(table, target)
             many = len(firsts.keys() | labels) > MAX_CLASSES
             for code, row in zip(*np.unique(codes[: 0 if many else None], True), strict=True):
-                if firsts.setdefault(labels[code], start + int(row)) == start + row:
-                    drawn[row] = -1
+                if labels[code] not in firsts:
+                    firsts[labels[code]], drawn[row] = float(own[row]), -1
         size = max(SAMPLE_CELLS // len(table.columns), 2 * MAX_CLASSES)
         wanted = np.flatnonzero(drawn < (draws.max() if len(draws) == size else np.inf))
         sample = _stacked(sample, table.take(wanted))

@@ -19,8 +19,8 @@ class Bins(nn.Module):
     """Ramp r is (x − low) / (high − low) of its column, held between 0 and 1.
 
     A column's bins hold equal weights of training rows. Equal values share a bin, so there may be
-    fewer than `count`, and a column that would have just one gets none. A `seasonal` trend gets few,
-    or its last ramps would learn the last months' noise and hand it on to every forecast.
+    fewer than `count`, and a column that would have just one gets none. A `seasonal` trend gets
+    few, or its last ramps would learn the last months' noise and hand it on to every forecast.
     """
 
     column: Tensor

@@ -41,7 +41,7 @@ class Spread:
         band_of = np.sort(predicted).searchsorted(predicted) * count // len(predicted)
         bands = [band_of == band for band in np.unique(band_of)]
         spreads = np.array([np.quantile(sizes[band], _USUAL_LEVEL) for band in bands])
-        if count == 1 or not 0 < spreads.max() < _HUGE:
+        if len(bands) == 1 or not 0 < spreads.max() < _HUGE:
             return cls([0.0], [1.0])
         middles = [float(np.median(predicted[band])) for band in bands]
         return cls(middles, spreads.clip(min=1e-3 * spreads.max()).tolist())
