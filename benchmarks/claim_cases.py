@@ -24,6 +24,8 @@ class Case:
     verdicts: tuple[str, ...] = ("better",)
     #: Where the order of the columns is to be checked over seeds, the one that must lead.
     leader: str | None = None
+    #: Whether it has five columns that matter more than the rest, which seeds must agree on.
+    has_top_five: bool = True
     #: For a series, the length of its season in rows.
     season: int | None = None
 
@@ -37,7 +39,9 @@ def real_cases(data: Path) -> Iterator[Case]:
     leaders = {"credit": "PAY_1", "bank": "duration", "bike": "hr"}
     for name, (target, has_classes) in SUITE.items():
         frame = pd.read_csv(data / f"suite/{name}.csv.gz")
-        yield fifths(name, frame, target, has_classes, leader=leaders.get(name))
+        # After credit's first two columns come half a dozen that say the same, or as little.
+        known = {"leader": leaders.get(name), "has_top_five": name != "credit"}
+        yield fifths(name, frame, target, has_classes, **known)
         if name == "bank":
             yield fifths("bank, balanced", frame, target, True, ["data.class_weight=balanced"])
         if name == "diamond":
@@ -94,6 +98,10 @@ def generated_cases(m: int = 6000, seed: int = 0) -> Iterator[Case]:
         level = 3 * random.normal(size=60)[own]
         return x.assign(patient=[f"P{k}" for k in who], y=x.a + level + random.normal(size=m) / 2)
 
+    def fading() -> pd.DataFrame:
+        x = pd.DataFrame(random.normal(size=(15_000, 24))).add_prefix("x")
+        return x.assign(y=coin(x @ 0.75 ** np.arange(24)))
+
     no_gain = ("level", "worse")
     yield drawn("noise", noise, True, verdicts=no_gain)
     copies = pd.concat([noise(m // 5)] * 5, ignore_index=True)
@@ -102,6 +110,7 @@ def generated_cases(m: int = 6000, seed: int = 0) -> Iterator[Case]:
     yield drawn("errors that grow", fan, False)
     yield drawn("a rare class, balanced", rare, True, ["data.class_weight=balanced"])
     yield drawn("patients", patients, False, [], "patient", ("level", "better", "worse"))
+    yield drawn("15,000 rows, fading columns", fading, True, leader="x0")
     yield from monthly_series(seed)
 
 

@@ -118,7 +118,8 @@ def calibration(run: Run, y: np.ndarray, outputs: dict[str, np.ndarray]) -> Outc
 def top_columns(case: Case, runs: list[Run]) -> Outcome:
     tops = [pd.read_csv(run.folder / "importance.csv").column[:5].tolist() for run in runs]
     shared = len(set.intersection(*map(set, tops)))
-    return f"{shared} agree", shared >= 4 and all(top[0] == case.leader for top in tops)
+    leads = all(top[0] == case.leader for top in tops)
+    return f"{shared} agree", leads and (shared >= 4 or not case.has_top_five)
 
 
 def forecast(case: Case, y: np.ndarray, outputs: dict[str, np.ndarray]) -> tuple[Outcome, Outcome]:
