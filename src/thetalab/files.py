@@ -4,11 +4,14 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 #: What a killed process leaves behind.
-PARTIAL = ".*.partial"
+PARTIAL = f".{'[0-9a-f]' * 32}.partial"
+
+_written = ContextVar[list[Path] | None]("written", default=None)
 
 
 class WriteError(OSError):
@@ -31,16 +34,28 @@ def naming(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A name to write to. That file takes the place of `path` once it is complete and on disk."""
-    partial = path.with_name(PARTIAL.replace("*", uuid.uuid4().hex))
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with naming(path):
             yield partial
             with partial.open("ab") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
+        if (written := _written.get()) is not None:
+            written.append(path.absolute())
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def recording_writes() -> Iterator[list[Path]]:
+    """A list that gets the absolute path of each file as `replacing` completes it."""
+    token = _written.set(written := list[Path]())
+    try:
+        yield written
+    finally:
+        _written.reset(token)
 
 
 @contextmanager

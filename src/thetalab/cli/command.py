@@ -71,7 +71,7 @@ class Command:
         if name == "train":
             name = next((study for study in STUDIES if study in settings), name)
         own = {key: value for key, value in settings.items() if key == name or key not in STUDIES}
-        if "model" in own:  # it trains, and `out` is a folder
+        if trains := "model" in own:  # then `out` is a folder
             from thetalab.cli.course_files import file_or_stand_in
             from thetalab.cli.settings import refuse_unusable
 
@@ -81,7 +81,12 @@ class Command:
                 own["out"] = self.out
         else:
             del own[UNRESOLVED]
-        return import_module(f"thetalab.cli.{name}").main(own)
+        folder = import_module(f"thetalab.cli.{name}").main(own)
+        if not trains and own.get("out") is not None:
+            from thetalab.runs.guard import list_output
+
+            list_output(str(own["out"]))
+        return folder
 
 
 def explain(error: BaseException) -> str:

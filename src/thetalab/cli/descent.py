@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, replace
 
 from thetalab import tasks
 from thetalab.cli.settings import Settings, options_from, repeatable_config
-from thetalab.cli.studies import FORMAT, keep_config, spinner, study_job
+from thetalab.cli.studies import FORMAT, spinner, study_job
 from thetalab.cli.terminal import say, show, show_notes
 from thetalab.diagnostics.descent import descents
 from thetalab.diagnostics.landscape import landscapes
 from thetalab.errors import UserError
 from thetalab.report.descent import results_table, sections
 from thetalab.report.page import Page, job_title
-from thetalab.runs.folder import new_folder, write_json
+from thetalab.runs.folder import claim, write_json
 
 
 @dataclass
@@ -40,14 +40,14 @@ def main(settings: Settings) -> None:
         found = descents(*problem, options.rates)
         listed = None if isinstance(options.rates, str) else options.rates
         planes = landscapes(*problem, listed) if found[0].n_parameters == 2 else []
-    folder, config = new_folder(settings["out"], "descent"), repeatable_config(settings)
-    keep_config(folder, config)
+    config = repeatable_config(settings)
     best, any_fell = found[0], found[0].status != "diverged"
     outcome = f"J ends lowest with {best.label}." if any_fell else "All diverged. Try lower rates."
     page = Page("Gradient descent", job_title(job), outcome, any_fell, dataset.notes, config)
-    page.write(folder / "descent.html", sections(found, planes))
     numbers = {"format": FORMAT, "descents": list(map(asdict, found)), "notes": dataset.notes}
-    write_json(folder / "descent.json", numbers)
+    with claim(settings["out"], "descent", config) as folder:
+        page.write(folder / "descent.html", sections(found, planes))
+        write_json(folder / "descent.json", numbers)
     show(results_table(found))
     show_notes(dataset.notes)
     say(outcome, "bold")

@@ -1,7 +1,5 @@
 """thetalab gradcheck"""
 
-from pathlib import Path
-
 import torch
 
 from thetalab import tasks
@@ -14,7 +12,7 @@ from thetalab.gradcheck import check_model
 from thetalab.models import Model
 from thetalab.optim import Rows
 from thetalab.randomness import generator
-from thetalab.runs.folder import new_folder
+from thetalab.runs.folder import check_free, new_folder
 from thetalab.training.devices import seeded
 from thetalab.training.placement import resolve_device
 
@@ -23,14 +21,15 @@ ROWS, MOST_ROWS = 64, 4096
 
 def main(settings: Settings) -> None:
     job = job_from(settings)
+    if settings["out"] is not None:
+        check_free(settings["out"])
     task_name, dataset = tasks.load(job)
     show_notes(dataset.notes)
-    folder = None if settings["out"] is None else new_folder(settings["out"], "gradcheck")
-    check_job(job, tasks.task_named(task_name), dataset, folder)
+    check_job(job, tasks.task_named(task_name), dataset, settings["out"])
 
 
 def check_job(
-    job: tasks.Job, task: tasks.Task, dataset: Dataset, folder: Path | None = None
+    job: tasks.Job, task: tasks.Task, dataset: Dataset, out: str | None = None
 ) -> None:
     """Check the job's model on a sample of its training rows, and raise if the check fails."""
     pipeline, train = task.start(job, dataset)
@@ -51,7 +50,8 @@ def check_job(
                 parameter.copy_(size * torch.randn(parameter.shape, generator=generator()))
     report = check_model(model, rows.x, rows.y, rows.weight, seed=job.seed)
     print(report, end="\n\n")
-    if folder is not None:
+    if out is not None:
+        folder = new_folder(out, "gradcheck")
         write_text(folder / "gradcheck.txt", f"{report}\n")
         report.save_plot(folder / "gradcheck.png")
         print(f"The report and its plot are in {folder}")

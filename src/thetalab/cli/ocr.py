@@ -19,7 +19,7 @@ from thetalab.errors import UserError
 from thetalab.files import writing
 from thetalab.report.tables import printable
 from thetalab.runs import load
-from thetalab.runs.guard import check_output
+from thetalab.runs.guard import check_output, check_way_to
 
 _READER_KEYS = ("word_list", "cropped", "min_confidence")
 _SUFFIX = ".words.jpg"
@@ -52,7 +52,8 @@ def main(settings: Settings) -> None:
             words = reader(picture)
             counts.append(len(words))
             if folder is not None:
-                (copy := folder / (name + _SUFFIX)).parent.mkdir(parents=True, exist_ok=True)
+                check_way_to(copy := folder / (name + _SUFFIX))
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 with writing(copy) as file:
                     annotated(picture, words).save(file, "JPEG", quality=90)
             # A file name need not be valid Unicode.

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -52,22 +51,22 @@ class Entry:
 @contextmanager
 def ranked(out: str | None) -> Iterator[tuple[Path, list[Entry]]]:
     """A folder for the jobs, and a list that holds them afterwards."""
-    from thetalab.runs.folder import new_folder
+    from thetalab.runs.folder import provisional_folder, remove_empty
 
-    existed = out is not None and Path(out).expanduser().exists()
-    folder, entries = new_folder(out, "multirun"), list[Entry]()
-    try:
-        yield folder, entries
-    finally:  # an interrupted sweep still ranks the jobs that it finished
-        for path in folder.glob(".job-*.json"):
-            entries.append(Entry(**json.loads(path.read_bytes())))
-            path.unlink()
-        if entries:
-            _conclude(folder, sorted(entries, key=lambda entry: entry.number))
-        elif {path.name for path in folder.iterdir()} <= {"multirun.yaml"}:  # it was refused
-            shutil.rmtree(folder)
-            if existed:
-                folder.mkdir()
+    entries = list[Entry]()
+    with provisional_folder(out, "multirun") as folder:
+        try:
+            yield folder, entries
+        finally:  # an interrupted sweep still ranks the jobs that it finished
+            for path in folder.glob(".job-*.json"):
+                entries.append(Entry(**json.loads(path.read_bytes())))
+                path.unlink()
+            jobs = (Path(entry.folder) for entry in entries)  # Hydra makes one for every job
+            remove_empty(job for job in jobs if folder.resolve() in job.resolve().parents)
+            if entries:
+                _conclude(folder, sorted(entries, key=lambda entry: entry.number))
+            else:  # it was refused
+                (folder / "multirun.yaml").unlink(missing_ok=True)
 
 
 def _conclude(folder: Path, entries: list[Entry]) -> None:

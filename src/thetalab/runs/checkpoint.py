@@ -3,6 +3,7 @@
 import errno
 import os
 import pickle
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from thetalab.errors import UserError
 from thetalab.files import replacing
 from thetalab.runs.folder import CHECKPOINT, RESULT
+from thetalab.runs.guard import check_links
 from thetalab.runs.migrations import migrated_checkpoint
 from thetalab.runs.schema import FORMAT
 
@@ -42,6 +44,7 @@ class Checkpoint:
             raise UserError(f"{folder} is a finished run, so there is nothing to resume.")
         if not path.is_file():
             raise UserError(f"{folder} has no {CHECKPOINT} to resume from. Start the run again.")
+        check_links(folder)
         damage = (pickle.PickleError, EOFError, RuntimeError, LookupError, TypeError, ValueError)
         with path.open("rb") as file:
             try:
@@ -54,4 +57,7 @@ class Checkpoint:
                 ) from error
         if checkpoint is None:
             raise UserError(f"{path} needs a later release of thetalab.")
+        # ModelCheckpoint deletes the files that its state names, if they begin with its folder.
+        if re.search(r"[/\\]\.\.[/\\]", str((checkpoint.state or {}).get("callbacks"))):
+            raise UserError(f"{path} names a file outside its run. Start the run again.")
         return checkpoint

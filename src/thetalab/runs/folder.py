@@ -1,10 +1,11 @@
-"""Claiming a run folder, so that no run is ever written over."""
+"""Claiming a run folder, so that no run is written over and no failure costs a file."""
 
 import itertools
 import json
 import math
-import shutil
-from collections.abc import Iterator
+import shlex
+import sys
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -13,13 +14,19 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from thetalab.errors import UserError
-from thetalab.files import PARTIAL, naming, write_text
+from thetalab.files import PARTIAL, naming, recording_writes, write_text
 
 CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
 METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"
 RESULT, IMPORTANCE, TENSORBOARD = "result.json", "importance.csv", "tensorboard"
 CHECKPOINT, _LOCK = "checkpoint.pt", ".lock"
 FILES = (RESULT, CHECKPOINT, MODEL, WEIGHTS, METRICS, COEFFICIENTS, IMPORTANCE, REPORT, CONFIG)
+#: What Lightning writes for every run, and for the ready loggers, callbacks and profilers.
+_LOGS = (
+    *(METRICS, "csv/version_*/metrics.csv", "csv/version_*/hparams.yaml", "checkpoints/*.ckpt"),
+    *(f"{TENSORBOARD}/events.out.*", f"{TENSORBOARD}/hparams.yaml", "fit-profile*"),
+)
+_LOG_FOLDERS = ("csv/version_*", "csv", "checkpoints", TENSORBOARD)
 
 
 def new_folder(out: str | None, label: str) -> Path:
@@ -40,54 +47,106 @@ def new_folder(out: str | None, label: str) -> Path:
 
 def check_free(out: str) -> Path:
     folder = Path(out).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    real = folder.resolve()  # absent/../full does not exist, until its parents are made
+    if real.exists() and (not real.is_dir() or any(real.iterdir())):
         raise _taken(folder)
     return folder
+
+
+@contextmanager
+def provisional_folder(out: str | None, label: str) -> Iterator[Path]:
+    """As `new_folder`, but the folders that it made are removed if they end up empty."""
+    wanted = Path(out or "runs").expanduser()
+    made = [path for path in (wanted, *wanted.parents) if not path.resolve().exists()]
+    folder = new_folder(out, label)
+    try:
+        yield folder
+    finally:
+        remove_empty(made if out else [folder, *made])
 
 
 @contextmanager
 def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
     """A folder that holds the config and is this run's alone.
 
-    A run that is refused, or diverges, leaves nothing. One that is cut short keeps its checkpoint.
+    A run that fails removes the files that it wrote, and no others. Its checkpoint and logs stay if
+    it was interrupted, or if it had saved progress and was neither refused nor diverged.
     """
-    wanted = Path(out or "runs/new").expanduser()
-    made = [parent for parent in wanted.parents if not parent.exists()]
-    existed = out is not None and wanted.exists()
-    folder = new_folder(out, label)
-    try:
-        with naming(folder / CONFIG), (folder / CONFIG).open("x", encoding="utf-8") as file:
-            file.write(config)
-    except FileExistsError:
-        raise _taken(folder) from None
-    try:
-        with reopen(folder):
-            yield folder
-    except UserError:
-        if not (folder / RESULT).exists():
-            for path in folder.iterdir():  # it was empty, so all of this is the run's
-                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-            with suppress(OSError):
-                for empty in [] if existed else [folder, *made]:
-                    empty.rmdir()
-        raise
+    with provisional_folder(out, label) as folder:
+        try:
+            (folder / CONFIG).touch(exist_ok=False)  # atomic, as above
+        except FileExistsError:
+            raise _taken(folder) from None
+        with _offering_to_resume(folder), recording_writes() as written:
+            try:
+                with _locked(folder):
+                    write_text(folder / CONFIG, config)
+                    yield folder
+            except BaseException as error:
+                # The first checkpoint holds only the settings.
+                needed = 2 if isinstance(error, Exception) else 1
+                saves = written.count(folder.absolute() / CHECKPOINT)
+                if saves >= needed and not isinstance(error, UserError):
+                    _take_back(folder, written, kept=(CONFIG, CHECKPOINT))
+                elif not (folder / RESULT).exists():
+                    logs = [path for pattern in _LOGS for path in folder.glob(pattern)]
+                    _take_back(folder, [*written, *logs, folder / CONFIG])
+                    remove_empty(path for name in _LOG_FOLDERS for path in folder.glob(name))
+                raise
 
 
 @contextmanager
 def reopen(folder: Path) -> Iterator[Path]:
-    """An unfinished run's folder, which no other process may be working in."""
+    """An unfinished run's folder. If it fails again, it still has every file that it had."""
+    with _offering_to_resume(folder), _locked(folder), recording_writes() as written:
+        for leftover in folder.glob(PARTIAL):
+            leftover.unlink()
+        before = [path.name for path in folder.iterdir()]
+        try:
+            yield folder
+        except BaseException:
+            _take_back(folder, written, kept=before)
+            raise
+
+
+def remove_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """No other process may work in the folder. Work that ends well needs no checkpoint."""
     try:
         lock = FileLock(folder / _LOCK).acquire(timeout=0)  # the system frees it if we are killed
     except Timeout:
         raise UserError(f"{folder} is still being trained by another process.") from None
     try:
         with lock:
-            for leftover in folder.glob(PARTIAL):
-                leftover.unlink()
-            yield folder
+            yield
         (folder / CHECKPOINT).unlink(missing_ok=True)
     finally:
         (folder / _LOCK).unlink(missing_ok=True)
+
+
+def _take_back(folder: Path, paths: list[Path], kept: Container[str] = ()) -> None:
+    """Remove those of the files that lie in the folder, unless its run is finished."""
+    if not (folder / RESULT).exists():
+        for path in paths:
+            if path.name not in kept and path.parent.resolve().is_relative_to(folder.resolve()):
+                with suppress(OSError):
+                    path.unlink()
+
+
+@contextmanager
+def _offering_to_resume(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if (folder / CHECKPOINT).exists() and not isinstance(error, UserError):
+            print(f"To go on: thetalab train resume={shlex.quote(str(folder))}", file=sys.stderr)
+        raise
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -1,5 +1,6 @@
-"""Keeping a command's output off the files of a run, and off the data that it learned from."""
+"""Keeping a command's output off a run's files and data, and from following a run's links."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +15,9 @@ OUTPUTS = ".outputs"
 
 
 def check_output(out: str | Path, run: str | Path) -> None:
-    """Refuse an `out` that is a file of any run, or data of `run`, under whatever name or link.
-
-    An earlier output may be replaced, so one that goes into a run folder is listed there.
-    """
+    """Refuse an `out` that is a file of any run, or data of `run`, under whatever name or link."""
     given, run = Path(out).expanduser(), Path(run).expanduser()
+    check_way_to(given)
     path = given.parent.resolve() / given.name
     own = run.rglob("*") if path.is_file() and _is_run(run) else ()
     aliases = [file.parent.resolve() / file.name for file in own if _same(file, path)]
@@ -29,9 +28,50 @@ def check_output(out: str | Path, run: str | Path) -> None:
             f"{out} is data that {run} was trained or tested on, and is never overwritten. "
             "Choose another out."
         )
-    if not path.exists() and (folder := _run_holding(path)):
-        with suppress(OSError), (folder / OUTPUTS).open("ab") as file:
-            file.write(bytes(path.relative_to(folder)) + b"\n")
+
+
+def check_way_to(out: Path) -> None:
+    """A run may be anyone's, and a link in it may lead anywhere."""
+    for link in filter(Path.is_symlink, out.absolute().parents):
+        if folder := _run_holding(link.parent.resolve() / link.name):
+            _refuse_if_it_leaves(link, folder)
+
+
+def check_links(run: Path) -> None:
+    """For a run that is to be written in. Lightning's loggers follow any link."""
+    for link in filter(Path.is_symlink, run.rglob("*")):
+        _refuse_if_it_leaves(link, run)
+
+
+def list_output(out: str | Path) -> None:
+    """An earlier output may be replaced, so one that went into a run folder is listed there."""
+    given = Path(out).expanduser()
+    path = given.parent.resolve() / given.name
+    if (folder := _run_holding(path)) is None:
+        return
+    if (name := bytes(path.relative_to(folder))) not in _outputs(folder):
+        with suppress(OSError):
+            if not _is_plain_file(folder / OUTPUTS):
+                (folder / OUTPUTS).unlink(missing_ok=True)
+            with (folder / OUTPUTS).open("ab") as file:  # other commands may be adding theirs
+                file.write(name + b"\n")
+
+
+def _refuse_if_it_leaves(link: Path, run: Path) -> None:
+    if not Path(os.path.realpath(link)).is_relative_to(run.resolve()):
+        raise UserError(
+            f"{link} is a link that leads out of its run, and is not followed. "
+            "Remove it, or put a copy in its place."
+        )
+
+
+def _outputs(folder: Path) -> list[bytes]:
+    listed = folder / OUTPUTS
+    return listed.read_bytes().splitlines() if _is_plain_file(listed) else []
+
+
+def _is_plain_file(path: Path) -> bool:
+    return not path.is_symlink() and path.is_file() and path.stat().st_nlink == 1
 
 
 def _is_run(folder: Path) -> bool:
@@ -47,8 +87,7 @@ def _run_holding(path: Path) -> Path | None:
 def _belongs_to_run(path: Path) -> bool:
     if (folder := _run_holding(path)) is None:
         return False
-    name, listed = path.relative_to(folder), folder / OUTPUTS
-    outputs = listed.read_bytes().splitlines() if listed.is_file() else []
+    name, outputs = path.relative_to(folder), _outputs(folder)
     return str(name) in (*FILES, OUTPUTS) or (path.is_file() and bytes(name) not in outputs)
 
 
