@@ -113,7 +113,8 @@ def test_a_secret_is_used_and_never_stored(cli, mine, write, monkeypatch):
     cli(f"{given} resume=run")
     assert not [path for path in Path("run").iterdir() if b"hunter2" in path.read_bytes()]
     monkeypatch.setenv("KEY", "other")
-    cli("train -cd run -cn config code=mine.py out=again")
+    repeat = "train -cd run -cn config code=mine.py out=again"
+    cli(f"{repeat} {cli(repeat, status=1).err.splitlines()[1]}")
     assert Path("seen").read_text().startswith("ann-other")
 
 

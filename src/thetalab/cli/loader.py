@@ -26,7 +26,8 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 
 from thetalab.cli import COMMANDS
-from thetalab.cli.interpolation import Settings, leaves, references, unresolved
+from thetalab.cli.interpolation import Settings, leaves, member, references, unresolved
+from thetalab.cli.stored import Stored, is_of_a_run, with_named_entries
 from thetalab.errors import UserError, unknown
 from thetalab.user_code import import_code
 
@@ -60,19 +61,24 @@ class Loader(ConfigLoaderImpl):
         self.asked_for = dict(leaves(self.defaults.pop("hydra")))
         self.options = frozenset({*self.defaults, *STUDIES, "rank_by"})
         self.referred_to = references(overrides)
+        self.stored = Stored({}, {}, {})
 
     def primary(self, name: str | None) -> str:
         """The config to compose. A saved one is split into a choice for each group."""
         found = self.repository.load_config(name) if name else None
         if found is None or name in COMMANDS:
             return name or self.command
-        if OmegaConf.select(found.config, "hydra.searchpath"):  # pkg:// would import
-            raise _not_from_a_file("hydra.searchpath")
-        if found.defaults_list or "model" not in self.defaults:
-            return str(name)
+        file, saved = Path(found.path.removeprefix("file://"), str(name)), unresolved(found.config)
+        if not (is_runs := is_of_a_run(file, saved)):
+            if OmegaConf.select(found.config, "hydra.searchpath"):  # pkg:// would import
+                raise _not_from_a_file("hydra.searchpath")
+            if found.defaults_list or "model" not in self.defaults:
+                return str(name)
         from thetalab.runs.migrations import migrated_config
 
-        saved = migrated_config(unresolved(found.config))
+        saved = with_named_entries(migrated_config(saved))
+        if is_runs:
+            saved = self._as_data(file.with_suffix(".yaml"), saved)
         self.referred_to |= references(saved)
         own, defaults = dict(self.defaults), []
         for entry in yaml.safe_load((files("thetalab.conf") / "train.yaml").read_bytes())[
@@ -88,10 +94,25 @@ class Loader(ConfigLoaderImpl):
         ConfigStore.instance().store(_SAVED, OmegaConf.merge(own, saved, {"defaults": defaults}))
         return _SAVED
 
+    def _as_data(self, file: Path, saved: Settings) -> Settings:
+        """A run's options. Its folder leaves the search path, as any file there could join them."""
+        if "model" not in self.defaults:
+            raise UserError(f"{file} is a run's config, which {self.command} has no use for.")
+        if file.is_symlink():
+            raise UserError(f"{file} is a link, and is not followed. Put a copy in its place.")
+        super().__init__(_search_path(None))
+        self.stored = Stored.of(saved, self.options)
+        strangers = [key for key in saved if key not in self.stored.config | self.stored.helpers]
+        strangers += [f"{key}.defaults" for key in saved if member(saved[key], "defaults")]
+        if strangers:
+            raise UserError(
+                f"{file} is a run's config, and no run stores {strangers[0]}. Remove that. A "
+                "config of your own sets only what it changes, and lies outside any run's folder."
+            )
+        return deepcopy(self.stored.config)
+
     def _taken_from(self, saved: Settings, group: str) -> Settings | None:
         """Remove the part of a saved config that another choice for the group is to replace."""
-        if isinstance(saved.get(group), list):  # callbacks or loggers without names
-            saved[group] = {str(index): entry for index, entry in enumerate(saved[group])}
         if group == "trainer" or not isinstance(saved.get(group), dict):
             return None
         block = saved.pop(group)
@@ -99,7 +120,8 @@ class Loader(ConfigLoaderImpl):
             shared = self.defaults[group].keys() - {"name", "_target_"}
             saved[group] = {key: block.pop(key) for key in shared & block.keys()}
         base = {"data": "_options", "model": block.get("name", self.defaults["model"]["name"])}
-        return block | {"defaults": [base[group], "_self_"]} if group in base else block
+        has_base = group in base and str(base[group]).isidentifier()  # or it could be a path
+        return block | {"defaults": [base[group], "_self_"]} if has_base else block
 
     def load_configuration(
         self,
@@ -140,6 +162,7 @@ class Loader(ConfigLoaderImpl):
         ConfigStore.instance().store(name, {"name": name, **options}, "model")
 
     def _check(self, config: Settings, overrides: list[str]) -> None:
+        self.stored.check_given(config)
         hydra = config.pop("hydra")
         if sorted(hydra["overrides"]["hydra"] + hydra["overrides"]["task"]) != sorted(overrides):
             raise _not_from_a_file("hydra.overrides")

@@ -1,21 +1,21 @@
 """resume=DIR: the stored settings, with the few changes that leave the result as it is."""
 
-import copy
 import hashlib
-import re
 from functools import reduce
+from typing import Any
 
 from omegaconf import OmegaConf
 
-from thetalab.cli.interpolation import RUN_FOLDER, UNRESOLVED, Settings, leaves, member, resolved
+from thetalab.cli.interpolation import UNRESOLVED, Settings, leaves, member, resolved
 from thetalab.cli.settings import given_keys, stored_config
-from thetalab.cli.targets import PATH_ARGUMENT, TARGET, entries
+from thetalab.cli.stored import WATCHERS, WITHHELD, Stored, with_named_entries
+from thetalab.cli.targets import TARGET
 from thetalab.errors import UserError
 
 #: The data may have moved: its hash is checked once it has been read.
 _MAY_CHANGE = ("device", "checkpoint_seconds", "data.path", "data.test_path", "data.dir")
 _ENVIRONMENT = "environment_sha256"
-_CHECKED_APART = ("resume", "out", "experiment", "hydra", "callbacks", "logger")
+_CHECKED_APART = ("resume", "out", "experiment", "hydra", *WATCHERS)
 
 
 def resumable(settings: Settings) -> Settings:
@@ -27,8 +27,15 @@ def resumed_settings(stored: Settings, given: Settings) -> Settings:
     """They are compared as they are stored, with what the environment gives unresolved."""
     if given["out"] not in (None, given["resume"]):
         raise UserError("A resumed run stays in its folder. Leave out `out`.")
-    again = stored_config(given)
-    config = again | copy.deepcopy(stored)
+    again = with_named_entries(stored_config(given))
+    data = Stored.of(stored | {"out": None, "resume": None}, given.keys() - {"code", UNRESOLVED})
+    config = again | data.config
+    for group in WATCHERS:
+        config[group] = _watchers(group, data.config.get(group) or {}, again.get(group) or {})
+    for (*groups, last), value in data.withheld.items():
+        holder = reduce(member, groups, config)
+        if member(holder, last) == WITHHELD and reduce(member, [*groups, last], again) == value:
+            holder[last] = value
     for key in given_keys():
         *groups, last = path = key.split(".")
         if path[0].split("/")[0] in _CHECKED_APART:
@@ -43,8 +50,7 @@ def resumed_settings(stored: Settings, given: Settings) -> Settings:
             reduce(member, groups, config)[last] = reduce(member, path, again)
         else:
             _check_same(key, *(reduce(member, path, side) for side in (stored, again)))
-    for group in ("callbacks", "logger"):
-        config[group] = _watchers(group, entries(stored, group), entries(again, group))
+    data.check_given(config)
     settings = resolved(OmegaConf.create(config), given) | {"code": given["code"]}
     if stored.get(_ENVIRONMENT) not in (None, _environment_digest(settings)):
         raise UserError(
@@ -61,38 +67,24 @@ def _environment_digest(settings: Settings) -> str:
     return hashlib.sha256(repr([reduce(member, p, settings) for p in paths]).encode()).hexdigest()
 
 
-def _watchers(group: str, stored: Settings, again: Settings) -> list[Settings]:
-    """A checkpoint may be anyone's, so it cannot say where outside its folder to write."""
-    outside = {key for key, entry in stored.items() if _writes_outside(entry)}
-    if (missing := outside - again.keys()) and (again or group not in given_keys()):
-        raise UserError(
-            f"{min(missing)} writes outside the run's folder, so give it again, as when the run "
-            f"was started. To go on without it, add {group}=none."
-        )
-    if group == "callbacks":  # unlike a logger, one can change the result
-        for key in again.keys() - outside:
-            _check_same(key, stored.get(key), again[key])
-    kept = {key: entry for key, entry in stored.items() if key not in outside} | again
-    return list(kept.values())
+def _watchers(group: str, stored: Any, given: Any) -> Any:
+    """The stored callbacks or loggers, under those that the command line gives."""
+    if not isinstance(stored, dict) or not isinstance(given, dict):
+        return given or stored
+    if TARGET in stored | given:  # a single one, with no name
+        return _watcher(group, stored, given)
+    return {n: _watcher(f"{group}.{n}", stored.get(n), given.get(n)) for n in stored | given}
 
 
-def _writes_outside(entry: object) -> bool:
-    if not isinstance(entry, dict):
-        return True
-    name = str(entry.get(TARGET))
-    is_service = re.fullmatch(r"lightning\..*(?<!CSV)(?<!TensorBoard)Logger|.*\$.*", name)
-    return bool(is_service) or any(_leaves_folder(key, value) for key, value in leaves(entry))
-
-
-def _leaves_folder(argument: str, value: object) -> bool:
-    if isinstance(value, list):
-        return any(_leaves_folder(*leaf) for item in value for leaf in leaves({argument: item}))
-    if not isinstance(value, str):
-        return False
-    if inside := re.fullmatch(re.escape(RUN_FOLDER) + "(/.*)?", value):
-        return bool(re.search(r"\.\.|\$\{", inside[1] or ""))
-    is_path = PATH_ARGUMENT.fullmatch(argument.rpartition(".")[2])
-    return bool(is_path or re.search(r"^[/\\~]|^\w:|://|\.\.|\$\{", value))
+def _watcher(key: str, stored: Any, given: Any) -> Any:
+    group = key.partition(".")[0]
+    if WITHHELD not in str(stored):
+        if given and group == "callbacks":  # unlike a logger, one can change the result
+            _check_same(key, stored, given)
+    elif not given and group in given_keys():
+        return None
+    is_partial = isinstance(stored, dict) and isinstance(given, dict) and TARGET not in given
+    return stored | given if is_partial else given or stored
 
 
 def _check_same(key: str, then: object, now: object) -> None:

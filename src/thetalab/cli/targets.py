@@ -14,7 +14,7 @@ from thetalab.errors import UserError
 TARGET = "_target_"
 #: The arguments that say where a class writes.
 PATH_ARGUMENT = re.compile(r"(.*_)?(dir|dirpath|folder|path|file)")
-_LIBRARIES = ("torch", "torchvision", "lightning", "thetalab")
+LIBRARIES = ("torch", "torchvision", "lightning", "thetalab")
 _BASES = {
     "augment": "torchvision.transforms.v2.Transform",
     "callbacks": "lightning.pytorch.Callback",
@@ -40,7 +40,7 @@ def check_targets(settings: Settings) -> None:
         key for group in ("callbacks", "logger", "augment") for key in entries(settings, group)
     }
     places |= {"optimizer", "scheduler", "trainer.profiler"}
-    modules = [*_LIBRARIES, *(Path(path).stem for path in settings.get("code", []))]
+    modules = [*LIBRARIES, *(Path(path).stem for path in settings.get("code", []))]
     for key, name in _targets(settings):
         if key not in places:
             raise UserError(
