@@ -20,6 +20,7 @@ from thetalab.cli.interpolation import RUN_FOLDER, UNRESOLVED, Settings, resolve
 from thetalab.cli.loader import STUDIES
 from thetalab.cli.sweep import Entry
 from thetalab.errors import UserError
+from thetalab.paths import recording_inputs
 from thetalab.user_code import import_code
 
 MISTAKES = (UserError, HydraException, OmegaConfBaseException, OSError, MemoryError)
@@ -81,7 +82,8 @@ class Command:
                 own["out"] = self.out
         else:
             del own[UNRESOLVED]
-        folder = import_module(f"thetalab.cli.{name}").main(own)
+        with recording_inputs(own):
+            folder = import_module(f"thetalab.cli.{name}").main(own)
         if not trains and own.get("out") is not None:
             from thetalab.runs.guard import list_output
 

@@ -28,9 +28,7 @@ def main(settings: Settings) -> None:
     check_job(job, tasks.task_named(task_name), dataset, settings["out"])
 
 
-def check_job(
-    job: tasks.Job, task: tasks.Task, dataset: Dataset, out: str | None = None
-) -> None:
+def check_job(job: tasks.Job, task: tasks.Task, dataset: Dataset, out: str | None = None) -> None:
     """Check the job's model on a sample of its training rows, and raise if the check fails."""
     pipeline, train = task.start(job, dataset)
     device = resolve_device(job.device)

@@ -16,6 +16,7 @@ from thetalab.errors import UserError, unknown
 from thetalab.features import FeatureOptions
 from thetalab.models import model_options
 from thetalab.optim import OptimizerOptions, Scheduler
+from thetalab.paths import PATH_OPTIONS
 from thetalab.tasks import Job
 from thetalab.training.devices import checked_seed
 from thetalab.training.placement import resolve_device
@@ -43,7 +44,6 @@ _UNUSABLE = {
     "online": ((*_LIGHTNING, "refit"), "learns from each row as it comes"),
     "descent": (("trainer.max_epochs", "callbacks"), "follows each fit for descent.passes"),
 }
-_PATHS = {"data": ("path", "test_path", "dir", "titles", "item_features"), "model": ("fonts",)}
 
 
 def refuse_unknown(settings: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
@@ -147,9 +147,9 @@ def given_keys() -> list[str]:
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
-    groups = {group: dict(settings[group]) for group in _PATHS}
+    groups = {group: dict(settings[group]) for group in PATH_OPTIONS}
     for group, options in groups.items():
-        for key in _PATHS[group]:
+        for key in PATH_OPTIONS[group]:
             if options.get(key) and (path := Path(str(options[key])).expanduser()).exists():
                 options[key] = str(path.absolute())
     return settings | groups

@@ -1,11 +1,13 @@
-"""A report is passed on to others, so it gives files' names and not where they lie."""
+"""Names for paths in what only a page shows: a config, and a sweep's overrides and errors."""
 
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, cast
 
 from omegaconf import OmegaConf
+
+from thetalab.paths import input_namer, paths_in
 
 _FOLDERS = re.compile(
     r"""(?<![\w/\\.~:]) (?:[A-Za-z]:)? [/\\]                # the root
@@ -22,7 +24,6 @@ def without_folders(text: str) -> str:
 
 def shareable(config: str) -> tuple[str, Callable[[str], str]]:
     """The config with names for its paths, and what takes their folders out of any other text."""
-    folders = {Path.cwd(), Path.home()}
 
     def named(value: object) -> object:
         if isinstance(value, dict):
@@ -30,11 +31,8 @@ def shareable(config: str) -> tuple[str, Callable[[str], str]]:
         if isinstance(value, list):
             return list(map(named, value))
         if isinstance(value, str) and (path := Path(value)).is_absolute() and path.name:
-            folders.add(path.parent)
             return path.name
         return value
 
-    shown = OmegaConf.to_yaml(named(OmegaConf.to_container(OmegaConf.create(config))))
-    longest_first = sorted((f"{f}{os.sep}" for f in folders if f.name), key=len, reverse=True)
-    known = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, longest_first))})")
-    return config and shown, lambda text: known.sub("", text)
+    options = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(config)))
+    return config and OmegaConf.to_yaml(named(options)), input_namer(paths_in(options))

@@ -5,7 +5,7 @@ import json
 import math
 import shlex
 import sys
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +14,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from thetalab.errors import UserError
-from thetalab.files import PARTIAL, naming, recording_writes, write_text
+from thetalab.files import PARTIAL, recording_writes, write_text
+from thetalab.paths import input_namer
+from thetalab.training.placement import GPUMemoryError
 
 CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
 METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"
@@ -70,11 +72,11 @@ def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
     """A folder that holds the config and is this run's alone.
 
     A run that fails removes the files that it wrote, and no others. Its checkpoint and logs stay if
-    it was interrupted, or if it had saved progress and was neither refused nor diverged.
+    it is worth resuming.
     """
     with provisional_folder(out, label) as folder:
         try:
-            (folder / CONFIG).touch(exist_ok=False)  # atomic, as above
+            (folder / CONFIG).touch(exist_ok=False)  # atomic: of several processes, one succeeds
         except FileExistsError:
             raise _taken(folder) from None
         with _offering_to_resume(folder), recording_writes() as written:
@@ -83,10 +85,7 @@ def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
                     write_text(folder / CONFIG, config)
                     yield folder
             except BaseException as error:
-                # The first checkpoint holds only the settings.
-                needed = 2 if isinstance(error, Exception) else 1
-                saves = written.count(folder.absolute() / CHECKPOINT)
-                if saves >= needed and not isinstance(error, UserError):
+                if _is_worth_resuming(error, written.count(folder.absolute() / CHECKPOINT)):
                     _take_back(folder, written, kept=(CONFIG, CHECKPOINT))
                 elif not (folder / RESULT).exists():
                     logs = [path for pattern in _LOGS for path in folder.glob(pattern)]
@@ -130,6 +129,13 @@ def _locked(folder: Path) -> Iterator[None]:
         (folder / _LOCK).unlink(missing_ok=True)
 
 
+def _is_worth_resuming(error: BaseException, checkpoints: int) -> bool:
+    """The first checkpoint holds only the settings. That is enough to go on with device=cpu."""
+    if isinstance(error, GPUMemoryError) or not isinstance(error, Exception):
+        return checkpoints > 0
+    return checkpoints > 1 and not isinstance(error, UserError)
+
+
 def _take_back(folder: Path, paths: list[Path], kept: Container[str] = ()) -> None:
     """Remove those of the files that lie in the folder, unless its run is finished."""
     if not (folder / RESULT).exists():
@@ -150,15 +156,19 @@ def _offering_to_resume(folder: Path) -> Iterator[None]:
 
 
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(_finite(content), indent=1, ensure_ascii=False) + "\n")
+    """Text names the inputs without their folders, except in a model, which needs every value."""
+    plain = _plain(content, (lambda text: text) if path.name == MODEL else input_namer())
+    write_text(path, json.dumps(plain, indent=1, ensure_ascii=False) + "\n")
 
 
-def _finite(content: Any) -> Any:
+def _plain(content: Any, named: Callable[[str], str]) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if isinstance(content, dict):
-        return {key: _finite(value) for key, value in content.items()}
+        return {key: _plain(value, named) for key, value in content.items()}
     if isinstance(content, list | tuple):
-        return [_finite(value) for value in content]
+        return [_plain(value, named) for value in content]
+    if isinstance(content, str):
+        return named(content)
     return None if isinstance(content, float) and not math.isfinite(content) else content
 
 

@@ -12,6 +12,7 @@ from thetalab.data.encoder import Encoder
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Layout, fold
 from thetalab.errors import UserError
+from thetalab.paths import record_input
 
 if TYPE_CHECKING:
     from thetalab.data.readers.header import Top
@@ -31,6 +32,7 @@ class Request:
 
     @classmethod
     def of(cls, path: Path, options: DataOptions, like: Encoder | None) -> "Request":
+        record_input(path)
         if like is None:
             given = [options.target, options.weight, options.group, options.time]
             given += [options.user, options.item]
