@@ -7,7 +7,7 @@ from hydra.core.hydra_config import HydraConfig
 
 from thetalab.cli.arguments import for_shell
 from thetalab.cli.settings import Settings, options_from, repeatable_config
-from thetalab.cli.studies import FORMAT, keep_config, spinner, study_job
+from thetalab.cli.studies import FORMAT, spinner, study_job
 from thetalab.cli.terminal import say, show, show_notes
 from thetalab.diagnostics.diagnosis import DiagnoseOptions, Diagnosis, diagnose
 from thetalab.diagnostics.mistakes import operating_points
@@ -15,7 +15,7 @@ from thetalab.diagnostics.remedies import Remedy
 from thetalab.diagnostics.verdict import TITLES
 from thetalab.report.diagnosis import groups_table, remedies_table, sections
 from thetalab.report.page import Page, job_title
-from thetalab.runs.folder import new_folder, write_json
+from thetalab.runs.folder import claim, write_json
 
 
 def main(settings: Settings) -> None:
@@ -25,15 +25,15 @@ def main(settings: Settings) -> None:
     )
     with spinner("Reading the data") as status:
         found = diagnose(job, options, status.update)
-    folder, config = new_folder(settings["out"], "diagnosis"), repeatable_config(settings)
-    keep_config(folder, config)
+    config = repeatable_config(settings)
     title, is_good = TITLES[found.verdict], found.verdict == "good_fit"
     outcome = " ".join([f"{title}.", *found.reasons])
     page = Page(
         f"Diagnosis: {title.lower()}", job_title(job), outcome, is_good, found.notes, config
     )
-    page.write(folder / "diagnosis.html", sections(found))
-    write_json(folder / "diagnosis.json", _plain(found))
+    with claim(settings["out"], "diagnosis", config) as folder:
+        page.write(folder / "diagnosis.html", sections(found))
+        write_json(folder / "diagnosis.json", _plain(found))
 
     say(f"Verdict: {title.lower()}", "bold green" if is_good else "bold red")
     for sentence in found.reasons:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from rich.console import Console
 from rich.status import Status
@@ -12,9 +11,8 @@ from thetalab.cli.processes import process_count
 from thetalab.cli.settings import job_from
 from thetalab.cli.watchers import recording_keys, unwatched
 from thetalab.errors import UserError
-from thetalab.files import write_text
 from thetalab.models.base import non_negative
-from thetalab.runs.folder import CONFIG, check_free
+from thetalab.runs.folder import check_free
 from thetalab.tasks import Job
 
 FORMAT = 1
@@ -47,7 +45,3 @@ def spinner(text: str) -> Iterator[Status]:
     """Drawn on standard error, on a terminal only."""
     with Console(stderr=True).status(text) as status:
         yield status
-
-
-def keep_config(folder: Path, config: str) -> None:
-    write_text(folder / CONFIG, config)

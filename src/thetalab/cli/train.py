@@ -1,9 +1,7 @@
 """thetalab train"""
 
-import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import chdir, contextmanager, nullcontext
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -69,7 +67,7 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         check_job(job, task, dataset)
 
     own = files.reopen(Path(out)) if resumed else files.claim(out, job.model, config)
-    with own as folder, _offering_to_resume(folder):
+    with own as folder:
         if resumed is None or resumed.data_sha256 is None:
             resumed = Checkpoint(resumable(settings), dataset.digest, is_compared=job.is_compared)
             resumed.save(folder, 0, None)
@@ -113,16 +111,6 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
     say(f"Run:    {folder}", "bold")
     say(f"Report: {folder / files.REPORT}")
     return folder
-
-
-@contextmanager
-def _offering_to_resume(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        if (folder / files.CHECKPOINT).exists() and not isinstance(error, UserError):
-            print(f"To go on: thetalab train resume={shlex.quote(str(folder))}", file=sys.stderr)
-        raise
 
 
 def _in_folder(
