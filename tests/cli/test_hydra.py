@@ -79,7 +79,7 @@ def test_a_format_1_config_trains(cli):
 def test_a_format_1_checkpoint_is_trained_to_the_end(cli):
     shutil.copytree(FORMAT_1 / "unfinished", "cut")
     cli(f"train resume=cut data.path={FORMAT_1}/customers.csv")
-    assert thetalab.load("cut").result["format"] == 2
+    assert thetalab.load("cut").result["format"] == 3
 
 
 def test_an_experiment_may_hold_helper_keys_but_no_misspelling(cli, write):
@@ -113,7 +113,8 @@ def test_a_secret_is_used_and_never_stored(cli, mine, write, monkeypatch):
     cli(f"{given} resume=run")
     assert not [path for path in Path("run").iterdir() if b"hunter2" in path.read_bytes()]
     monkeypatch.setenv("KEY", "other")
-    cli("train -cd run -cn config code=mine.py out=again")
+    repeat = "train -cd run -cn config code=mine.py out=again"
+    cli(f"{repeat} {cli(repeat, status=1).err.splitlines()[1]}")
     assert Path("seen").read_text().startswith("ann-other")
 
 

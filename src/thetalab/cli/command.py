@@ -20,6 +20,7 @@ from thetalab.cli.interpolation import RUN_FOLDER, UNRESOLVED, Settings, resolve
 from thetalab.cli.loader import STUDIES
 from thetalab.cli.sweep import Entry
 from thetalab.errors import UserError
+from thetalab.paths import recording_inputs
 from thetalab.user_code import import_code
 
 MISTAKES = (UserError, HydraException, OmegaConfBaseException, OSError, MemoryError)
@@ -71,7 +72,7 @@ class Command:
         if name == "train":
             name = next((study for study in STUDIES if study in settings), name)
         own = {key: value for key, value in settings.items() if key == name or key not in STUDIES}
-        if "model" in own:  # it trains, and `out` is a folder
+        if trains := "model" in own:  # then `out` is a folder
             from thetalab.cli.course_files import file_or_stand_in
             from thetalab.cli.settings import refuse_unusable
 
@@ -81,7 +82,13 @@ class Command:
                 own["out"] = self.out
         else:
             del own[UNRESOLVED]
-        return import_module(f"thetalab.cli.{name}").main(own)
+        with recording_inputs(own):
+            folder = import_module(f"thetalab.cli.{name}").main(own)
+        if not trains and own.get("out") is not None:
+            from thetalab.runs.guard import list_output
+
+            list_output(str(own["out"]))
+        return folder
 
 
 def explain(error: BaseException) -> str:

@@ -1,22 +1,27 @@
 """thetalab diagnose"""
 
+import os
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from thetalab.cli.arguments import for_shell
+from thetalab.cli.arguments import for_shell, quoted
 from thetalab.cli.settings import Settings, options_from, repeatable_config
-from thetalab.cli.studies import FORMAT, keep_config, spinner, study_job
+from thetalab.cli.studies import FORMAT, spinner, study_job
 from thetalab.cli.terminal import say, show, show_findings, show_notes
 from thetalab.diagnostics.diagnosis import DiagnoseOptions, Diagnosis, diagnose
 from thetalab.diagnostics.mistakes import operating_points
 from thetalab.diagnostics.remedies import Remedy
 from thetalab.diagnostics.verdict import TITLES
+from thetalab.paths import PATH_OPTIONS
 from thetalab.report.diagnosis import groups_table, remedies_table, sections
 from thetalab.report.findings import Finding, findings, overall
 from thetalab.report.page import Page, job_title
-from thetalab.runs.folder import new_folder, write_json
+from thetalab.runs.folder import claim, write_json
 from thetalab.runs.summary import comparisons
 
 
@@ -27,8 +32,7 @@ def main(settings: Settings) -> None:
     )
     with spinner("Reading the data") as status:
         found = diagnose(job, options, status.update)
-    folder, config = new_folder(settings["out"], "diagnosis"), repeatable_config(settings)
-    keep_config(folder, config)
+    config = repeatable_config(settings)
     title, is_good = TITLES[found.verdict], found.verdict == "good_fit"
     splits, first = found.splits, list[Finding]()
     own = splits.own if any(other.differs for other in splits.others) else None
@@ -38,8 +42,9 @@ def main(settings: Settings) -> None:
     outcome = [*(finding.text for finding in first), " ".join([f"{title}.", *found.reasons])]
     tone = overall(first) if is_good else "doubtful"
     page = Page(f"Diagnosis: {title.lower()}", job_title(job), outcome, tone, found.notes, config)
-    page.write(folder / "diagnosis.html", sections(found))
-    write_json(folder / "diagnosis.json", _plain(found))
+    with claim(settings["out"], "diagnosis", config) as folder:
+        page.write(folder / "diagnosis.html", sections(found))
+        write_json(folder / "diagnosis.json", _plain(found))
 
     show_findings(first)
     say(f"Verdict: {title.lower()}", "bold green" if is_good else "bold red")
@@ -98,5 +103,15 @@ def _command(remedy: Remedy, split: list[str]) -> str | None:
         key = override.partition("=")[0].lstrip("+~")
         return not replaced & {key, key.partition(".")[0]}
 
-    kept = filter(stays, HydraConfig.get().overrides.task)
+    kept = map(_from_here, filter(stays, HydraConfig.get().overrides.task))
     return f"thetalab train {for_shell([*kept, *split, *remedy.overrides])}"
+
+
+def _from_here(override: str) -> str:
+    """With a relative path for an absolute one, so that the command runs and can be passed on."""
+    key = override.partition("=")[0]
+    if key.removeprefix("data.") in PATH_OPTIONS["data"]:
+        path = Path(str(OverridesParser.create().parse_override(override).value()))
+        with suppress(ValueError):  # it is on another drive
+            return f"{key}={quoted(os.path.relpath(path))}" if path.is_absolute() else override
+    return override

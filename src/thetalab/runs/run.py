@@ -113,7 +113,7 @@ class Run:
 
     def _repr_html_(self) -> str | None:
         """The report, for a notebook. In a sandbox it can neither restyle the notebook nor run."""
-        if not (path := self.folder / REPORT).is_file():
+        if (path := self.folder / REPORT).is_symlink() or not path.is_file():
             return None
         page, style = html.escape(path.read_text("utf-8")), "width: 100%; height: 48rem; border: 0"
         return f'<iframe sandbox="" title="Report" style="{style}" srcdoc="{page}"></iframe>'

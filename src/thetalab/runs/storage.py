@@ -15,6 +15,7 @@ from thetalab.data.stored import from_plain, to_plain
 from thetalab.errors import UserError
 from thetalab.files import writing
 from thetalab.models import model_arguments, model_class
+from thetalab.paths import input_namer
 from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, write_json
 from thetalab.runs.migrations import migrated_model, migrated_result, migrated_weights
 from thetalab.runs.schema import FORMAT, ModelFile, ResultFile
@@ -24,7 +25,7 @@ from thetalab.training.devices import make_room_for, new_model
 
 
 def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
-    model = pipeline.model
+    model, named = pipeline.model, input_namer()
     state = _modules(pipeline).state_dict()
     tensors = {name: value.cpu().contiguous() for name, value in state.items()}
     # The checksum lies in the file that it guards, so newer weights can take its place alone.
@@ -36,7 +37,7 @@ def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
         "model": pipeline.name,
         "n_features": model.n_features,
         "n_classes": model.n_classes,
-        "options": pipeline.options,
+        "options": {k: named(v) if isinstance(v, str) else v for k, v in pipeline.options.items()},
         "features": pipeline.features.options,
         "threshold": pipeline.threshold,
         "target_transform": pipeline.target_transform,
