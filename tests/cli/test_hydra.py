@@ -76,8 +76,9 @@ def test_a_format_1_config_trains(cli):
     assert list(Path("run/tensorboard").glob("events.*"))
 
 
-def test_a_format_1_checkpoint_is_trained_to_the_end(cli):
-    shutil.copytree(FORMAT_1 / "unfinished", "cut")
+@pytest.mark.parametrize("format", ["format-1", "format-2"])
+def test_an_earlier_checkpoint_is_trained_to_the_end(cli, format):
+    shutil.copytree(FORMAT_1.with_name(format) / "unfinished", "cut")
     cli(f"train resume=cut data.path={FORMAT_1}/customers.csv")
     assert thetalab.load("cut").result["format"] == 3
 

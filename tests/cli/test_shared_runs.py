@@ -12,6 +12,7 @@ import yaml
 
 from thetalab.errors import UserError
 from thetalab.runs.guard import check_output, list_output
+from thetalab.runs.schema import FORMAT
 
 FORMAT_2 = Path(__file__).parents[1] / "fixtures" / "format-2"
 DATA = f"data.path={FORMAT_2.parent}/format-1/customers.csv"
@@ -123,7 +124,7 @@ def test_a_run_with_a_link_that_leaves_it_is_not_resumed(cli, theirs, name):
 def test_a_checkpoint_cannot_name_a_file_for_a_callback_to_delete(cli, theirs):
     checkpoint = torch.load("theirs/checkpoint.pt")
     state = {"callbacks": {"ModelCheckpoint": {"best_model_path": "theirs/checkpoints/../../a"}}}
-    torch.save(checkpoint | {"state": state}, "theirs/checkpoint.pt")
+    torch.save(checkpoint | {"format": FORMAT, "state": state}, "theirs/checkpoint.pt")
     assert "outside its run" in cli(f"{RESUME} {DATA}", status=1).err
 
 
@@ -149,6 +150,11 @@ def test_results_name_files_and_not_their_folders(cli, tmp_path, monkeypatch, co
     path = "'${oc.env:FOLDER}/a.csv'" if "select" in command else f'"{folder}/a.csv"'
     cli(f"{command} data.path={path} data.target=page data.positive=/home out=run")
     texts = {p.name: p.read_text() for p in Path("run").iterdir() if p.suffix != ".safetensors"}
+    if "diagnosis.json" in texts:  # a remedy's command must still run, so its path is relative
+        assert str(tmp_path) not in texts["diagnosis.json"]
+        found = json.loads(texts["diagnosis.json"])
+        cli(found.pop("remedies")[0]["command"].removeprefix("thetalab "))
+        texts["diagnosis.json"] = json.dumps(found)
     assert [name for name in texts if "private" in texts[name]] in ([], ["config.yaml"])
     found = json.loads(texts.get("result.json") or texts["diagnosis.json"])
     assert found["positive"] == "/home" and " in a.csv." in " ".join(found["notes"])

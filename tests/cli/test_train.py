@@ -38,7 +38,7 @@ def test_train_alone_writes_a_whole_run(cli):
         *("config.yaml", "model.json", "model.safetensors", "metrics.csv"),
         *("coefficients.csv", "report.html", "result.json"),
     }
-    assert (result["format"], result["status"]) == (2, "converged")
+    assert (result["format"], result["status"]) == (3, "converged")
     assert result["rows"] == {"train": 1078, "val": 360, "test": 359}
     assert result["metrics"]["test"]["accuracy"] > 0.95
     assert len(pd.read_csv(folder / "metrics.csv")) == result["iterations"]

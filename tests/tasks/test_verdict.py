@@ -54,7 +54,7 @@ def test_colour_and_words_follow_the_verdict(cli, signal, share, options, verdic
     frame.assign(y=random.logistic(size=1000) < signal * frame.a + share).to_csv("rows.csv")
     done = cli(f"train data.path=rows.csv {options} out=run")
     assert (done.result["verdict"], tone("run")) == (verdict, colour)
-    assert {"better": "better than", "level": "level with"}[verdict] in done.out
+    assert f"the model is {verdict}" in done.out
 
 
 def test_a_forecast_that_beats_a_constant_can_lose_to_last_season(cli):

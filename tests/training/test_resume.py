@@ -163,7 +163,7 @@ for line in sys.stdin:
             os.kill(child, signal.SIGKILL)
             assert int(server.stdout.readline()) == -signal.SIGKILL
             assert not (tmp_path / "cut/result.json").exists()
-            assert torch.load(checkpoint, weights_only=True)["format"] == 2
+            assert torch.load(checkpoint, weights_only=True)["format"] == 3
         for arguments in ("resume=cut", f"{line} out=whole"):
             start(arguments)
             assert int(server.stdout.readline()) == 0

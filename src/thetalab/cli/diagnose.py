@@ -1,6 +1,7 @@
 """thetalab diagnose"""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -77,7 +78,8 @@ def _plain(found: Diagnosis) -> dict[str, Any]:
         "diagnosed_under": found.splits.overrides,
         "evidence": asdict(found.evidence),
         "remedies": [
-            asdict(r) | {"command": _command(r, found.splits.overrides)} for r in found.remedies
+            asdict(r) | {"command": _command(r, found.splits.overrides, _from_here)}
+            for r in found.remedies
         ],
         "advice": found.advice,
         "repeats": found.repeats,
@@ -93,7 +95,7 @@ def _plain(found: Diagnosis) -> dict[str, Any]:
     }
 
 
-def _command(remedy: Remedy, split: list[str]) -> str | None:
+def _command(remedy: Remedy, split: list[str], spelled: Callable[[str], str] = str) -> str | None:
     """The user's own command line, as a training run with the remedy applied."""
     if remedy.estimate:
         return None
@@ -103,7 +105,7 @@ def _command(remedy: Remedy, split: list[str]) -> str | None:
         key = override.partition("=")[0].lstrip("+~")
         return not replaced & {key, key.partition(".")[0]}
 
-    kept = map(_from_here, filter(stays, HydraConfig.get().overrides.task))
+    kept = map(spelled, filter(stays, HydraConfig.get().overrides.task))
     return f"thetalab train {for_shell([*kept, *split, *remedy.overrides])}"
 
 

@@ -136,7 +136,7 @@ def _unlikely_repeats(columns: list[Values]) -> np.ndarray | None:
     # A case that fills a good share of the file is sure to come again.
     repeated = np.flatnonzero((counts > 1) & (counts <= min(max(25, m / 20), 0.15 * m)))
     expected = np.full(len(repeated), float(m))
-    for share in _shares(columns, first[repeated], counts[repeated]):
+    for share in _shares(columns, first[repeated], counts[repeated], cases):
         expected *= share
         if not (expected >= _EXPECTED).any():
             break
@@ -144,12 +144,18 @@ def _unlikely_repeats(columns: list[Values]) -> np.ndarray | None:
     return np.where(is_copy, first[case], np.arange(m)) if is_copy.any() else None
 
 
-def _shares(columns: list[Values], rows: np.ndarray, counts: np.ndarray) -> Iterator[np.ndarray]:
-    """By column, how common each row's value is. A measurement's own repeats do not count."""
+def _shares(
+    columns: list[Values], rows: np.ndarray, counts: np.ndarray, cases: int
+) -> Iterator[np.ndarray]:
+    """By column, how common each row's value is.
+
+    A measurement's own repeats count for at most one row, as far as different cases share values.
+    """
     for keys, are_labels in columns:
-        bits, own = _bits(keys), 0 if are_labels else counts
+        bits = _bits(keys)
         ordered = np.sort(bits)
         alike = ordered.searchsorted(bits[rows], "right") - ordered.searchsorted(bits[rows])
+        own = 0 if are_labels else counts - 1 + _count(ordered) / cases
         yield (alike - own) / (len(keys) - own)
 
 

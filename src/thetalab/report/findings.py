@@ -70,7 +70,8 @@ def _against_baseline(found: Comparison) -> str:
         cell_text(float(f"{error if found.metric == 'rmse' else 1 - error:.3g}"))
         for error in (found.error, found.baseline_error)
     )
-    words = {"better": "better than", "level": "level with", "worse": "worse than"}[found.verdict]
     baseline = _BASELINES.get(found.baseline, found.baseline)
-    noise = ", within the noise of these rows" if found.verdict == "level" else ""
-    return f"{found.metric} is {own}: {words} {plain} for {baseline}{noise}"
+    verdict = found.verdict + " with it, within the noise of these rows" * (
+        found.verdict == "level"
+    )
+    return f"{found.metric} is {own}, against {plain} for {baseline}: the model is {verdict}"

@@ -1,6 +1,7 @@
 """What a run found: result.json and coefficients.csv."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +22,11 @@ LIBRARIES = ("thetalab", "torch", "lightning", "numpy", "scikit-learn")
 
 
 def summarise(
-    task: Task, trained: Trained, dataset: Dataset, own: Comparison | None, others: list[OtherSplit]
+    task: Task,
+    trained: Trained,
+    dataset: Dataset,
+    own: Comparison | None = None,
+    others: Sequence[OtherSplit] = (),
 ) -> dict[str, Any]:
     """The contents of result.json."""
     pipeline, result, parts = trained.pipeline, trained.result, dataset.scored_parts
@@ -47,7 +52,7 @@ def summarise(
     }
 
 
-def comparisons(own: Comparison | None, others: list[OtherSplit]) -> dict[str, Any]:
+def comparisons(own: Comparison | None, others: Sequence[OtherSplit]) -> dict[str, Any]:
     """The figures behind a verdict, and the other splits."""
     return {
         "comparison": own and asdict(own),

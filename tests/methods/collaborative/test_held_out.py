@@ -117,12 +117,12 @@ def test_the_comparison_is_of_the_reported_scores(load, log, ratings, name, rate
     frame = ratings.assign(w=1 + ratings.index % 3) if rated else log[["user", "item"]]
     job, dataset = load(frame, options=options, weight="w" if rated else None)
     trained, part = TASK.train(job, dataset), dataset.parts[name]
-    metric, own, baselines = TASK.comparison(job, trained.pipeline, dataset, part)
+    metric, own, baselines = TASK.contest(job, trained.pipeline, dataset, part, None)
     ((baseline, plain),) = baselines.items()
     assert (metric, baseline) == (("rmse", "mean") if rated else ("ndcg_at_10", "popularity"))
     reported = (
         trained.metrics.get(name) or TASK.metrics(trained.pipeline, part),
-        TASK.baselines(trained.pipeline, dataset.parts["train"], part)[baseline],
+        TASK.baselines(trained.pipeline, dataset, part)[baseline],
     )
     for errors, metrics in zip((own, plain), reported, strict=True):
         assert (errors.value if rated else 1 - errors.value) == pytest.approx(metrics[metric])
@@ -133,4 +133,4 @@ def test_the_comparison_is_of_the_reported_scores(load, log, ratings, name, rate
 def test_rows_that_were_only_scored_after_training_on_them_give_no_comparison(load, ratings):
     job, dataset = load(ratings[:30], split=[0.8, 0.2, 0])
     pipeline = TASK.train(job, dataset).pipeline
-    assert TASK.comparison(job, pipeline, dataset, dataset.parts["val"]) is None
+    assert TASK.contest(job, pipeline, dataset, dataset.parts["val"], None) is None
