@@ -20,7 +20,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.harness import Row, contest, reference_data, workload
 from thetalab import load, tasks
-from thetalab.apps.spam.mail import tables
+from thetalab.apps.spam.source import of_list
 from thetalab.cli.launch import launch
 from thetalab.data import DataOptions, read_table
 from thetalab.tasks.classification import decisions
@@ -47,7 +47,7 @@ def ours(train: pd.DataFrame, test: pd.DataFrame) -> Any:
         data = DataOptions(path=path, messages="ngrams", split=[1, 0, 0], class_weight="balanced")
         name, dataset = tasks.load(job := tasks.Job("logistic", data=data, device="cpu"))
     pipeline, encoder = tasks.task_named(name).train(job, dataset).pipeline, dataset.encoder
-    x = encoder.encode(tables.of_list(list(test.text)))
+    x = encoder.encode(of_list(list(test.text)))
     return np.array(encoder.classes)[decisions(pipeline, x)]
 
 

@@ -1,12 +1,11 @@
 """Things by name. A run stores names, so opening one never imports a path from a file."""
 
-import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from importlib.metadata import entry_points
-from importlib.util import find_spec
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Generic, TypeVar
 
+from thetalab.catalog import modules_of
 from thetalab.errors import UserError, unknown
 
 T = TypeVar("T")
@@ -14,14 +13,14 @@ Same = TypeVar("Same")
 
 
 class Registry(Generic[T]):
-    """Finds a name among those registered in Python, in thetalab, or in an entry-point group.
+    """Finds a name among those registered so far, in the catalog, or in an entry-point group.
 
-    In thetalab it looks in `package`, and in the module `part` of each method and application,
-    such as methods/svm/task.py.
+    `part` is the field of the catalog that lists thetalab's own.
     """
 
-    def __init__(self, kind: str, package: str, part: str | None = None) -> None:
-        self.kind, self.package, self.part = kind, package, part or kind
+    def __init__(self, kind: str, group: str, part: str | None = None) -> None:
+        self.kind, self.group = kind, group
+        self._modules: Mapping[str, str] = modules_of(part) if part else {}
         self._found: dict[str, Any] = {}
 
     def register(self, name: str) -> Callable[[Same], Same]:
@@ -35,36 +34,29 @@ class Registry(Generic[T]):
 
     def __getitem__(self, name: str) -> T:
         if str(name) not in self._found:
-            self._search(str(name))
+            self._load(str(name))
         return self._found[name]
 
     def __contains__(self, name: str) -> bool:
-        try:
-            return self[name] is not None
-        except UserError:
-            return False
+        return name in self._found or name in self._modules or name in self._installed().names
 
-    def _search(self, name: str) -> None:
-        homes = [*_modules(self.package), *parts_named(self.part)]
-        for home in sorted(homes, key=lambda home: name not in home.split(".")):  # namesakes first
-            import_module(home)
-            if name in self._found:
-                return
-        installed = entry_points(group=self.package)
-        if name not in installed.names:
+    def _installed(self) -> EntryPoints:
+        return entry_points(group=self.group)
+
+    def _load(self, name: str) -> None:
+        if name in self._modules:
+            import_module(self._modules[name])  # which registers it
+        elif name in (installed := self._installed()).names:
+            self._found[name] = installed[name].load()
+        else:
+            known = {*self._found, *self._modules, *installed.names}
             raise UserError(
-                f"{unknown(self.kind, name, {*self._found, *installed.names})} One of your own "
-                "must be registered first: by importing it, by an installed entry point in "
-                f"{self.package}, or by code=FILE.py on the command line."
+                f"{unknown(self.kind, name, known)} One of your own must be registered first: by "
+                f"importing it, by an installed entry point in {self.group}, or by code=FILE.py "
+                "on the command line."
             )
-        self._found[name] = installed[name].load()
 
 
-def parts_named(part: str) -> Iterator[str]:
-    """The modules of this name that the methods and applications have."""
-    folders = [*_modules("thetalab.methods"), *_modules("thetalab.apps")]
-    return filter(find_spec, (f"{folder}.{part}" for folder in folders))
-
-
-def _modules(package: str) -> list[str]:
-    return [f"{package}.{m.name}" for m in pkgutil.iter_modules(import_module(package).__path__)]
+def classes_of(part: str) -> list[Any]:
+    """Every class that the catalog lists under `part`."""
+    return [getattr(import_module(module), name) for name, module in modules_of(part).items()]

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tomllib
 import venv
 from pathlib import Path
 
@@ -55,10 +54,15 @@ def test_output_in_a_windows_code_page_loses_nothing(tmp_path):
     assert out.count("\\u03b8") == len(COMMANDS) and "\\u03b5" in out
 
 
-def test_the_wheel_lists_every_package():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+def test_the_build_finds_every_package():
+    program = (
+        "from setuptools import Distribution; build = Distribution(); "
+        "build.parse_config_files(); build.set_defaults(); print(*build.packages)"
+    )
+    built = shell(sys.executable, "-c", program, cwd=ROOT).stdout.split()
     found = (path.parent.relative_to(ROOT / "src") for path in ROOT.glob("src/**/__init__.py"))
-    assert {".".join(path.parts) for path in found} | {"thetalab.conf"} == {*listed}
+    assert {".".join(path.parts) for path in found} | {"thetalab.conf"} <= {*built}
+    assert all(name.split(".")[0] == "thetalab" for name in built)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from hydra import compose, initialize_config_module
 from sklearn.calibration import calibration_curve
 
 import thetalab
-from thetalab.report.two_classes import calibration
+from thetalab.report.classification import calibration
 
 
 @pytest.fixture

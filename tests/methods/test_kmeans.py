@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from thetalab import KMeans
 from thetalab.errors import UserError
 from thetalab.methods.kmeans import screen
-from thetalab.methods.kmeans.elbow import distortions, suggested_k
 from thetalab.methods.kmeans.solver import ClusterSums
+from thetalab.methods.kmeans.task import distortions, suggested_k
 from thetalab.optim import Objective, Rows
 from thetalab.tasks.job import Job
 

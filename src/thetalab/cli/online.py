@@ -19,7 +19,7 @@ from thetalab.data.table import RowError
 from thetalab.data.wording import counted
 from thetalab.errors import DivergenceError, UserError
 from thetalab.models.base import non_negative
-from thetalab.report.online import save_plot
+from thetalab.report.plots import save_online_plot
 from thetalab.report.tables import printable
 from thetalab.runs import folder as files
 from thetalab.runs import load
@@ -70,7 +70,7 @@ def main(settings: Settings) -> None:
             # Also after an interrupt, but not after divergence: the last good weights stay.
             if costs and not isinstance(sys.exception(), DivergenceError):
                 _save(folder, learner, costs)
-                save_plot(folder / "online.png", costs, prices)
+                save_online_plot(folder / "online.png", costs, prices)
                 _tell(f"Run: {folder}")
 
 

@@ -20,10 +20,9 @@ from thetalab.cli.watchers import unwatched, watched
 from thetalab.diagnostics.importance import explain
 from thetalab.errors import UserError
 from thetalab.models.base import non_negative
-from thetalab.report.explanation import importance_table
 from thetalab.report.findings import findings
 from thetalab.report.page import Subject
-from thetalab.report.run import write_report
+from thetalab.report.run import importance_table, write_report
 from thetalab.report.tables import coefficients_table, columns_table, metrics_table, write_table
 from thetalab.runs import folder as files
 from thetalab.runs.checkpoint import Checkpoint

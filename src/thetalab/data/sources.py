@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
-from thetalab.registry import parts_named
+from thetalab.registry import classes_of
 
 if TYPE_CHECKING:
     from thetalab.data.encoder import Encoder
@@ -18,9 +17,9 @@ T = TypeVar("T")
 
 
 class Source:
-    """The `SOURCE` of a folder's source.py. It answers None to whatever is not its own.
+    """A reader that the catalog lists. Each method returns None for data that is not its own.
 
-    A table that it gives may name, in `Table.kind`, a kind of column from the folder's column.py.
+    A table that it gives may name, in `Table.kind`, one of the catalog's kinds of column.
     """
 
     def check(self, options: DataOptions) -> None:
@@ -39,7 +38,7 @@ class Source:
 
 @cache
 def sources() -> list[Source]:
-    return [import_module(module).SOURCE for module in parts_named("source")]
+    return [source() for source in classes_of("sources")]
 
 
 def ask(question: Callable[[Source], T | None]) -> T | None:

@@ -6,7 +6,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,7 +21,7 @@ from thetalab.diagnostics.study import Study
 from thetalab.errors import UserError
 from thetalab.models import Model, Network, coefficients_of, model_class
 from thetalab.optim import Rows
-from thetalab.registry import parts_named
+from thetalab.registry import classes_of
 from thetalab.tasks import Job, Pipeline
 from thetalab.training.result import FitResult
 
@@ -162,9 +161,7 @@ class Tuning:
 
 
 def tunings() -> list[type[Tuning]]:
-    for part in parts_named("remedies"):
-        import_module(part)
-    return sorted(Tuning.__subclasses__(), key=lambda tuning: tuning.__module__)
+    return sorted(classes_of("remedies"), key=lambda tuning: tuning.__module__)
 
 
 def tuning_of(job: Job) -> Tuning:

@@ -8,7 +8,7 @@ from thetalab.errors import unknown
 from thetalab.models.base import Model
 from thetalab.registry import Registry, Same
 
-_models = Registry[type[Model]]("model", "thetalab.models")
+_models = Registry[type[Model]]("model", "thetalab.models", "models")
 register = _models.register
 _ensembles: dict[str, type[Model]] = {}
 

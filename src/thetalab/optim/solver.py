@@ -150,7 +150,7 @@ def row_work(model: Model, x: Matrix) -> float:
     return filled * uses * sum(parameter.numel() for parameter in model.parameters())
 
 
-_solvers = Registry[type[Solver]]("optimizer", "thetalab.optim", "solver")
+_solvers = Registry[type[Solver]]("optimizer", "thetalab.optim", "solvers")
 register = _solvers.register
 
 

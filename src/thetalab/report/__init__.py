@@ -1,1 +1,1 @@
-"""Tables, plots and the HTML page. A task's own sections are in the module of the same name."""
+"""Tables, plots and HTML pages. The sections that belong to one method are in its folder."""

@@ -12,11 +12,10 @@ from thetalab.diagnostics.changes import written
 from thetalab.diagnostics.curves import Point, ValidationCurve
 from thetalab.diagnostics.diagnosis import Diagnosis
 from thetalab.diagnostics.mistakes import operating_points
+from thetalab.report.classification import draw_trade_off
 from thetalab.report.page import Section
-from thetalab.report.plots import canvas, label, log_if_wide
+from thetalab.report.plots import canvas, gallery, label, log_if_wide
 from thetalab.report.tables import Grid
-from thetalab.report.two_classes import draw_trade_off
-from thetalab.report.views import gallery
 from thetalab.tasks.threshold import TradeOff
 
 MOST_PICTURES = 64

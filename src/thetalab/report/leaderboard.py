@@ -1,18 +1,24 @@
 """A multirun's jobs, ranked on validation rows. No test score appears."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from thetalab.report.page import Page, Section
-from thetalab.report.paths import without_folders
 from thetalab.report.plots import overlaid_costs
 from thetalab.report.tables import Grid, write_table
 from thetalab.runs.folder import METRICS
 
 MOST_CURVES = 10
+_FOLDERS = re.compile(
+    r"""(?<![\w/\\.~:]) (?:[A-Za-z]:)? [/\\]                # the root
+    (?: (?:(?!\.\w+\.?\s)[^/\\'"])* [^/\\'"\s=\[(,] [/\\] )+  # folders, which may hold spaces
+    (?=[^/\\\s'"]) (?!\w+=)                                 # a name, and no override's key""",
+    re.VERBOSE,
+)
 
 
 @dataclass
@@ -25,8 +31,8 @@ class Standing:
     failure: str | None
 
     def __post_init__(self) -> None:
-        self.name = without_folders(self.name)
-        self.failure = self.failure and without_folders(self.failure)
+        self.name = _without_folders(self.name)
+        self.failure = self.failure and _without_folders(self.failure)
 
     def score(self, part: str, metric: str | None) -> float | None:
         return self.result.get("metrics", {}).get(part, {}).get(metric)
@@ -76,6 +82,11 @@ def write_leaderboard(
     )
     page.write(folder / "leaderboard.html", sections())
     return table, notes if is_ranked else [*notes, outcome]
+
+
+def _without_folders(text: str) -> str:
+    """For a command line or an error message, where whatever looks like a path is one."""
+    return _FOLDERS.sub("", text)
 
 
 def _cost_curve(standing: Standing) -> Iterator[tuple[str, list[int], list[float]]]:

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, cast
 
 from jinja2 import Environment, FileSystemLoader
 from matplotlib.figure import Figure, SubFigure
+from omegaconf import OmegaConf
 
 from thetalab.data import Dataset, Part
 from thetalab.diagnostics.importance import Explanation
 from thetalab.files import write_text
+from thetalab.paths import input_namer, paths_in
 from thetalab.registry import Registry
 from thetalab.report.findings import Finding, Tone
-from thetalab.report.paths import shareable
 from thetalab.report.plots import data_url, house_style
 from thetalab.report.tables import Grid
 from thetalab.tasks import Job, Pipeline, Trained
@@ -43,7 +45,7 @@ class Page:
 
     def write(self, path: Path, sections: Iterable[Section]) -> None:
         """Sections that are made as they are asked for are drawn in the house style."""
-        config, hide_folders = shareable(self.config)
+        config, hide_folders = _shareable(self.config)
         templates = Environment(
             loader=FileSystemLoader(Path(__file__).parent),
             autoescape=True,
@@ -81,9 +83,27 @@ class Subject:
         return self.pipeline.out_of_fold(held_out)
 
 
-own_sections = Registry[Callable[[Subject], Iterable[Section]]]("report", "thetalab.report")
+own_sections = Registry[Callable[[Subject], Iterable[Section]]](
+    "report", "thetalab.report", "reports"
+)
 register = own_sections.register
 
 
 def job_title(job: Job) -> str:
     return f"{job.model} on {Path(job.data.path).name if job.data.path else job.data.name}"
+
+
+def _shareable(config: str) -> tuple[str, Callable[[str], str]]:
+    """The config with names for its paths, and what takes their folders out of any other text."""
+
+    def named(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: named(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(named, value))
+        if isinstance(value, str) and (path := Path(value)).is_absolute() and path.name:
+            return path.name
+        return value
+
+    options = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(config)))
+    return config and OmegaConf.to_yaml(named(options)), input_namer(paths_in(options))

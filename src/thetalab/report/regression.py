@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from thetalab.report.page import PART_NAMES, Section, Subject, register
-from thetalab.report.plots import canvas, dense, label, over_plane, panels, sample, span
-from thetalab.report.views import DOTS
+from thetalab.report.plots import DOTS, canvas, dense, label, over_plane, panels, sample, span
 
 
 @register("regression")

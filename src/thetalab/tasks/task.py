@@ -206,7 +206,7 @@ def _with_image_shape(job: Job, encoder: Encoder) -> Job:
     return job if own is None else replace(job, options=job.options | {"image_shape": list(own)})
 
 
-_tasks = Registry[type[Task]]("task", "thetalab.tasks")
+_tasks = Registry[type[Task]]("task", "thetalab.tasks", "tasks")
 register = _tasks.register
 
 

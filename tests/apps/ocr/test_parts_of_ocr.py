@@ -27,10 +27,10 @@ from thetalab.apps.ocr.scoring import word_scores
 from thetalab.apps.ocr.segmentation import words_in
 from thetalab.apps.ocr.synthesis.batches import Synthesiser
 from thetalab.apps.ocr.synthesis.fonts import find_fonts, hold_out
+from thetalab.apps.ocr.synthesis.glyphs import made_up
 from thetalab.apps.ocr.synthesis.pages import Typesetter
 from thetalab.apps.ocr.synthesis.painting import grey_backgrounds
 from thetalab.apps.ocr.synthesis.scenes import scene
-from thetalab.apps.ocr.synthesis.strokes import made_up
 from thetalab.apps.ocr.wordlist import WordList
 from thetalab.diagnostics.ceiling import Stage, ceiling_analysis
 from thetalab.optim.muon import orthogonalised

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 from thetalab.apps.spam import tokens
 from thetalab.apps.spam.column import ROW_LENGTH, Message
-from thetalab.apps.spam.mail.tables import of_list
+from thetalab.apps.spam.source import of_list
 from thetalab.data import DataOptions
 
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thetalab.apps.spam.mail.markup import visible_text
-from thetalab.apps.spam.mail.mime import read_mail
+from thetalab.apps.spam.mime import read_mail, visible_text
 
 
 def message(text="Hello", subject="Hi", **options):

@@ -1,4 +1,4 @@
-"""For a classifier of messages: its telling words and its mistakes."""
+"""A spam filter's telling words and mistakes in the report, and its remedies in a diagnosis."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from thetalab.apps.spam import tokens
-from thetalab.apps.spam.column import Message
+from thetalab.apps.spam.column import Message, language
 from thetalab.apps.spam.messages import Messages, joined
 from thetalab.data import Table
 from thetalab.data.columns import counts
 from thetalab.data.wording import counted
+from thetalab.diagnostics.knobs import Probe, Tuning
+from thetalab.diagnostics.study import Study
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.tables import Grid
 from thetalab.tasks.classification import class_scores, decisions, score_method
@@ -105,3 +107,13 @@ def _excerpt(text: str) -> str:
     # Long words are cut, so that one link does not stretch the table.
     text = " ".join(w if len(w) <= 50 else w[:49] + "…" for w in text.split())
     return text if len(text) <= SHOWN_CHARACTERS else text[: SHOWN_CHARACTERS - 1] + "…"
+
+
+class Normalisation(Tuning):
+    @staticmethod
+    def encodings(study: Study) -> Iterator[Probe]:
+        options = study.job.data
+        if options.messages:
+            stems, folds = bool(language(options)), options.fold_case
+            yield "No stemming" if stems else "Stemming", {"data.stem": not stems}
+            yield "No case folding" if folds else "Case folding", {"data.fold_case": not folds}

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache
 
-from thetalab.apps.spam.mail.mime import MAX_MESSAGE_CHARACTERS
+from thetalab.apps.spam.mime import MAX_MESSAGE_CHARACTERS
 from thetalab.data.columns.text import UNSPACED
 from thetalab.errors import unknown
 

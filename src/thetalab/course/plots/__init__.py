@@ -1,10 +1,15 @@
 """The lectures' pictures. Each function returns a `Picture`."""
 
 from thetalab.course.plots.canvas import Picture, picture
-from thetalab.course.plots.descent import costs, paths
-from thetalab.course.plots.fits import boundaries, curves, errors, learning_curves
-from thetalab.course.plots.functions import gates, losses, sigmoid, similarity
-from thetalab.course.plots.images import hidden_units, sliding_window
+from thetalab.course.plots.fits import boundaries, costs, curves, errors, learning_curves, paths
+from thetalab.course.plots.functions import (
+    gates,
+    hidden_units,
+    losses,
+    sigmoid,
+    similarity,
+    sliding_window,
+)
 from thetalab.course.plots.unlabelled import density, kmeans_steps, projection, ratings
 from thetalab.report.ceiling import ceiling_plot
 

@@ -1,4 +1,4 @@
-"""Fitted models over their rows, and their errors. Models come by name, a panel for each."""
+"""Gradient descent at work, and fitted models over their rows. Models are given by name."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, Self
@@ -8,8 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.base import clone
 
+from thetalab import tasks
 from thetalab.course.plots.canvas import dots, panels, picture
-from thetalab.report.plots import over_plane, span
+from thetalab.data import DataOptions
+from thetalab.data.dataset import dataset_of
+from thetalab.data.readers.arrays import from_array
+from thetalab.diagnostics.landscape import landscape
+from thetalab.errors import UserError
+from thetalab.estimators.base import Estimator
+from thetalab.features import FeatureOptions
+from thetalab.optim import OptimizerOptions
+from thetalab.report.descent import contour_plot
+from thetalab.report.plots import over_plane, overlaid_costs, span
 
 #: X and y.
 Labelled = tuple[np.ndarray, np.ndarray]
@@ -117,3 +127,37 @@ def _draw_errors(axes: Axes, along: Sequence[int], both: np.ndarray) -> None:
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
+
+
+@picture
+def paths(
+    x: np.ndarray,
+    y: np.ndarray,
+    optimizers: Sequence[str] = ("full_batch",),
+    *,
+    scales: Sequence[str] = ("none",),
+    rates: Sequence[float] | None = None,
+    passes: int = 30,
+    batch_size: int | None = None,
+) -> Figure:
+    """J(θ₀, θ₁) of a line through the rows, and each optimizer's path at each rate.
+
+    There is a panel for each value of `features.scale`. Without `rates`, one that works is found.
+    """
+    if np.shape(x)[1:] != (1,):
+        raise UserError("J can be drawn for two parameters only. Give X one column.")
+    options, task = OptimizerOptions(max_iter=passes, batch_size=batch_size), "regression"
+    dataset = dataset_of(from_array("X", x, y), DataOptions(split=[1, 0, 0]), "number", seed=0)
+    jobs = [tasks.Job("linear", {}, options, features=FeatureOptions(scale)) for scale in scales]
+    return contour_plot(
+        [landscape(tasks.task_named(task), job, dataset, optimizers, rates) for job in jobs]
+    )
+
+
+@picture
+def costs(models: Mapping[str, Estimator]) -> Figure:
+    """J after each pass, for fitted estimators by name."""
+    curves = [(name, model.result_.costs) for name, model in models.items()]
+    figure = overlaid_costs([(name, range(len(j)), j) for name, j in curves], "pass over the data")
+    figure.set_size_inches(6.4, 3.2)
+    return figure

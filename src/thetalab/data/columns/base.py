@@ -12,7 +12,7 @@ from thetalab.registry import Registry
 
 #: A gap that was filled, a gap that stands for itself, and a value far outside training's range.
 Oddity = Literal["filled", "empty", "far"]
-_kinds = Registry[type["Column"]]("column", "thetalab.data.columns")
+_kinds = Registry[type["Column"]]("column", "thetalab.data.columns", "columns")
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Column(ABC):
 
     @staticmethod
     def of_kind(kind: str) -> type["Column"]:
-        """One of this package's, or one from the column.py of a method or an application."""
+        """The class that the catalog lists under this name."""
         return _kinds[kind]
 
     @classmethod

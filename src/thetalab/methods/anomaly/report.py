@@ -14,9 +14,8 @@ from thetalab.linalg.sparse import dense
 from thetalab.methods.anomaly.task import anomalies, flagged_rows, normal_rows
 from thetalab.models.anomaly import Anomaly
 from thetalab.report.page import PART_NAMES, Section, Subject, register
-from thetalab.report.plots import canvas, label, over_plane, sample, span
+from thetalab.report.plots import DOTS, canvas, label, over_plane, sample, span
 from thetalab.report.tables import Grid
-from thetalab.report.views import DOTS
 
 MOST_HISTOGRAMS, MOST_ROWS = 12, 25
 _MOST_VALUES = 2**23  # in a sample of rows

@@ -20,9 +20,8 @@ from thetalab.data.table import Cells, Layout
 from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator, Input, parameters, row_weights, to_numpy
 from thetalab.methods.collaborative.data.dataset import learn
-from thetalab.methods.collaborative.data.encoder import RatingsEncoder
+from thetalab.methods.collaborative.data.encoder import RatingsEncoder, merged
 from thetalab.methods.collaborative.data.ids import USUAL_NAMES, enrol, read_ids, recognised
-from thetalab.methods.collaborative.data.log import merged
 from thetalab.methods.collaborative.fitting import Fitter, metrics
 from thetalab.methods.collaborative.lists import NDCG
 from thetalab.methods.collaborative.recommender import Recommender

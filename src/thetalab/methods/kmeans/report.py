@@ -8,13 +8,11 @@ from matplotlib.ticker import MaxNLocator
 
 from thetalab.features.project import Project
 from thetalab.linalg.moments import column_spreads
-from thetalab.methods.kmeans.elbow import MOST_ROWS
-from thetalab.methods.kmeans.task import elbow_verdict, profiles
+from thetalab.methods.kmeans.task import MOST_ROWS, elbow_verdict, profiles
 from thetalab.optim.rows import as_matrix
 from thetalab.report.page import Section, Subject, register
-from thetalab.report.plots import canvas, dense, sample
+from thetalab.report.plots import canvas, dense, gallery, groups, sample
 from thetalab.report.tables import Grid
-from thetalab.report.views import gallery, groups
 
 MOST_CLUSTERS, MOST_PICTURES, MOST_FEATURES = 16, 64, 40
 

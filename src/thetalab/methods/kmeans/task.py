@@ -1,11 +1,15 @@
-"""Finding groups of similar rows."""
+"""Finding groups of similar rows, and the elbow method for choosing how many."""
 
+import math
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 import numpy as np
+import torch
 from scipy import sparse
 from torch import Tensor
 
@@ -15,16 +19,19 @@ from thetalab.data.table import Matrix
 from thetalab.errors import UserError
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.sparse import SparseRows, dense
-from thetalab.methods.kmeans.elbow import distortions, suggested_k
 from thetalab.methods.kmeans.restarts import best_of_starts
 from thetalab.models.kmeans import KMeans, given_centroids
-from thetalab.optim import Rows
+from thetalab.models.seeding import TooFewRows
+from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Metrics, TensorOutputs, Trained, register
 from thetalab.tasks.unlabelled import Unlabelled, mean_of
 
 SILHOUETTE_ROWS = 2000
+
+MOST_ROWS = 3000
+_SHARP = 2.5
 
 
 @register("clustering")
@@ -130,3 +137,40 @@ def _for_distances(x: Tensor | SparseRows) -> Matrix:
     if isinstance(x, Tensor):
         return (x - x[0]).double().numpy()
     return sparse.csr_matrix((x.values.numpy(), x.columns.numpy(), x.starts.numpy()), x.shape)
+
+
+def distortions(job: Job, rows: Rows, largest: int) -> list[float]:
+    """The lowest J of a few starts for k = 1, 2, …, on a sample of the rows."""
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(job.seed))
+    rows = rows[order[:MOST_ROWS].sort().values]
+    largest = min(largest, max(len(rows) // 3, 1))  # J falls to 0 as k nears m, whatever the data
+    job = Job("kmeans", optimizer=OptimizerOptions(tol=2e-3), device=job.device, seed=job.seed)
+    costs = []
+    with suppress(TooFewRows):
+        for k in range(1, largest + 1):
+            model = KMeans(rows.x.shape[1], n_clusters=k, n_init=3)
+            _, result = best_of_starts(
+                model, rows, job.seed, lambda start, seed: replace(job, seed=seed).fit(start, rows)
+            )
+            costs.append(result.objective)
+    return costs
+
+
+def suggested_k(costs: Sequence[float]) -> int | None:
+    """The k up to which J falls sharply and after which it never does again, if there is one.
+
+    Without clusters J falls as a power of k, which looks like an elbow on plain axes. So slopes
+    are taken between log J and log k, where that is a straight line.
+    """
+
+    def slope(k: int, later: int) -> float:
+        return math.log(costs[k - 1] / costs[later - 1]) / math.log(later / k)
+
+    if perfect := [k for k, cost in enumerate(costs, 1) if cost <= 1e-12 * costs[0]]:
+        return perfect[0] if perfect[0] > 1 else None
+    sharpness = {
+        k: slope(k - 1, k) / max(1e-3, *(slope(k, later + 1) for later in range(k, len(costs))))
+        for k in range(2, len(costs) - 1)
+    }
+    best = max(sharpness, key=sharpness.__getitem__, default=None)
+    return best if best and sharpness[best] >= _SHARP else None

@@ -10,9 +10,8 @@ from thetalab.features.features import component_names
 from thetalab.methods.pca.task import reconstruction
 from thetalab.models.pca import PCA
 from thetalab.report.page import Section, Subject, register
-from thetalab.report.plots import canvas, label, sample
+from thetalab.report.plots import DOTS, canvas, gallery, groups, label, sample
 from thetalab.report.tables import Grid
-from thetalab.report.views import DOTS, gallery, groups
 
 MOST_PICTURES, MOST_COMPONENTS, MOST_FEATURES = 24, 8, 30
 

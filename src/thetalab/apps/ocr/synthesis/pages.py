@@ -9,8 +9,16 @@ import numpy as np
 
 from thetalab.apps.ocr.alphabet import punctuated, random_case, random_word
 from thetalab.apps.ocr.synthesis.fonts import Font
-from thetalab.apps.ocr.synthesis.glyphs import CAP, REACH, ROWS, Glyph, Typeface, resized, typeface
-from thetalab.apps.ocr.synthesis.strokes import made_up
+from thetalab.apps.ocr.synthesis.glyphs import (
+    CAP,
+    REACH,
+    ROWS,
+    Glyph,
+    Typeface,
+    made_up,
+    resized,
+    typeface,
+)
 
 HEIGHT, WIDTH = 256, 512
 _KERNED = {a + b for a in "ALPF" for b in "AVWYT" if a != b} | {

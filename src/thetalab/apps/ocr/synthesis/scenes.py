@@ -11,9 +11,9 @@ from thetalab.apps.ocr.alphabet import random_case, random_word
 from thetalab.apps.ocr.language import vocabulary
 from thetalab.apps.ocr.lines import Line
 from thetalab.apps.ocr.recognition import Candidate, Word
-from thetalab.apps.ocr.synthesis.backgrounds import Colour, background, colour
 from thetalab.apps.ocr.synthesis.fonts import Font
 from thetalab.apps.ocr.synthesis.glyphs import CAP, typeface
+from thetalab.apps.ocr.synthesis.painting import Colour, background, colour
 
 SIZE = (640, 480)
 _CAP = 48  # signs are drawn with capitals this high, and then scaled

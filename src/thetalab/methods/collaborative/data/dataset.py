@@ -21,8 +21,12 @@ from thetalab.data.wording import counted, quoted
 from thetalab.errors import UserError
 from thetalab.methods.collaborative.data.encoder import (
     RatingsEncoder,
+    earliest,
     last_of_each_pair,
+    merged,
+    read_log,
     read_ratings,
+    without_repeats,
 )
 from thetalab.methods.collaborative.data.ids import enrol, find_columns, pair_keys, read_ids
 from thetalab.methods.collaborative.data.items import (
@@ -32,10 +36,9 @@ from thetalab.methods.collaborative.data.items import (
     title_column,
     titles_in_log,
 )
-from thetalab.methods.collaborative.data.log import earliest, merged, read_log, without_repeats
 from thetalab.methods.collaborative.data.rating_column import holds_ratings
-from thetalab.methods.collaborative.data.sets import MOVIELENS_FILES
 from thetalab.methods.collaborative.search import HELD_SHARE, Validated
+from thetalab.methods.collaborative.source import MOVIELENS_FILES
 
 
 @dataclass
