@@ -243,13 +243,14 @@ def test_telling_words_and_mistakes_are_the_planted_ones(fitted):
     frame = pd.DataFrame(rows, columns=["text", "label"])
     frame["text"] += [f" {'q' * (index + 1)}" for index in range(200)]  # so that none is a copy
     found = fitted(frame, "logistic", kind="message", target="label", messages="words")
-    train = frame.iloc[found.train.rows - 1]
+    train = frame.iloc[found.train.rows]
     for label, word in (("spam", "prize"), ("ham", "lunch")):
         first = found.sections[f"Most telling words for {label}"].table.rows[0]
         counts = train.label[train.text.str.contains(word)].value_counts()
         assert [first[0], *first[2:]] == [word, counts["ham"], counts["spam"]]
+    # A message is numbered by its line in the file, where the header is line 1.
     mistakes = found.sections["Misclassified messages"].table.rows
-    assert {row[0] for row in mistakes} == {row for row in found.val.rows if row % 7 == 1}
+    assert {row[0] - 2 for row in mistakes} == {row for row in found.val.rows if row % 7 == 0}
     for row, actual, predicted, probability, text in mistakes:
-        assert actual == frame.label[row - 1] != predicted and probability > 0.5
-        assert text.startswith(frame.text[row - 1][:12])
+        assert actual == frame.label[row - 2] != predicted and probability > 0.5
+        assert text.startswith(frame.text[row - 2][:12])

@@ -19,9 +19,9 @@ MOST_DOTS = 30
 
 def sections(found: Sequence[Descent], landscapes: Sequence[Landscape]) -> Iterator[Section]:
     listed = sorted(found, key=lambda descent: (descent.optimizer, descent.lr or 0))
-    by_pass = [(d.label, range(len(d.costs)), d.costs) for d in listed]
+    by_epoch = [(d.label, range(len(d.costs)), d.costs) for d in listed]
     text = "J on all training rows. A curve that rises or swings has too high a rate."
-    yield Section("Against passes", text, [overlaid_costs(by_pass, "pass over the data")])
+    yield Section("Against passes", text, [overlaid_costs(by_epoch, "pass over the data")])
     by_time = [(d.label, d.seconds, d.costs) for d in listed]
     text = "The time before the first pass includes any search for a rate."
     yield Section("Against time", text, [overlaid_costs(by_time, "seconds")])
@@ -63,7 +63,7 @@ def _draw_contours(axes: Axes, landscape: Landscape) -> None:
     costs = np.where(is_finite, landscape.costs, landscape.costs[is_finite].max())
     height = RectBivariateSpline(*landscape.grid[::-1], costs)(up, across)
     height -= height.min()
-    # The lowest rings close within the picture, and each is a fixed factor above the last.
+    # The lowest rings close within the image, and each is a fixed factor above the last.
     rim, top = min(height[[0, -1]].min(), height[:, [0, -1]].min()), np.quantile(height, 0.97)
     if top > 0:
         levels = np.geomspace(np.clip(rim / 12, top * 1e-5, top / 10), top, 10)

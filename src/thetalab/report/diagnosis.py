@@ -18,7 +18,7 @@ from thetalab.report.plots import canvas, gallery, label, log_if_wide
 from thetalab.report.tables import Grid
 from thetalab.tasks.threshold import TradeOff
 
-MOST_PICTURES = 64
+MOST_IMAGES = 64
 
 
 def sections(found: Diagnosis) -> Iterator[Section]:
@@ -114,11 +114,11 @@ def _worst(found: Diagnosis) -> Section:
     title, rows = "The worst validation rows", found.worst_rows
     text = "Each was predicted by a fit that had not seen it. Look for what they share."
     if shape := found.study.encoder.image_shape:
-        pictures = found.study.pool.x[found.worst_places[:MOST_PICTURES]]
+        images = found.study.pool.x[found.worst_places[:MOST_IMAGES]]
         titles = [
             f"row {row.row}\n{label(row.actual, 9)}, not {label(row.predicted, 9)}"
-            for row in rows[:MOST_PICTURES]
+            for row in rows[:MOST_IMAGES]
         ]
-        return Section(title, text, [gallery(pictures, shape, titles)])
+        return Section(title, text, [gallery(images, shape, titles)])
     lines = [[row.row, row.actual, row.predicted, *row.cells.values()] for row in rows]
     return Section(title, text, table=Grid(["row", "actual", "predicted", *rows[0].cells], lines))

@@ -94,5 +94,5 @@ def _cost_curve(standing: Standing) -> Iterator[tuple[str, list[int], list[float
         with (standing.folder / METRICS).open(encoding="utf-8", newline="") as file:
             rows = [row for row in csv.DictReader(file) if row.get("cost")]
         if rows:
-            passes, costs = [int(row["step"]) for row in rows], [float(row["cost"]) for row in rows]
-            yield f"[{standing.job}] {standing.name}", passes, costs
+            epochs, costs = [int(row["step"]) for row in rows], [float(row["cost"]) for row in rows]
+            yield f"[{standing.job}] {standing.name}", epochs, costs

@@ -94,9 +94,9 @@ def label(text: object, most: int = 32) -> str:
 
 def data_url(figure: Figure) -> str:
     """The figure as the source of an <img>, where no script runs."""
-    picture = io.BytesIO()
-    figure.savefig(picture, format="svg", dpi=144, metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", dpi=144, metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
 def sample(part: Part, most: int = MOST_POINTS) -> Part:
@@ -169,20 +169,20 @@ def cost_plots(result: FitResult) -> list[Figure]:
 def gallery(
     rows: np.ndarray, shape: Sequence[int], titles: Sequence[str], signed: bool = False
 ) -> Figure:
-    """Each row as a picture. Signed ones are stretched, with 0 in the middle of the scale."""
+    """Each row as an image. Signed ones are stretched, with 0 in the middle of the scale."""
     lines = -(-len(rows) // _ACROSS)
-    # One set of axes, in units of a picture's side: one for each picture is slow to lay out.
+    # One set of axes, in units of an image's side: one for each image is slow to lay out.
     wide, high = (side / max(shape[:2]) for side in (shape[1], shape[0]))
     across, down = 1.1, high + 0.22 + 0.15 * max((title.count("\n") for title in titles), default=0)
     figure = Figure(figsize=(9.6, 9.6 * lines * down / (_ACROSS * across)))
     axes, colours = figure.add_axes((0, 0, 1, 1)), "RdBu_r" if signed else "gray"
     for index, (row, title) in enumerate(zip(rows, titles, strict=True)):
         row = 0.5 + row / (2 * np.abs(row).max()) if signed else row.clip(0, 1)
-        picture = row.reshape(*shape[:2], -1)
-        picture = picture[:, :, :3] if picture.shape[2] >= 3 else picture[:, :, 0]
+        image = row.reshape(*shape[:2], -1)
+        image = image[:, :, :3] if image.shape[2] >= 3 else image[:, :, 0]
         x, y = (index % _ACROSS + 0.5) * across, (index // _ACROSS + 1) * down - 0.03
         extent = x - wide / 2, x + wide / 2, y, y - high
-        axes.imshow(picture, cmap=colours, vmin=0, vmax=1, interpolation="none", extent=extent)
+        axes.imshow(image, cmap=colours, vmin=0, vmax=1, interpolation="none", extent=extent)
         axes.text(x, y - high - 0.02, title, size=8, ha="center", va="bottom")
     axes.set(xlim=(0, _ACROSS * across), ylim=(lines * down, 0))
     axes.set_axis_off()

@@ -166,7 +166,7 @@ def _over_time(subject: Subject) -> Iterator[Section]:
         truth, predicted, what = _compared(subject, key, rows)
         points = _POINTS * len(part.rows) // total
         points = min(points, count // _FEWEST_OF_CLASSES) if dataset.encoder.classes else points
-        # Stretches of equally many rows, which never part rows of one time.
+        # Bins of about equally many rows. Rows of the same time share a bin.
         stretch = np.searchsorted(np.sort(moments[rows]), moments[rows]) * max(points, 2) // count
         stretch = np.unique(stretch, return_inverse=True)[1]
         when, truth, predicted = (

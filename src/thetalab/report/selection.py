@@ -69,14 +69,14 @@ def _profile(selection: Selection, key: str) -> Figure:
 def _map(selection: Selection, up: str, across: str) -> Figure:
     rows, columns = selection.grid[up], selection.grid[across]
     errors = np.full((len(rows), len(columns)), np.nan)
-    for trial in selection.trials[::-1]:  # which leaves `place` at the winner
+    for trial in selection.trials[::-1]:  # the winner comes last, so `place` ends as its cell
         place = rows.index(trial.changes[up]), columns.index(trial.changes[across])
         errors[place] = np.nan if trial.failure else trial.val_error
     axes = canvas(6, 4.4, xlabel=across, ylabel=up)
     ceiling = np.nanquantile(errors, 0.9)  # a few wild errors must not take all the colours
-    picture = axes.imshow(errors, origin="lower", aspect="auto", cmap="viridis_r", vmax=ceiling)
+    image = axes.imshow(errors, origin="lower", aspect="auto", cmap="viridis_r", vmax=ceiling)
     axes.plot(*place[::-1], "k*", markersize=12)
     axes.set_xticks(*_ticks(columns), rotation=45)
     axes.set_yticks(*_ticks(rows))
-    axes.figure.colorbar(picture, label=label(selection.measure.label, 48))
+    axes.figure.colorbar(image, label=label(selection.measure.label, 48))
     return axes.figure

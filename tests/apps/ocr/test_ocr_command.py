@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import thetalab
 from thetalab.apps.ocr.model import PhotoOCR
-from thetalab.apps.ocr.reading import as_picture
+from thetalab.apps.ocr.reading import as_rgb
 from thetalab.apps.ocr.recognition import Word
 from thetalab.cli.launch import launch
 from thetalab.errors import UserError
@@ -53,11 +53,11 @@ def test_a_picture_is_read_as_a_viewer_shows_it(tmp_path):
     ]
     for picture, options in forms:
         picture.save(path, **options)
-        assert np.abs(np.array(as_picture(path), int) - np.array(clean)).mean() < 1
+        assert np.abs(np.array(as_rgb(path), int) - np.array(clean)).mean() < 1
 
 
 def test_white_letters_on_nothing_stay_visible():
-    picture = as_picture(sign(mode="RGBA", paper=(255, 255, 255, 0), ink="white"))
+    picture = as_rgb(sign(mode="RGBA", paper=(255, 255, 255, 0), ink="white"))
     assert np.array_equal(picture, sign(paper="black", ink="white"))
 
 

@@ -1,4 +1,4 @@
-"""Stage 1: slide the detector over the picture at several scales, and join its hits into lines."""
+"""Stage 1: slide the detector over the image at several scales, and join its hits into lines."""
 
 from collections.abc import Iterator
 
@@ -17,24 +17,24 @@ _WEAK, _STRONG = 0.35, 0.6
 _ENLARGED_PIXELS = 2_000_000
 
 
-def detect(detector: Detector, picture: Image.Image) -> list[Line]:
+def detect(detector: Detector, image: Image.Image) -> list[Line]:
     lines = []
-    for level in _pyramid(picture.convert("L")):
-        scale = np.array(picture.size) / level.size
+    for level in _pyramid(image.convert("L")):
+        scale = np.array(image.size) / level.size
         for line in lines_in(window_scores(detector, np.array(level))):
             lines.append(Line((line.points - _BORDER) * scale, line.caps * scale[1], line.score))
     return lines
 
 
-def whole_frame(picture: Image.Image) -> list[Line]:
-    """Guesses at a line that fills the picture."""
-    width, height = picture.size
+def whole_frame(image: Image.Image) -> list[Line]:
+    """Guesses at a line that fills the image."""
+    width, height = image.size
     ends = np.array([[0, height / 2], [width, height / 2]])
     return [Line(ends, np.full(2, share * height)) for share in (0.45, 0.62, 0.85)]
 
 
 def _pyramid(grey: Image.Image) -> Iterator[Image.Image]:
-    """From the largest down. A small picture is first enlarged, for the sake of its small text."""
+    """From the largest down. A small image is first enlarged, for the sake of its small text."""
     width, height = grey.size
     scale = _STEP if 2 * width * height <= _ENLARGED_PIXELS else 1
     while min(width, height) * scale >= 0.8 * DETECTED_CAP:
@@ -45,7 +45,7 @@ def _pyramid(grey: Image.Image) -> Iterator[Image.Image]:
 
 
 def window_scores(detector: Detector, pixels: np.ndarray) -> np.ndarray:
-    """The detector's three maps for the bordered picture. Tiles bound the memory."""
+    """The detector's three maps for the bordered image. Tiles bound the memory."""
     height, width = pixels.shape
     border = ((_BORDER, _BORDER + -height % 16), (_BORDER, _BORDER + -width % 16))
     padded = torch.from_numpy(np.pad(pixels, border, "edge"))

@@ -54,7 +54,7 @@ def letter_model(words: list[str], weights: list[float]) -> np.ndarray:
     gap = chr(ord("a") + EDGE)
     text = "".join(gap * (ORDER - 1) + word + gap for word in words)
     codes = np.frombuffer(text.encode(), np.uint8) - ord("a")
-    # A run of codes that would end among the gaps before a word counts for nothing.
+    # An n-gram that ends in the padding before a word gets no weight.
     each = np.concatenate(
         [[0] * (ORDER - 1) + [w] * (len(word) + 1) for word, w in zip(words, weights, strict=True)]
     )

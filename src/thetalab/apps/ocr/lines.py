@@ -1,4 +1,4 @@
-"""A line of text in a picture, and the level strip that is cut out along it."""
+"""A line of text in an image, and the level strip that is cut out along it."""
 
 import math
 from dataclasses import dataclass
@@ -49,17 +49,17 @@ class Line:
         return Line(self.points[points], self.caps[points], self.score)
 
 
-def cut_out(picture: Image.Image, line: Line) -> Tensor:
+def cut_out(image: Image.Image, line: Line) -> Tensor:
     """The grey strip (STRIP, k) under a line that has a point for each column."""
     down = (np.arange(STRIP) + (1 - STRIP) / 2)[:, None, None] / STRIP_CAP
     places = line.points + down * line.normals * line.caps[:, None]
-    size = np.array(picture.size)
+    size = np.array(image.size)
     start = np.clip(np.floor(places.min((0, 1))) - 2, 0, size - 1).astype(int)
     end = np.clip(np.ceil(places.max((0, 1))) + 2, start + 1, size).astype(int)
     # Shrinking first keeps large letters from aliasing.
     shrink = min(1.4 * STRIP_CAP / float(line.caps.mean()), 1)
     width, height = (math.ceil(side * shrink) for side in end - start)
-    region = picture.resize((width, height), box=(*start.tolist(), *end.tolist()), reducing_gap=2)
+    region = image.resize((width, height), box=(*start.tolist(), *end.tolist()), reducing_gap=2)
     pixels = torch.from_numpy(np.array(region)).permute(2, 0, 1)[None] / 255
     grid = torch.from_numpy((places - start) / (end - start) * 2 - 1).float()[None]
     return _clearest_grey(F.grid_sample(pixels, grid, "bilinear", "border", False)[0])

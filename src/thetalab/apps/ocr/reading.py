@@ -1,4 +1,4 @@
-"""From image files to words, and from words to an annotated picture."""
+"""From image files to words, and from words to an annotated image."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -39,13 +39,13 @@ class Reader:
         self.cropped, self.min_confidence = cropped, float(min_confidence)
 
     def __call__(self, image: Source) -> list[Word]:
-        """The words of a picture or, page after page, of a file."""
+        """The words of an image or, page after page, of a file."""
         if isinstance(image, str | os.PathLike):
             return [word for _, page in pages(Path(image).expanduser()) for word in self(page)]
-        picture = as_picture(image)
+        image = as_rgb(image)
         if self.cropped:
-            return self.model.read_cropped(picture, self.listed)
-        return self.model.read(picture, self.listed, self.min_confidence)
+            return self.model.read_cropped(image, self.listed)
+        return self.model.read(image, self.listed, self.min_confidence)
 
 
 def pages(path: Path) -> Iterator[tuple[str, Image.Image]]:
@@ -55,18 +55,18 @@ def pages(path: Path) -> Iterator[tuple[str, Image.Image]]:
     for page in range(count):
         with opened(path) as image:
             turn_to(image, page, path)
-            picture = as_picture(image)
-        yield f"#{page + 1}" if count > 1 else "", picture
+            page_image = as_rgb(image)
+        yield f"#{page + 1}" if count > 1 else "", page_image
 
 
-def as_picture(image: Source) -> Image.Image:
+def as_rgb(image: Source) -> Image.Image:
     """A path, a Pillow image or an array of bytes, in RGB and as a viewer would show it."""
     if isinstance(image, str | os.PathLike):
         with opened(Path(image).expanduser()) as file:
-            return as_picture(file)
+            return as_rgb(file)
     if isinstance(image, np.ndarray):
-        is_picture = image.ndim > 1 and image.shape[2:] in ((), (3,), (4,))
-        image = Image.fromarray(image) if is_picture and image.dtype == np.uint8 else image
+        is_image = image.ndim > 1 and image.shape[2:] in ((), (3,), (4,))
+        image = Image.fromarray(image) if is_image and image.dtype == np.uint8 else image
     if not isinstance(image, Image.Image) or not all(image.size):
         raise UserError("Give a path, a Pillow image, or a uint8 array of (height, width[, 3]).")
     return upright(_on_contrasting_paper(image)).convert("RGB")
@@ -81,14 +81,14 @@ def _on_contrasting_paper(image: Image.Image) -> Image.Image:
     if np.dot(counts, range(256)) <= 150 * sum(counts):
         return image
     dark = Image.alpha_composite(Image.new("RGBA", image.size, "black"), rgba)
-    dark.info = image.info  # which holds the way up
+    dark.info = image.info  # keeps the EXIF orientation
     return dark
 
 
-def annotated(picture: Image.Image, words: list[Word]) -> Image.Image:
+def annotated(image: Image.Image, words: list[Word]) -> Image.Image:
     """A copy with a box round each word, and its reading above."""
-    picture = picture.copy()
-    draw, unit = ImageDraw.Draw(picture), max(picture.size) / 640
+    image = image.copy()
+    draw, unit = ImageDraw.Draw(image), max(image.size) / 640
     for word in words:
         box = word.x, word.y, word.x + word.width - 1, word.y + word.height - 1
         draw.rectangle(box, outline=_GREEN, width=max(round(unit), 1))
@@ -98,4 +98,4 @@ def annotated(picture: Image.Image, words: list[Word]) -> Image.Image:
         x, y = word.x, max(word.y - height - 2, 0)
         draw.rectangle((x, y, x + width + 2, y + height + 1), _GREEN)
         draw.text((x + 1, y), word.text, "black", font)
-    return picture
+    return image

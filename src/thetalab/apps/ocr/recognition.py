@@ -31,7 +31,7 @@ _ALIKE = np.array(
 
 @dataclass(frozen=True)
 class Word:
-    """A word, with its box in the pixels of the upright picture."""
+    """A word, with its box in the pixels of the upright image."""
 
     x: int
     y: int
@@ -45,7 +45,7 @@ class Word:
 class Candidate:
     text: str
     confidence: float
-    #: What it wins overlaps with: high for many characters that are each likely.
+    #: Decides between overlapping candidates. It is high for many characters that are each likely.
     merit: float
     line: Line = field(repr=False)
 
@@ -73,10 +73,10 @@ def class_scores(classifier: Classifier, x: Tensor) -> np.ndarray:
     return torch.cat(scores).numpy()
 
 
-def classify_cropped(classifier: Classifier, pictures: Tensor) -> list[str]:
-    """The letter or digit that fills each grey picture, (n, h, w)."""
-    box = pictures.new_tensor([0, 0, pictures.shape[2], pictures.shape[1]])
-    scores = class_scores(classifier, windows.in_boxes(pictures, box.expand(len(pictures), 4)))
+def classify_cropped(classifier: Classifier, images: Tensor) -> list[str]:
+    """The letter or digit that fills each grey image, (n, h, w)."""
+    box = images.new_tensor([0, 0, images.shape[2], images.shape[1]])
+    scores = class_scores(classifier, windows.in_boxes(images, box.expand(len(images), 4)))
     chances = np.exp(scores[:, : len(LETTERS_AND_DIGITS)])
     other_case = [ALPHABET.index(character.swapcase()) for character in LETTERS_AND_DIGITS]
     either = np.where(np.arange(chances.shape[1]) < 10, 0, chances[:, other_case])

@@ -29,16 +29,16 @@ class Span:
     score: float = 1.0
 
 
-def segment(segmenter: Segmenter, picture: Image.Image, lines: list[Line]) -> list[Span]:
-    return [span for line in lines for span in _spans(segmenter, picture, line)]
+def segment(segmenter: Segmenter, image: Image.Image, lines: list[Line]) -> list[Span]:
+    return [span for line in lines for span in _spans(segmenter, image, line)]
 
 
-def _spans(segmenter: Segmenter, picture: Image.Image, line: Line) -> list[Span]:
+def _spans(segmenter: Segmenter, image: Image.Image, line: Line) -> list[Span]:
     """The segmenter looks again after it has corrected the line's course, height and ends."""
     line = line.extended(_MARGIN, _MARGIN)
     for look in range(_MOST_LOOKS):
         line = line.by_column()
-        strip = cut_out(picture, line).to(segmenter.device)
+        strip = cut_out(image, line).to(segmenter.device)
         cut, word, below, size = segmenter(strip[None])[0].cpu().numpy()
         cut, word = expit(cut), expit(word)
         inside = np.flatnonzero(word > 0.5)

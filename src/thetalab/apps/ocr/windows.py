@@ -23,16 +23,16 @@ def between_cuts(strip: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return torch.stack([grey, between[:, None].expand_as(grey)], 1)
 
 
-def in_boxes(pictures: Tensor, boxes: Tensor) -> Tensor:
-    """A window for each picture (n, h, w), showing only its box (left, top, right, bottom)."""
+def in_boxes(images: Tensor, boxes: Tensor) -> Tensor:
+    """A window for each image (n, h, w), showing only its box (left, top, right, bottom)."""
     left, top, right, bottom = boxes.T[..., None]
 
     def places(count: int, shown: float, start: Tensor, end: Tensor, size: int) -> Tensor:
-        share = (torch.arange(count, device=pictures.device) + (1 - count) / 2) / shown + 0.5
+        share = (torch.arange(count, device=images.device) + (1 - count) / 2) / shown + 0.5
         return torch.lerp(start, end, share).clamp(start + 0.5, end - 0.5) * 2 / size - 1
 
-    x = places(WINDOW, _CROPPED_WIDTH, left, right, pictures.shape[2])
-    y = places(STRIP, _CROPPED_HEIGHT, top, bottom, pictures.shape[1])
+    x = places(WINDOW, _CROPPED_WIDTH, left, right, images.shape[2])
+    y = places(STRIP, _CROPPED_HEIGHT, top, bottom, images.shape[1])
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), -1)
-    grey = F.grid_sample(pictures[:, None], grid, padding_mode="border", align_corners=False)
+    grey = F.grid_sample(images[:, None], grid, padding_mode="border", align_corners=False)
     return torch.cat([grey, torch.zeros_like(grey)], 1)

@@ -102,7 +102,7 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
         module.prepare(torch.stack([scatter.mean - spread, scatter.mean + spread]), None, None)
         module.estimate(scatter)
         if self._shortfalls is not None:
-            # The earlier half met a Gaussian that had seen few rows.
+            # Skip the earlier half, which was scored by a Gaussian fitted to few rows.
             recent = min(self.n_samples_seen_ // 2, RECENT_ROWS)
             self._shortfalls = np.concatenate([self._shortfalls, shortfalls])[-recent:]
             if len(self._shortfalls) * self.false_alarm_rate >= 1:

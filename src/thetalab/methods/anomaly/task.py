@@ -32,7 +32,7 @@ from thetalab.tasks.unlabelled import Unlabelled, mean_of
 from thetalab.tasks.verdict import Contest, independent_units
 
 MOST_BLAMED = 3
-ROWS_PER_FEATURE = 10  # what a multivariate Gaussian wants
+ROWS_PER_FEATURE = 10  # the course's rule for estimating a full covariance
 
 
 @register("anomaly")

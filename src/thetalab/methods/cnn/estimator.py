@@ -46,11 +46,11 @@ class CNNClassifier(Classifier):
         return self._apply("probabilities", X)
 
     def _validate(self, X: ArrayLike, y: ArrayLike = "no_validation", **checks: object) -> object:
-        if (pictures := _channels_last(X)).ndim > 2:
-            found, wanted = pictures.shape[1:], tuple(self.image_shape_ or ())
+        if (images := _channels_last(X)).ndim > 2:
+            found, wanted = images.shape[1:], tuple(self.image_shape_ or ())
             if (*found, 1)[:3] != (*wanted, 1)[:3]:
                 raise UserError(f"X has pictures of {found}, and the network takes {wanted}.")
-            X = pictures.reshape(len(pictures), -1)
+            X = images.reshape(len(images), -1)
         return super()._validate(X, y, **checks)
 
     def _new_model(self, train: Rows, n_classes: int | None) -> Model:

@@ -31,7 +31,7 @@ class Fitter:
     n_items: int
     rated: bool
     item_features: Tensor | None = None
-    #: A refit is given the first fit's. `fit` fills in what is open.
+    #: What validation rows have decided. A refit inherits it, and `fit` adds what is missing.
     validated: Validated = field(default_factory=Validated)
     #: After `fit`: what the user must hear, what was chosen, and the same for result.json.
     warnings: list[str] = field(default_factory=list)

@@ -48,7 +48,7 @@ class Lists:
 
     def rare(self, usual: int | None = None) -> Tensor:
         counts = self.by.items.counts
-        # Half of what the average item has, within reason.
+        # An item is rare below half the mean number of ratings, kept between 2 and 5.
         usual = usual or min(max(math.ceil(float(counts[counts > 0].float().mean()) / 2), 2), 5)
         return counts < (usual if self.min_ratings is None else self.min_ratings)
 

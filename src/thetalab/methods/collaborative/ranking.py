@@ -24,10 +24,10 @@ from thetalab.models.ranking import USUAL_CONFIDENCE, USUAL_FACTORS, Ranking
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 
-_FEWEST_TO_CHOOSE_ON, _TRIAL_PASSES = 30, 3
+_FEWEST_TO_CHOOSE_ON, _TRIAL_EPOCHS = 30, 3
 _MOST_SEARCHED_ROWS, _MANY_IDS = 200_000, 100_000
 _MOST_SCORED_PAIRS = 10**8  # for one trial
-_NDCG_NOISE = 0.005  # what the choice of users and of the start does to a trial's figure
+_NDCG_NOISE = 0.005  # how far a trial's NDCG varies with the sampled users and the seed
 _FIRST_GUESS = 1.0, USUAL_CONFIDENCE
 
 
@@ -108,7 +108,8 @@ class RankingFitter:
         settings = self._search(part, held, trials) if is_searched else _FIRST_GUESS
         model = self._trial(self.options_at(part, *settings), part)
         if popular := not self._beats_popularity(model, self._relevance(part, held)):
-            settings = _FIRST_GUESS  # the search has shrunk away factors that similar items can use
+            # The best λ then shrinks the factors to nothing, and similar items still need them.
+            settings = _FIRST_GUESS
         return RankingChoice(*settings, popular, trials), model if part is train else None
 
     def _division(
@@ -143,7 +144,7 @@ class RankingFitter:
         @cache
         def error(scale: float, confidence: float) -> float:
             options = self.options_at(part, scale, confidence)
-            # Half as many factors do here. The weakest add a little, and hardly move λ.
+            # Trials use half the factors, since the weakest ones hardly change the best λ.
             options["n_factors"] = self.given.get("n_factors") or USUAL_FACTORS
             model = self._trial(options, part, math.ceil(self.n_users / stride))
             ndcg = float(relevance.ndcg(relevance.best(Lists(model))).mean())
@@ -161,7 +162,7 @@ class RankingFitter:
 
     def _trial(self, options: Options, rows: Rows, n_users: int | None = None) -> Ranking:
         model = self.new_model(options, n_users)
-        search.fit(search.briefly(self.job, _TRIAL_PASSES), model, self._weighted(rows))
+        search.fit(search.briefly(self.job, _TRIAL_EPOCHS), model, self._weighted(rows))
         return model
 
     def _beats_popularity(self, model: Ranking, relevance: Relevance) -> bool:

@@ -24,7 +24,7 @@ from thetalab.tasks.job import Job
 from thetalab.training.devices import apply, new_model
 
 SEARCHED = ("l2", "bias_l2", "implicit")
-_FEWEST_TO_CHOOSE_ON, _TRIAL_PASSES = 10, 5
+_FEWEST_TO_CHOOSE_ON, _TRIAL_EPOCHS = 10, 5
 
 
 @dataclass
@@ -88,7 +88,7 @@ class RatingFitter:
         self, train: Rows, validation: Rows
     ) -> tuple[list[Options], Options, Collaborative]:
         """Walk along λ without implicit feedback, and again with it."""
-        job, spread = search.briefly(self.job, _TRIAL_PASSES), _spread(train)
+        job, spread = search.briefly(self.job, _TRIAL_EPOCHS), _spread(train)
         trials: list[Options] = []
         best: list[tuple[float, Options, Collaborative]] = []  # no other model is kept
 
@@ -102,7 +102,8 @@ class RatingFitter:
             return rmse
 
         plain = lowest(lambda l2: error(l2, 0.0), 12.0)
-        # Clues loosen the penalty, so their walk starts higher. It goes on only if they help.
+        # Implicit feedback loosens the penalty, so its search starts at twice the best plain λ,
+        # and goes on only if that first trial beats the plain model.
         without = best[0][0]
         if self.job.options.get("implicit") is None and error(2 * plain, 1.0) < without:
             lowest(lambda l2: error(l2, 1.0), 2 * plain)

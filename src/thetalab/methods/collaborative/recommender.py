@@ -204,7 +204,7 @@ def read_history(
         return items[rows].astype(np.int64), ratings[rows], table.notes
     rows, amounts = read_log(table, [], next(iter(values), None), items >= 0)
     log = merged(Part(np.column_stack([0 * rows, items[rows]]), amounts, None, rows))
-    # A repeat counts in a model that learned from repeats. Of other amounts, 1 is no measure.
+    # Repeats are counted only if training counted rows: a count is no stand-in for an amount.
     counts = values or not (encoder.target or encoder.weight in encoder.layout.names)
     return log.x[:, 1].astype(np.int64), log.y if counts else None, table.notes
 
@@ -218,7 +218,7 @@ def _table(given: Any, index: dict[str, int]) -> Table:
     if isinstance(given, str | os.PathLike) and given not in index:
         options = DataOptions(path=os.fspath(given))
         table = read_table(options)
-        if table.layout.has_header and next(iter(table.columns)) in index:  # no name, but an item
+        if table.layout.has_header and next(iter(table.columns)) in index:  # the header is an item
             return read_table(replace(options, header=False))
         return table
     if isinstance(given, set | frozenset):

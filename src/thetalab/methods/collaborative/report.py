@@ -26,7 +26,7 @@ from thetalab.tasks import Pipeline
 
 _NAMED_POINTS, _SAMPLES, _LISTED = 30, 4, 5
 
-_PASSES, _MOST_RATINGS = 6, 200_000
+_EPOCHS, _MOST_RATINGS = 6, 200_000
 
 
 @register("ratings")
@@ -127,7 +127,7 @@ class RatingsTuning(Tuning):
 
     def shortcuts(self) -> Changes:
         """A factorisation's errors settle long before its J, so trials need not wait for that."""
-        return {} if default_optimizer(self.job) else {"optimizer.max_iter": _PASSES}
+        return {} if default_optimizer(self.job) else {"optimizer.max_iter": _EPOCHS}
 
     def affordable_rows(self, study: Study) -> int:
         return _MOST_RATINGS

@@ -63,9 +63,9 @@ def fit(job: Job, model: Factorisation, train: Rows, validation: Rows | None = N
     return result
 
 
-def briefly(job: Job, passes: int) -> Job:
+def briefly(job: Job, epochs: int) -> Job:
     """For a trial: figures on validation rows settle well before J does."""
-    return job.quiet(optimizer=OptimizerOptions("als", max_iter=passes, tol=1e-3))
+    return job.quiet(optimizer=OptimizerOptions("als", max_iter=epochs, tol=1e-3))
 
 
 def lowest(

@@ -14,7 +14,7 @@ from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, gallery, groups, sample
 from thetalab.report.tables import Grid
 
-MOST_CLUSTERS, MOST_PICTURES, MOST_FEATURES = 16, 64, 40
+MOST_CLUSTERS, MOST_IMAGES, MOST_FEATURES = 16, 64, 40
 
 
 @register("clustering")
@@ -60,7 +60,7 @@ def _map(subject: Subject) -> Section:
 def _profiles(subject: Subject) -> Section:
     encoder, part = subject.dataset.encoder, subject.dataset.parts["train"]
     sizes, means = profiles(subject.pipeline, part)
-    most = MOST_PICTURES if encoder.image_shape else MOST_CLUSTERS
+    most = MOST_IMAGES if encoder.image_shape else MOST_CLUSTERS
     shown = np.sort(np.argsort(-sizes, kind="stable")[:most])
     text = "The mean of each cluster's training rows, in the original units."
     if len(sizes) > most:

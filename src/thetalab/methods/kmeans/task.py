@@ -125,7 +125,7 @@ def profiles(pipeline: Pipeline, part: Part) -> tuple[np.ndarray, np.ndarray]:
 
 def _log(job: Job, costs: list[float]) -> None:
     """Give the loggers the start that was kept."""
-    with warnings.catch_warnings(action="ignore"):  # "logs directory is not empty"
+    with warnings.catch_warnings(action="ignore"):  # CSVLogger warns if its folder exists
         for logger in job.loggers:
             for step, cost in enumerate(costs[1:], start=1):
                 logger.log_metrics({"cost": cost}, step=step)

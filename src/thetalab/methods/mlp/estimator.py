@@ -21,7 +21,7 @@ class Network(Estimator[Model]):
     """`early_stopping` holds out `validation_fraction` of the rows and keeps the best weights.
 
     Left at None, it is on under optimizer="auto" for 200 to 20,000 rows. Fewer rows cannot spare
-    any, and more get too few passes to overfit.
+    any, and more get too few epochs to overfit.
     """
 
     model_name = "mlp"
@@ -49,7 +49,7 @@ class Network(Estimator[Model]):
         firsts = order[copies[order] == order]
         count = max(1, round(self.validation_fraction * len(firsts)))
         chosen = firsts[((np.arange(count) + 0.5) * len(firsts) / count).astype(int)]
-        held = np.isin(copies[order], chosen)  # a copy of a training row would reward reciting
+        held = np.isin(copies[order], chosen)  # copies stay together, or memorising would pay
         return rows[torch.from_numpy(order[~held])], rows[torch.from_numpy(order[held])]
 
 

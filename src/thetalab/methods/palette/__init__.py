@@ -1,1 +1,1 @@
-"""Reducing a picture to a few colours."""
+"""Reducing an image to a few colours."""

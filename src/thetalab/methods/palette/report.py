@@ -1,4 +1,4 @@
-"""A picture before and after its colours are reduced."""
+"""An image before and after its colours are reduced."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 from matplotlib.figure import Figure
 
-from thetalab.methods.palette.task import Picture, palette, reduced_picture
+from thetalab.methods.palette.task import Pixels, palette, reduced_image
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas
 
@@ -16,11 +16,11 @@ _SIDE = 800  # pixels shown, at most
 
 @register("palette")
 def sections(subject: Subject) -> Iterator[Section]:
-    picture = cast(Picture, subject.dataset)
-    part, colours = picture.parts["train"], palette(subject.pipeline)
-    before = part.x.astype(np.uint8)[picture.pixels]
-    after = reduced_picture(subject.pipeline, picture)
-    bits, pixels = max(math.ceil(math.log2(len(colours))), 1), picture.pixels.size
+    image = cast(Pixels, subject.dataset)
+    part, colours = image.parts["train"], palette(subject.pipeline)
+    before = part.x.astype(np.uint8)[image.pixels]
+    after = reduced_image(subject.pipeline, image)
+    bits, pixels = max(math.ceil(math.log2(len(colours))), 1), image.pixels.size
     ratio = 24 * pixels / (bits * pixels + 24 * len(colours))
     text = (
         f"A pixel takes {bits} bits in place of 24, which with the palette is {ratio:.1f} times "
@@ -37,9 +37,9 @@ def sections(subject: Subject) -> Iterator[Section]:
     yield Section("Palette", "clusters.csv lists the colours.", [axes.figure])
 
 
-def _shown(picture: np.ndarray, colours: int) -> Figure:
-    step = math.ceil(max(picture.shape) / _SIDE)
+def _shown(image: np.ndarray, colours: int) -> Figure:
+    step = math.ceil(max(image.shape) / _SIDE)
     axes = canvas(title=f"{colours:,} colours")
-    axes.imshow(picture[::step, ::step], interpolation="none")
+    axes.imshow(image[::step, ::step], interpolation="none")
     axes.set_axis_off()
     return axes.figure

@@ -1,4 +1,4 @@
-"""Reducing a picture to a few colours."""
+"""Reducing an image to a few colours."""
 
 import math
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ CHANNELS = ("red", "green", "blue")
 
 
 @dataclass
-class Picture(Dataset):
+class Pixels(Dataset):
     """Its rows are the distinct colours, each weighted by its pixels, which gives the same J."""
 
     #: Each pixel's row, (height, width).
@@ -41,8 +41,8 @@ class Picture(Dataset):
 class PaletteTask(Clustering):
     exports = False
 
-    def load(self, job: Job) -> Picture:
-        rgb = read_picture(job.data)
+    def load(self, job: Job) -> Pixels:
+        rgb = read_image(job.data)
         codes = rgb @ np.array([1 << 16, 1 << 8, 1], dtype=np.int32)
         _, first, pixels, counts = np.unique(codes, True, True, True)
         table, rows = _table(rgb.reshape(-1, 3)[first]), np.arange(len(first))
@@ -52,13 +52,13 @@ class PaletteTask(Clustering):
         note = f"The picture has {codes.size:,} pixels in {len(rows):,} colours, one to a row."
         is_generated = job.data.path is None and job.data.name == generated.PICTURE
         notes = [generated.note(generated.PICTURE), note] if is_generated else [note]
-        return Picture(encoder, parts, notes, digest_of(parts), pixels.reshape(codes.shape))
+        return Pixels(encoder, parts, notes, digest_of(parts), pixels.reshape(codes.shape))
 
     def read(self, options: DataOptions, encoder: Encoder) -> Table:
-        """A picture's pixels, line by line, or a table of colours."""
+        """An image's pixels, line by line, or a table of colours."""
         if options.path and not is_picture(Path(options.path)):
             return super().read(options, encoder)
-        return _table(read_picture(options).reshape(-1, 3))
+        return _table(read_image(options).reshape(-1, 3))
 
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
         features = replace(job.features, scale=job.features.scale or "none")
@@ -82,7 +82,7 @@ class PaletteTask(Clustering):
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
         super().write_files(folder, trained, dataset)
         with writing(folder / "reduced.png") as file:
-            Image.fromarray(reduced_picture(trained.pipeline, cast(Picture, dataset))).save(
+            Image.fromarray(reduced_image(trained.pipeline, cast(Pixels, dataset))).save(
                 file, "PNG"
             )
 
@@ -93,11 +93,11 @@ def palette(pipeline: Pipeline) -> np.ndarray:
     return centroids.round().clamp(0, 255).byte().numpy()
 
 
-def reduced_picture(pipeline: Pipeline, picture: Picture) -> np.ndarray:
-    return palette(pipeline)[pipeline.apply("predict", picture.parts["train"].x)][picture.pixels]
+def reduced_image(pipeline: Pipeline, image: Pixels) -> np.ndarray:
+    return palette(pipeline)[pipeline.apply("predict", image.parts["train"].x)][image.pixels]
 
 
-def read_picture(options: DataOptions) -> np.ndarray:
+def read_image(options: DataOptions) -> np.ndarray:
     """(height, width, 3) at full size."""
     if options.path is not None:
         path = locate(options.path, options.dir)

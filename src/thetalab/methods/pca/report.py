@@ -13,7 +13,7 @@ from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import DOTS, canvas, gallery, groups, label, sample
 from thetalab.report.tables import Grid
 
-MOST_PICTURES, MOST_COMPONENTS, MOST_FEATURES = 24, 8, 30
+MOST_IMAGES, MOST_COMPONENTS, MOST_FEATURES = 24, 8, 30
 
 
 @register("projection")
@@ -25,7 +25,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     yield _view(subject, titles)
     shape = subject.dataset.encoder.image_shape
     if shape and axes.shape[1] == np.prod(shape):
-        figure = gallery(axes[:MOST_PICTURES], shape, titles[:MOST_PICTURES], signed=True)
+        figure = gallery(axes[:MOST_IMAGES], shape, titles[:MOST_IMAGES], signed=True)
         yield Section("Components", "components.csv holds their values.", [figure])
     else:
         yield _loadings(subject, axes[:MOST_COMPONENTS], titles[:MOST_COMPONENTS])

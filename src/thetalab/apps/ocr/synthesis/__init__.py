@@ -1,1 +1,1 @@
-"""Artificial text pictures, with the truth for every stage."""
+"""Artificial text images, with the truth for every stage."""

@@ -94,7 +94,7 @@ _FORMS |= {
     "-": "05 55",
     "'": "00 02",
 }
-#: Beside that of an n.
+#: Each character's width, relative to that of an n.
 _WIDTHS = {"j": 0.4, "frt": 0.65, "s": 0.85, "EFLJ": 0.95, "BPRSTZ": 1.1, "mw": 1.75}
 _WIDTHS |= {"CDHKNUXY": 1.2, "AGOQV": 1.35, "M": 1.7, "W": 2.0}
 

@@ -28,7 +28,7 @@ def grey_backgrounds(count: int, seed: int | str) -> Tensor:
 
 
 class Painter:
-    """Pictures are (n, height, width), from 0 to 1. A draw for each picture is (n, 1, 1)."""
+    """Images are (n, height, width), from 0 to 1. A draw for each image is (n, 1, 1)."""
 
     def __init__(self, rng: random.Random, backgrounds: Tensor) -> None:
         self.rng, self.generator = rng, torch.Generator().manual_seed(rng.getrandbits(63))
@@ -65,10 +65,10 @@ class Painter:
     def sign(
         self, behind: Tensor, pages: list[Page], u: Tensor, v: Tensor, zoom: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Pictures with a sign on each, and where the signs cover them.
+        """Images with a sign on each, and where the signs cover them.
 
         (u, v) is each pixel's place on its page, and `zoom` the pixels to one of the page's. Each
-        page serves as many pictures in a row.
+        page serves as many images in a row.
         """
         n = len(behind)
         bounds = torch.tensor([page.bounds() for page in pages], dtype=torch.float32)
@@ -82,25 +82,25 @@ class Painter:
         paper, ink = _swapped(paper, paper + contrast, self.chance(n, 0.5))
         grain = contrast * self.uniform(n) ** 3 * 0.9
         texture = torch.lerp(behind, behind.roll(1, 0), self.chance(n, 0.5)) - 0.5
-        picture = torch.lerp(behind, paper + grain * texture, cover)
+        image = torch.lerp(behind, paper + grain * texture, cover)
 
         fields = torch.from_numpy(np.stack([page.field for page in pages]))[:, None].add_(REACH)
         field = _read(fields, u, v)
         rule = self.uniform(n, 0.4, 2) - (inside - self.uniform(n, -1, 2)).abs()
         field = torch.maximum(field, rule - 20 * self.chance(n, 0.7))
         letters = (field * zoom + 0.5).clamp_(0, 1)
-        picture = self._raise(picture, fields, u, v, zoom, paper, ink)
-        face = ink + self.ripples(picture, 5) * (0.25 * contrast * self.uniform(n) ** 4)
-        face = face + self.ripples(picture, 16) * (0.3 * contrast * self.uniform(n) ** 4)
-        picture, face = self._outline(picture, face, field, zoom, paper, ink)
-        return torch.lerp(picture, face, letters), cover
+        image = self._raise(image, fields, u, v, zoom, paper, ink)
+        face = ink + self.ripples(image, 5) * (0.25 * contrast * self.uniform(n) ** 4)
+        face = face + self.ripples(image, 16) * (0.3 * contrast * self.uniform(n) ** 4)
+        image, face = self._outline(image, face, field, zoom, paper, ink)
+        return torch.lerp(image, face, letters), cover
 
     def _margin(self, n: int) -> Tensor:
         return 4 + 60 * self.uniform(n) ** 2
 
     def _raise(
         self,
-        picture: Tensor,
+        image: Tensor,
         fields: Tensor,
         u: Tensor,
         v: Tensor,
@@ -109,72 +109,72 @@ class Painter:
         ink: Tensor,
     ) -> Tensor:
         """Letters that stand off the wall show their sides, or cast a shadow."""
-        n = len(picture)
+        n = len(image)
         across, down = self.normal(n, 1.7), self.normal(n, 1.5)
         near, far = (_read(fields, u + k * across, v + k * down) for k in (0.5, 1))
         softness = self.uniform(n, 0.3, 1)
         shadow = (far * softness + 0.5).clamp_(0, 1) * self.chance(n, 0.2)
-        picture = picture * (1 - shadow * self.uniform(n, 0.2, 0.85))
+        image = image * (1 - shadow * self.uniform(n, 0.2, 0.85))
         sides = (torch.maximum(near, far) * zoom + 0.5).clamp_(0, 1) * self.chance(n, 0.22)
         tone = torch.lerp(paper, ink, self.uniform(n, -0.8, 0.8)).clamp_(0, 1)
-        return torch.lerp(picture, tone, sides)
+        return torch.lerp(image, tone, sides)
 
     def _outline(
-        self, picture: Tensor, face: Tensor, field: Tensor, zoom: Tensor, paper: Tensor, ink: Tensor
+        self, image: Tensor, face: Tensor, field: Tensor, zoom: Tensor, paper: Tensor, ink: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Some letters have a rim or a glow, and of some the rim is all that stands out."""
-        n = len(picture)
+        n = len(image)
         glow = (1 + field / REACH).clamp_(0, 1) ** 2 * self.chance(n, 0.06)
-        picture = torch.lerp(picture, ink, glow * self.uniform(n, 0.2, 0.7))
+        image = torch.lerp(image, ink, glow * self.uniform(n, 0.2, 0.7))
         hollow = self.chance(n, 0.05)
         width = torch.lerp(self.uniform(n, 0.6, 2.2), self.uniform(n, 0.6, 1.3), hollow)
         rim = ((field + width) * zoom + 0.5).clamp_(0, 1)
         tone = torch.lerp(paper, ink, self.uniform(n, -1.5, 0.5)).clamp_(0, 1)
-        picture = torch.lerp(picture, tone, rim * self.chance(n, 0.15))
+        image = torch.lerp(image, tone, rim * self.chance(n, 0.15))
         core = ((field - self.uniform(n, 0, 0.8)) * zoom + 0.5).clamp_(0, 1)
         filling = torch.lerp(paper, ink, self.uniform(n, -0.4, 0.6)).clamp_(0, 1)
-        return torch.lerp(picture, ink, rim * hollow), torch.lerp(face, filling, core * hollow)
+        return torch.lerp(image, ink, rim * hollow), torch.lerp(face, filling, core * hollow)
 
-    def obstruct(self, picture: Tensor) -> Tensor:
+    def obstruct(self, image: Tensor) -> Tensor:
         """Twigs and wires in front of some."""
-        n = len(picture)
-        twigs = (1.4 - self.ripples(picture, 24).abs() * self.uniform(n, 15, 40)).clamp_(0, 1)
-        tone = picture.mean((1, 2), keepdim=True) + self.normal(n, 1.5) * _spread(picture)
-        return torch.lerp(picture, tone, twigs * self.chance(n, 0.06))
+        n = len(image)
+        twigs = (1.4 - self.ripples(image, 24).abs() * self.uniform(n, 15, 40)).clamp_(0, 1)
+        tone = image.mean((1, 2), keepdim=True) + self.normal(n, 1.5) * _spread(image)
+        return torch.lerp(image, tone, twigs * self.chance(n, 0.06))
 
-    def photograph(self, picture: Tensor, most_blur: float, coarsest: float = 1) -> Tensor:
+    def photograph(self, image: Tensor, most_blur: float, coarsest: float = 1) -> Tensor:
         """Uneven light, blur, sharpening, noise and JPEG, some with pixels up to so much wider."""
-        n, height, width = picture.shape
-        light = self.ripples(picture, 48)
+        n, height, width = image.shape
+        light = self.ripples(image, 48)
         edge = (light * 12).clamp_(-1, 1) * (self.chance(n, 0.12) * self.uniform(n, 0, 0.3))
-        picture = picture * (1 + light * (0.25 * self.uniform(n) ** 2) + edge)
+        image = image * (1 + light * (0.25 * self.uniform(n) ** 2) + edge)
         blur = 0.25 + most_blur * self.uniform(n) ** 2.2
         # A lens blurs light and not its gamma, so bright strokes swell.
         gamma = self.uniform(n, 0.8, 2.2)
-        picture = picture.clamp_(0.01, 1.2) ** gamma
-        picture = _blurred(picture, blur * self.normal(n, 0.2).exp(), blur) ** (1 / gamma)
+        image = image.clamp_(0.01, 1.2) ** gamma
+        image = _blurred(image, blur * self.normal(n, 0.2).exp(), blur) ** (1 / gamma)
         halo = self.chance(n, 0.25) * self.uniform(n, 0, 1.5)
-        picture = picture + halo * (picture - _blurred(picture, halo + 0.5, halo + 0.5))
-        noise = _spread(picture) * 0.22 * self.uniform(n) ** 2.5
-        picture = (picture + noise * self.ripples(picture, self.rng.choice((1, 2)))).clamp_(0, 1)
-        for some in picture[: 3 * n // 4, None].split(max(n // 8, 1)):
+        image = image + halo * (image - _blurred(image, halo + 0.5, halo + 0.5))
+        noise = _spread(image) * 0.22 * self.uniform(n) ** 2.5
+        image = (image + noise * self.ripples(image, self.rng.choice((1, 2)))).clamp_(0, 1)
+        for some in image[: 3 * n // 4, None].split(max(n // 8, 1)):
             if len(some):
                 shrink = coarsest ** (self.rng.random() ** 1.5)
                 size = round(height / shrink), round(width / shrink)
                 small = (F.interpolate(some, size, mode="bilinear") * 255).byte()
                 saved = jpeg(small.view(1, -1, size[1]), self.rng.randint(30, 95)).view_as(small)
                 some.copy_(F.interpolate(saved / 255, (height, width), mode="bilinear"))
-        return picture
+        return image
 
 
 def centred(height: int, width: int) -> tuple[Tensor, Tensor]:
-    """The x (1, 1, width) and y (1, height, 1) of each pixel's centre, from the picture's."""
+    """The x (1, 1, width) and y (1, height, 1) of each pixel's centre, from the image's."""
     x, y = (torch.arange(size) + (1 - size) / 2 for size in (width, height))
     return x[None, None, :], y[None, :, None]
 
 
-def _spread(pictures: Tensor) -> Tensor:
-    return pictures.std((1, 2), keepdim=True)
+def _spread(images: Tensor) -> Tensor:
+    return images.std((1, 2), keepdim=True)
 
 
 def _swapped(one: Tensor, other: Tensor, swap: Tensor) -> tuple[Tensor, Tensor]:
@@ -188,13 +188,13 @@ def _read(fields: Tensor, u: Tensor, v: Tensor) -> Tensor:
     return F.grid_sample(fields, grid, align_corners=False).view_as(u) - REACH
 
 
-def _blurred(picture: Tensor, across: Tensor, down: Tensor) -> Tensor:
-    """Gaussian blur with a width for each picture."""
-    n, taps = len(picture), torch.arange(-4.0, 5)
+def _blurred(image: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    """Gaussian blur with a width for each image."""
+    n, taps = len(image), torch.arange(-4.0, 5)
     wide, tall = (
         (-0.5 * (taps / sigma) ** 2).clamp(min=-30).softmax(-1) for sigma in (across, down)
     )
-    padded = F.pad(picture[None], (4, 4, 4, 4), "replicate")
+    padded = F.pad(image[None], (4, 4, 4, 4), "replicate")
     padded = F.conv2d(padded, wide.view(n, 1, 1, 9), groups=n)
     return F.conv2d(padded, tall.view(n, 1, 9, 1), groups=n)[0]
 

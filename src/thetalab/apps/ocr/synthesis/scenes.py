@@ -43,7 +43,7 @@ class Scene:
 def scene(fonts: list[Font], seed: int, signs: int = 4) -> Scene:
     """Up to so many signs, in perspective, with capitals from 11 to 60 pixels high."""
     rng = random.Random(seed)
-    picture = background(rng).resize(SIZE)
+    image = background(rng).resize(SIZE)
     lines, taken = [], list[np.ndarray]()
     for _ in range(6 * signs):
         if len(taken) == signs:
@@ -56,9 +56,9 @@ def scene(fonts: list[Font], seed: int, signs: int = 4) -> Scene:
         clashes = any((box[0] < other[1]).all() and (box[1] > other[0]).all() for other in taken)
         if box.min() >= 0 and (box[1] <= SIZE).all() and not clashes:
             taken.append(box)
-            _hang(picture, sign, view, scale)
+            _hang(image, sign, view, scale)
             lines += [_seen(view, words) for words in set_lines]
-    return Scene(_photographed(picture, rng), lines)
+    return Scene(_photographed(image, rng), lines)
 
 
 def _sign(font: Font, rng: random.Random) -> tuple[Image.Image, list[list[tuple[str, np.ndarray]]]]:
@@ -109,7 +109,7 @@ def _brightness(rgb: Colour) -> float:
 
 
 def _viewpoint(size: tuple[int, int], scale: float, rng: random.Random) -> np.ndarray:
-    """A homography from the sign to the picture."""
+    """A homography from the sign to the image."""
     angle, (width, height) = rng.gauss(0, 0.07), size
     cos, sin = scale * np.cos(angle), scale * np.sin(angle)
     x, y = (side * rng.uniform(0.15, 0.85) for side in SIZE)
@@ -124,12 +124,12 @@ def _project(view: np.ndarray, points: np.ndarray) -> np.ndarray:
     return moved[:, :2] / moved[:, 2:]
 
 
-def _hang(picture: Image.Image, sign: Image.Image, view: np.ndarray, scale: float) -> None:
+def _hang(image: Image.Image, sign: Image.Image, view: np.ndarray, scale: float) -> None:
     small = sign.resize((round(sign.width * scale), round(sign.height * scale)))
     back = np.diag([small.width / sign.width, small.height / sign.height, 1]) @ np.linalg.inv(view)
     terms = (back / back[2, 2]).ravel()[:8].tolist()
     seen = small.transform(SIZE, Image.Transform.PERSPECTIVE, terms, Image.Resampling.BICUBIC)
-    picture.paste(seen, mask=seen)
+    image.paste(seen, mask=seen)
 
 
 def _seen(view: np.ndarray, words: list[tuple[str, np.ndarray]]) -> TrueLine:
@@ -139,9 +139,9 @@ def _seen(view: np.ndarray, words: list[tuple[str, np.ndarray]]) -> TrueLine:
     return TrueLine(Line(_project(view, ends), caps), seen)
 
 
-def _photographed(picture: Image.Image, rng: random.Random) -> Image.Image:
+def _photographed(image: Image.Image, rng: random.Random) -> Image.Image:
     noise = np.random.default_rng(rng.getrandbits(32))
-    pixels = np.asarray(picture.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1))), np.float32)
+    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0, 1))), np.float32)
     light = np.asarray(Image.fromarray(noise.uniform(0.6, 1.15, (3, 4)).astype("f")).resize(SIZE))
     grain = rng.uniform(0, 7) * noise.standard_normal(light.shape, np.float32)
     pixels = (pixels * light[..., None] + grain[..., None]).clip(0, 255).astype(np.uint8)

@@ -44,7 +44,7 @@ from thetalab.methods.collaborative.source import MOVIELENS_FILES
 @dataclass
 class RatingsData(Dataset):
     item_features: ItemFeatures | None = None
-    #: What a test file's `rows` are raised by, so that they follow those of the first file.
+    #: The offset of a test file's `rows`, which are numbered after those of the first file.
     test_start: int = 0
     #: For each row of the files, its place in time or that of its group in a shuffled order.
     units: np.ndarray | None = None
@@ -123,7 +123,7 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
         table.notes += other.notes
     units = _units(files, by[0], not is_log, options, seed) if by else None
     del files
-    # A log that is divided by a column keeps its rows till then, or later ones would leak back.
+    # Split a log by its column before merging repeats, or later rows would leak into training.
     whole = whole if encoder.target or by else merged(whole)
     rows = split_rows(table.take(whole.rows), None, list(parts), options, seed)
     own = {name: take(whole, kept) for name, kept in rows.items()}
@@ -181,10 +181,10 @@ def learn(
     x = np.empty((len(table), 2), dtype=np.int32)
     for column, index in enumerate([encoder.user_index, encoder.item_index]):
         ids, codes = read_ids(table, names[column])
-        if "" in ids and (gaps := codes[rows] == ids.index("")).any():
+        if "" in ids and (missing := codes[rows] == ids.index("")).any():
             problem = "is not an id. Give every rating its user and its item."
-            raise table.fault(names[column], int(rows[gaps.argmax()]), problem)
-        # Ratings know of a user whose only row is empty. A log forgets what it left out.
+            raise table.fault(names[column], int(rows[missing.argmax()]), problem)
+        # An id whose only rating is missing is still enrolled. In a log, dropped rows enrol none.
         used = np.bincount(codes if encoder.target else codes[rows], minlength=len(ids)) > 0
         used &= [label != "" for label in ids]
         places = np.full(len(ids), -1, dtype=np.int32)

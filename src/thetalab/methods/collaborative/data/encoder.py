@@ -137,21 +137,21 @@ class RatingsEncoder:
 
 
 def read_ratings(table: Table, name: str) -> np.ndarray:
-    """The column as float32, with NaN for a gap. 0 is a rating."""
+    """The column as float32, with NaN where missing. 0 is a rating."""
     flags = read_flags(table, name)
     ratings = read_numbers(table, name) if flags is None else flags
     if (huge := np.abs(ratings) > MAX_RATING).any():
         problem = f"is past the limit of {MAX_RATING:g} for a rating. Check data.target."
         raise table.fault(name, int(huge.argmax()), problem)
-    if (gaps := int(np.isnan(ratings).sum())) == len(table):
+    if (missing := int(np.isnan(ratings).sum())) == len(table):
         raise UserError(f"{table.source} has no value in the rating column {quoted(name)}.")
-    if gaps:
-        table.note(f"Left out {counted(gaps, 'row')} of {table.source} with no {quoted(name)}.")
+    if missing:
+        table.note(f"Left out {counted(missing, 'row')} of {table.source} with no {quoted(name)}.")
     return ratings.astype(np.float32)
 
 
 def read_flags(table: Table, name: str) -> np.ndarray | None:
-    """A column of yes and no as 1 and 0, with NaN for a gap, or None for any other column."""
+    """A column of yes and no as 1 and 0, with NaN where missing. None for any other column."""
     for cells in (table[name][:1000], table[name]):  # the first cells rule out most columns
         words = pc.ascii_lower(without_gaps(cells))
         if not {*words.drop_null().unique().to_pylist()} <= {*_YES, *_NO}:

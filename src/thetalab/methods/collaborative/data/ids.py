@@ -20,13 +20,13 @@ USUAL_NAMES = {
     "sku stockcode article artist video",
     "target": "rating ratings score stars star bookrating overall grade",
 }
-#: What may follow the usual name of a user or an item, where no column has "id" or nothing there.
+#: Endings as in "user_code", tried when no column has a name such as "user" or "user_id".
 _RARER_ENDINGS = ("number", "no", "code", "key", "name", "description")
 _TIMES = {"timestamp", "time", "date", "datetime", "unnamed1"}
 
 
 def read_ids(table: Table, name: str) -> tuple[list[str], np.ndarray]:
-    """The different ids, and each row's index among them. A gap is the id "".
+    """The different ids, and each row's index among them. A missing id is "".
 
     42, 42.0 and "42" are one id, and "007" is not 7. Only the different cells become text.
     """

@@ -121,7 +121,7 @@ def _looks_like_ratings(table: Table, names: list[str]) -> bool:
 
 def _is_on_a_scale(values: np.ndarray) -> bool:
     """Ratings end at 10 or less, at 20 or at 100, and lack the long tail of counts and prices."""
-    top = np.quantile(np.abs(values), 0.99, method="lower")  # which a slip of the pen leaves alone
+    top = np.quantile(np.abs(values), 0.99, method="lower")  # unlike max, robust to typos
     if len(values) < _ENOUGH_ROWS:
         return bool(np.abs(values).max() <= 100)
     values = values.clip(-top, top)
