@@ -38,6 +38,7 @@ class Registry(Generic[T]):
         return self._found[name]
 
     def __contains__(self, name: str) -> bool:
+        name = str(name)
         return name in self._found or name in self._modules or name in self._installed().names
 
     def _installed(self) -> EntryPoints:

@@ -1,6 +1,6 @@
 """The settings that trade bias against variance, and the more flexible models to compare with.
 
-`Tuning` holds what goes for any model. Each method adds its own in methods/NAME/remedies.py.
+`Tuning` holds what goes for any model. Each method lists its subclass in the catalog.
 """
 
 import math

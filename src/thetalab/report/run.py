@@ -21,11 +21,9 @@ from thetalab.tasks.classification import class_scores, decide, decisions, score
 from thetalab.tasks.supervised import Supervised
 from thetalab.training.result import FitResult
 
-_MOST_BARS, _MOST_CLASSES = 12, 6
-
-_MOST_ROWS, _POINTS, _FEWEST_OF_CLASSES = 5000, 400, 25
-
-_SAMPLES, _DRAWS, _MISTAKES = 8, 3, 24
+_MOST_BARS, _MOST_CLASSES = 12, 6  # importance and partial dependence
+_MOST_ROWS, _POINTS, _FEWEST_OF_CLASSES = 5000, 400, 25  # the plot over time
+_SAMPLES, _DRAWS, _MISTAKES = 8, 3, 24  # the galleries of images
 
 
 def write_report(
