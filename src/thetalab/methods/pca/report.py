@@ -10,11 +10,10 @@ from thetalab.features.features import component_names
 from thetalab.methods.pca.task import reconstruction
 from thetalab.models.pca import PCA
 from thetalab.report.page import Section, Subject, register
-from thetalab.report.plots import canvas, label, sample
+from thetalab.report.plots import DOTS, canvas, gallery, groups, label, sample
 from thetalab.report.tables import Grid
-from thetalab.report.views import DOTS, gallery, groups
 
-MOST_PICTURES, MOST_COMPONENTS, MOST_FEATURES = 24, 8, 30
+MOST_IMAGES, MOST_COMPONENTS, MOST_FEATURES = 24, 8, 30
 
 
 @register("projection")
@@ -26,7 +25,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     yield _view(subject, titles)
     shape = subject.dataset.encoder.image_shape
     if shape and axes.shape[1] == np.prod(shape):
-        figure = gallery(axes[:MOST_PICTURES], shape, titles[:MOST_PICTURES], signed=True)
+        figure = gallery(axes[:MOST_IMAGES], shape, titles[:MOST_IMAGES], signed=True)
         yield Section("Components", "components.csv holds their values.", [figure])
     else:
         yield _loadings(subject, axes[:MOST_COMPONENTS], titles[:MOST_COMPONENTS])
