@@ -104,7 +104,7 @@ class Task:
         then let them share the rest of their work.
         """
         job, (first, train) = jobs[0], self.start(jobs[0], dataset)
-        validation, positive = None, dataset.encoder.positive
+        validation, positive = None, dataset.encoder.positive if dataset.encoder.classes else 1
         if members.divides(job, first, dataset):
             train = validation = members.divided(job, first, dataset, train)
         elif "val" in dataset.parts:
