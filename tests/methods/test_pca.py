@@ -10,8 +10,7 @@ from sklearn import decomposition
 from thetalab import PCA
 from thetalab.errors import UserError
 from thetalab.linalg import spectrum
-from thetalab.linalg.krylov import quick_eigenpairs
-from thetalab.linalg.scatter import Scatter, lies_near_zero
+from thetalab.linalg.scatter import Scatter
 from thetalab.optim import Objective, Rows
 
 
@@ -71,7 +70,7 @@ def test_large_float32_data_keeps_its_weak_axes(decay, tolerance, monkeypatch, d
 
 @pytest.mark.parametrize("offset", [0, 0.1, 30])
 @pytest.mark.parametrize("decay", [0.8, 0.999])
-def test_quick_routes_are_taken_only_where_they_keep_the_digits(decay, offset, monkeypatch):
+def test_float32_keeps_its_digits_at_any_offset(decay, offset, monkeypatch):
     monkeypatch.setattr(spectrum, "_SMALL_WORK", 0)
     x = rows_with(decay ** np.arange(200), 3001, 200)
     x = np.float32(x - x.mean(0) + offset)
@@ -79,19 +78,6 @@ def test_quick_routes_are_taken_only_where_they_keep_the_digits(decay, offset, m
     peer = decomposition.PCA(4, svd_solver="full").fit(np.float64(x))
     np.testing.assert_allclose(fitted.explained_variance_, peer.explained_variance_, rtol=1e-5)
     assert subspace_angles(np.float64(fitted.components_.T), peer.components_.T).max() < 1e-4
-
-    rows = torch.from_numpy(x)
-    assert lies_near_zero(rows, rows.mean(0)) == (offset < 1)
-    assert (quick_eigenpairs(rows.T.cov(), 4) is not None) == (decay < 0.9)
-
-
-@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
-def test_the_power_method_does_not_depend_on_the_units(scale):
-    variances = torch.cat([torch.zeros(60), 0.5 ** torch.arange(200.0)]) * scale
-    values, vectors = quick_eigenpairs(variances.diag(), 4)
-    np.testing.assert_allclose(values / scale, [1, 0.5, 0.25, 0.125], rtol=1e-5)
-    np.testing.assert_allclose(vectors[60:64].abs(), np.eye(4), atol=1e-5)
-    assert quick_eigenpairs(torch.zeros(260, 260), 4) is None
 
 
 def test_wide_rows_never_form_an_n_by_n_matrix(device):

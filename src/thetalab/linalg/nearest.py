@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from thetalab.linalg import is_transformed
 from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import Matrix
@@ -38,7 +39,7 @@ class Nearest:
             x, bias = x.to(dtype=torch.float64), self.squares + 2 * self.centroids @ self.origin
             sizes = x.square() @ torch.ones_like(self.origin) + self.origin @ self.origin
             return self._first_lowest(bias - 2 * (x @ self.centroids.T), sizes)
-        if torch.compiler.is_exporting() or is_slight(x, len(self.squares)):
+        if torch.compiler.is_exporting() or is_transformed() or is_slight(x, len(self.squares)):
             return self._in_float64(x)
         scores = linear(x, self._weight, self._bias)
         sizes = (torch.linalg.vector_norm(x, dim=1) + self._far) * self._reach

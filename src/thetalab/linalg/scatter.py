@@ -9,8 +9,6 @@ from thetalab.linalg.moments import column_spreads, row_blocks
 from thetalab.linalg.products import add_lower_gram, mirrored
 from thetalab.linalg.sparse import Matrix, dense
 
-_SUMMED_ROWS = 8192  # in x's own precision, before float64 takes over
-
 
 @dataclass(frozen=True)
 class Scatter:
@@ -54,15 +52,6 @@ class Scatter:
             squares = mirrored(squares)
         return cls(count, origin + total / count, squares - _outer(total, diagonal) / count)
 
-    @classmethod
-    def of_uncentred(cls, x: Tensor, mean: Tensor) -> "Scatter":
-        """Σ xxᵀ − m μμᵀ, which copies no row. It keeps its digits where `lies_near_zero`."""
-        mean = mean.double()
-        squares = torch.outer(mean, -len(x) * mean)
-        for block in x.split(_SUMMED_ROWS):
-            add_lower_gram(squares, block)
-        return cls(total_weight(x, None), mean, mirrored(squares))
-
     def __add__(self, other: "Scatter") -> "Scatter":
         count, step = self.count + other.count, other.mean - self.mean
         between = _outer(step, self.squares.ndim == 1) * (self.count * other.count / count)
@@ -73,12 +62,6 @@ class Scatter:
     def covariance(self) -> Tensor:
         """Σ, dividing by m."""
         return self.squares / self.count
-
-
-def lies_near_zero(x: Tensor, mean: Tensor) -> bool:
-    """Whether the mean is no further from 0 than twice a typical row is from it."""
-    sample = x[:: max(len(x) // 256, 1)]
-    return bool(mean.norm() <= 2 * (sample - mean).norm(dim=1).median())
 
 
 def total_weight(x: Matrix, weight: Tensor | None) -> Tensor:

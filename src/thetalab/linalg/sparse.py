@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
+
+from thetalab.linalg import is_transformed
 
 
 class SparseRows:
@@ -52,7 +53,11 @@ class SparseRows:
         return SparseRows(starts, moved.index_select(0, kept), values, len(columns))
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return _Product.apply(other, self)
+        if not is_transformed():
+            return _Product.apply(other, self)
+        terms = other.index_select(0, self.columns).movedim(0, -1) * self.values
+        sums = terms.new_zeros(*other.shape[1:], len(self))
+        return sums.index_add(-1, self.row_of_entry(), terms).movedim(-1, 0)
 
     def to(self, device: Any = None, dtype: torch.dtype | None = None) -> "SparseRows":
         values = self.values.to(device=device, dtype=dtype)
@@ -75,12 +80,6 @@ class SparseRows:
 
     @cached_property
     def T(self) -> "SparseRows":
-        if self.device.type == "cpu" and self.dtype in (torch.float32, torch.float64):
-            # SciPy counts where torch must sort, which takes four times as long.
-            parts = self.values.numpy(), self.columns.numpy(), self.starts.numpy()
-            flipped = csr_array(parts, self.shape).tocsc()
-            starts, rows = (torch.from_numpy(a).long() for a in (flipped.indptr, flipped.indices))
-            return SparseRows(starts, rows, torch.from_numpy(flipped.data), len(self))
         columns, order = self.columns.int().sort(stable=True)  # twice as fast as with 64 bits
         every = torch.arange(self.shape[1] + 1, dtype=torch.int32, device=self.device)
         starts = torch.searchsorted(columns, every)
@@ -89,12 +88,9 @@ class SparseRows:
 
     @cached_property
     def csr(self) -> Tensor:
-        # 32-bit indices spare the BLAS library a conversion in every product.
-        index = torch.int32 if len(self.values) < 2**31 else torch.int64
-        starts, columns = self.starts.to(index), self.columns.to(index)
         with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta state"
             return torch.sparse_csr_tensor(
-                starts, columns, self.values, self.shape, check_invariants=False
+                self.starts, self.columns, self.values, self.shape, check_invariants=False
             )
 
 

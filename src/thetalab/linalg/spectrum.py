@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.linalg.krylov import leading_eigenpairs, quick_eigenpairs
+from thetalab.linalg.krylov import leading_eigenpairs
 from thetalab.linalg.moments import column_moments, row_blocks
-from thetalab.linalg.scatter import Scatter, lies_near_zero, total_weight
+from thetalab.linalg.scatter import Scatter, total_weight
 from thetalab.linalg.sparse import Matrix, dense
 
 Size = int | float | None
@@ -79,15 +79,11 @@ def principal_axes(x: Matrix, weight: Tensor | None, mean: Tensor, size: Size) -
     raise UserError("The variance of the columns overflows. Divide them by a large number.")
 
 
-def of_scatter(
-    scatter: Scatter, precision: torch.dtype = torch.float64, size: Size = None
-) -> Spectrum:
-    """At least the first `size` axes."""
+def of_scatter(scatter: Scatter, precision: torch.dtype = torch.float64) -> Spectrum:
+    """All the axes, from the eigenvectors of Σ."""
     covariance = scatter.covariance
-    matrix, found = covariance.to(precision).nan_to_num(0, 0, 0), None
-    if isinstance(size, int) and precision == torch.float32:  # float64's digits take too long
-        found = quick_eigenpairs(matrix, size)
-    variances, axes = found or (part.double().flip(-1) for part in torch.linalg.eigh(matrix))
+    matrix = covariance.to(precision).nan_to_num(0, 0, 0)
+    variances, axes = (part.double().flip(-1) for part in torch.linalg.eigh(matrix))
     return Spectrum(axes.T, variances, covariance.trace(), "covariance")
 
 
@@ -107,7 +103,8 @@ def _routes(
     if m >= n:
         precisions = [x.dtype] if m * n * n > _SMALL_WORK else []
         for precision in dict.fromkeys([*precisions, torch.float64]):
-            yield of_scatter(_scatter(x, weight, mean, precision), precision, size), precision
+            scatter = Scatter.of(x, weight, origin=mean, precision=precision)
+            yield of_scatter(scatter, precision), precision
         rows = _triangle(x, share)
     else:
         rows = dense(x) - mean.double()
@@ -116,13 +113,6 @@ def _routes(
     driver = "gesvd" if rows.is_cuda else None  # CUDA's default is an approximation
     axes, singular, _ = torch.linalg.svd(rows.T.nan_to_num(), full_matrices=False, driver=driver)
     yield Spectrum(axes.T, singular.square(), singular.square().sum(), "svd"), None
-
-
-def _scatter(x: Matrix, weight: Tensor | None, mean: Tensor, precision: torch.dtype) -> Scatter:
-    is_plain = weight is None and x.device.type == "cpu" and x.dtype == precision == torch.float32
-    if is_plain and isinstance(x, Tensor) and lies_near_zero(x, mean):
-        return Scatter.of_uncentred(x, mean)
-    return Scatter.of(x, weight, origin=mean, precision=precision)
 
 
 def _of_wide_rows(rows: Tensor, size: Size) -> Spectrum:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thetalab.errors import UserError
+from thetalab.linalg import is_transformed
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.products import squared_norm
 from thetalab.linalg.scatter import mean_row
@@ -98,7 +99,8 @@ class CNN(Network):
         """The last layer's z, (m, n_classes)."""
         a = (as_pictures(dense(x), self.image_shape) - self.pixel_mean) / self.pixel_spread
         # With the channels last in memory, a CPU pools and convolves much faster.
-        return self.layers(a.to(memory_format=torch.channels_last)).to(x.dtype)
+        a = a.contiguous() if is_transformed() else a.to(memory_format=torch.channels_last)
+        return self.layers(a).to(x.dtype)
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         classes = y.flatten().long()

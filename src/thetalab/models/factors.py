@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thetalab.errors import UserError
+from thetalab.linalg import is_transformed
+from thetalab.linalg.sparse import SparseRows
 from thetalab.memory import require_memory
 from thetalab.models.base import Model
 from thetalab.randomness import generator
@@ -71,10 +73,15 @@ class Factors(nn.Module):
 
     def learned(self) -> Tensor:
         """The factors, with the bias as a last column."""
-        return self.factors if self.bias is None else torch.column_stack([self.factors, self.bias])
+        if self.bias is None:
+            return self.factors
+        return torch.cat([self.factors, self.bias[:, None]], dim=1)
 
     def total(self, table: Tensor, weights: Tensor | None = None) -> Tensor:
         """For each row, the sum of `table` over the other side's rows that it is linked to."""
+        if is_transformed():
+            values = table.new_ones(len(self.others)) if weights is None else weights
+            return SparseRows(self.starts.long(), self.others, values, len(table)) @ table
         return F.embedding_bag(
             self.others,
             table,

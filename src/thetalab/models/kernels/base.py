@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError
+from thetalab.linalg import is_transformed
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.registry import Registry
 
@@ -91,7 +92,7 @@ class Function(Kernel):
                     f"The kernel function must return a value for each pair of rows: the shape "
                     f"{len(x), len(fixed)}, not {tuple(values.shape)}."
                 )
-            if not values.isfinite().all():
+            if not is_transformed() and not values.isfinite().all():
                 raise UserError("The kernel function returned NaN or infinity. Check its formula.")
             return values
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
+from thetalab.linalg import is_transformed
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.kernels.base import Kernel, KernelOptions, Similarity, register
@@ -25,7 +26,8 @@ class HistogramKernel(Kernel):
 
     def refuse_negative(self, x: Matrix) -> None:
         values = x.values if isinstance(x, SparseRows) else x
-        if not torch.compiler.is_exporting() and values.numel() and values.min() < 0:
+        can_branch = not (torch.compiler.is_exporting() or is_transformed())
+        if can_branch and values.numel() and values.min() < 0:
             at = int(values.argmin())
             column = int(x.columns[at]) if isinstance(x, SparseRows) else at % x.shape[1]
             raise UserError(
@@ -73,11 +75,11 @@ class ChiSquare(HistogramKernel):
         sparse = isinstance(landmarks, SparseRows)
 
         def distance(a: Tensor, b: Tensor) -> Tensor:
-            return (a - b).square_().div_((a + b).clamp_(min=tiny))
+            return (a - b).pow_(2).div_((a + b).clamp_min_(tiny))
 
         def less_totals(a: Tensor, b: Tensor) -> Tensor:
             """(a − b)²/(a + b) − a − b, which is 0 wherever a landmark has no entry."""
-            return (a * b).div_((a + b).clamp_(min=tiny)).mul_(-4)
+            return (a * b).div_((a + b).clamp_min_(tiny)).mul_(-4)
 
         sums = _sums_of(less_totals if sparse else distance, landmarks)
         ones = torch.ones(landmarks.shape[1], dtype=landmarks.dtype, device=landmarks.device)
@@ -85,7 +87,7 @@ class ChiSquare(HistogramKernel):
         def similarity(x: Matrix) -> Tensor:
             self.refuse_negative(x)
             total = sums(x) + (x @ ones)[:, None] + landmarks @ ones if sparse else sums(x)
-            return total.clamp_(min=0).mul_(-self.gamma).exp_()
+            return (total.clamp_min_(0) if sparse else total).mul_(-self.gamma).exp_()
 
         return similarity
 
@@ -99,7 +101,7 @@ def _sums_of(term: Term, landmarks: Matrix) -> Similarity:
 
     def over_dense(x: Matrix) -> Tensor:
         assert isinstance(landmarks, Tensor)
-        sums = landmarks.new_empty(len(x), len(landmarks))
+        sums = _zeros(x, landmarks)
         for columns in slices(len(landmarks), x.shape[1], numbers):
             some = landmarks[columns]
             for rows in slices(len(x), some.numel(), numbers):
@@ -109,10 +111,16 @@ def _sums_of(term: Term, landmarks: Matrix) -> Similarity:
     def over_sparse(x: Matrix) -> Tensor:
         assert isinstance(landmarks, SparseRows)
         values, owners = landmarks.values, landmarks.row_of_entry()
-        sums = values.new_zeros(len(x), len(landmarks))
+        sums = _zeros(x, landmarks)
         for rows in slices(len(x), max(len(values), x.shape[1]), numbers):
             terms = term(dense(x[rows]).index_select(1, landmarks.columns), values)
             sums[rows].index_add_(1, owners, terms)
         return sums
 
     return over_sparse if isinstance(landmarks, SparseRows) else over_dense
+
+
+def _zeros(x: Matrix, landmarks: Matrix) -> Tensor:
+    """(m, L), made from x so that under `vmap` there is one for each x."""
+    values = x if isinstance(x, Tensor) else x.values
+    return values.new_zeros(len(x), len(landmarks), dtype=landmarks.dtype)

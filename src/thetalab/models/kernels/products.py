@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thetalab.linalg import is_transformed
 from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.kernels.base import Kernel, Similarity
@@ -30,7 +31,8 @@ def inner_products(landmarks: Matrix) -> Similarity:
     """x ↦ x·l for every landmark l."""
     if isinstance(landmarks, Tensor):
         return partial(_with_dense, landmarks)
-    if 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]:  # BLAS is faster
+    is_full = 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]  # BLAS is faster
+    if is_full or is_transformed():
         full = landmarks.to_dense()
         return lambda x: torch.cat([dense(x[rows]) @ full.T for rows in _spread_out(x)])
     return lambda x: torch.cat([(landmarks @ dense(x[rows].T)).T for rows in _spread_out(x)])
@@ -51,7 +53,16 @@ def kernel_product(
     kernel: Kernel, x: Matrix, landmarks: Matrix, weight: Tensor, numbers: int
 ) -> Tensor:
     """k(x, landmarks) weightᵀ: (m, n), (L, n), (k, L) → (m, k), `numbers` values at a time."""
-    return _KernelProduct.apply(weight, _Operands(kernel, x, landmarks, numbers))
+    if not _differentiates(x):
+        return _KernelProduct.apply(weight, _Operands(kernel, x, landmarks, numbers))
+    similarity, blocks = kernel.against(landmarks), slices(len(x), len(landmarks), numbers)
+    return torch.cat([similarity(x[rows]) @ weight.T for rows in blocks])
+
+
+def _differentiates(x: Matrix) -> bool:
+    """Whether derivatives with respect to x may be asked for."""
+    is_tracked = isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+    return is_tracked or is_transformed()
 
 
 class _Operands:
@@ -70,8 +81,6 @@ class _Operands:
 
 class _KernelProduct(torch.autograd.Function):
     """Autograd would keep every block, and so the whole matrix. This computes each one again."""
-
-    generate_vmap_rule = True
 
     @staticmethod
     def forward(weight: Tensor, operands: _Operands) -> Tensor:

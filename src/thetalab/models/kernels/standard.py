@@ -9,7 +9,7 @@ from thetalab.errors import UserError
 from thetalab.linalg.moments import column_moments, row_blocks
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.kernels.base import Kernel, KernelOptions, Similarity, register
-from thetalab.models.kernels.products import inner_products, squared_norms
+from thetalab.models.kernels.products import _differentiates, inner_products, squared_norms
 
 
 @register("linear")
@@ -59,7 +59,15 @@ class Gaussian(Kernel):
         exponents = _exponents(landmarks, rate)
         # The lower bound keeps clear of subnormal numbers, on which processors crawl.
         least = -50 if landmarks.dtype == torch.float32 else -400
-        return lambda x: exponents(x).clamp_(least, 0).exp2_()
+
+        def similarity(x: Matrix) -> Tensor:
+            if not _differentiates(x):
+                return exponents(x).clamp_(least, 0).exp2_()
+            z = exponents(x).clamp(min=least)
+            # Clamping at 0 would erase the curvature where x is a landmark.
+            return (z - z.detach().clamp(min=0)).exp2()
+
+        return similarity
 
     def suits_float32(self, x: Matrix) -> bool:
         if isinstance(x, SparseRows):
@@ -74,19 +82,16 @@ class Gaussian(Kernel):
 
 def _exponents(landmarks: Matrix, rate: Tensor) -> Similarity:
     """x ↦ −rate ‖x − l‖²/2, as rate (x·l − ‖l‖²/2 − ‖x‖²/2)."""
-    if isinstance(landmarks, SparseRows):
-        products, halves = inner_products(landmarks), squared_norms(landmarks) / 2
-        return lambda x: products(x).sub_(halves).sub_(squared_norms(x)[:, None] / 2).mul_(rate)
-    centre = landmarks.mean(0)  # far from 0, that difference would lose its digits
+    # Far from 0 that difference would lose its digits, so dense rows are centred first.
+    centre = landmarks.mean(0) if isinstance(landmarks, Tensor) else None
+    landmarks = landmarks if centre is None else dense(landmarks) - centre
+    products, halves = inner_products(landmarks), squared_norms(landmarks) / 2
 
-    def extended(x: Matrix, order: int) -> Tensor:
-        """With two more columns, one product makes the whole sum."""
-        x = dense(x) - centre
-        halves = squared_norms(x)[:, None] / -2
-        return torch.cat([x, *[halves, torch.ones_like(halves)][::order]], dim=1)
+    def exponents(x: Matrix) -> Tensor:
+        x = x if centre is None else dense(x) - centre
+        return products(x).sub_(halves).sub_(squared_norms(x)[:, None] / 2).mul_(rate)
 
-    products = inner_products(extended(landmarks, 1).mul_(rate))
-    return lambda x: products(extended(x, -1))
+    return exponents
 
 
 @register("polynomial")
