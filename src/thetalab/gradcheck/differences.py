@@ -89,7 +89,7 @@ def compare(
     share = 0.02 if probes.complete else 0.5
     steps = level.noise / (share * min(tolerance, PRECISE / 10) * claimed.abs())
     steps = steps.nan_to_num(torch.inf).clamp(1e-12 * probes.scale, FIRST_STEP * probes.scale)
-    if not probes.complete:  # its steepest slope is worth a long step, if no other is precise
+    if not probes.complete:  # a long step makes at least the steepest slope precise
         precise = (2 * level.noise / PRECISE / claimed.abs()).clamp(max=probes.scale / RATIO)
         steps = steps.maximum(precise).where((claimed.abs() == steepest) & (claimed != 0), steps)
     for attempt in range(3):
@@ -109,7 +109,7 @@ def compare(
     if probes.complete:
         within_reach = claimed.abs() > max(level.noise / probes.scale / RESOLVED, floor)
         rest = unsettled | (within_reach & (uncertainty > PRECISE * result.size))
-    else:  # the whole ladder is dear in a large model, so it is spared if it can be
+    else:  # the whole ladder is slow in a large model, so cheaper tests come first
         crossed = _crossed_kinks(probes, which, steps, level, result, bend, unsettled)
         uncertainty[crossed] += SAFETY * (measured - claimed).abs()[crossed]
         rest = unsettled & ~crossed

@@ -11,7 +11,7 @@ from thetalab.gradcheck.objective import Gradient, Objective
 from thetalab.gradcheck.probes import Probes, batch_rows, root_mean_square, uniform
 
 NUDGE = 1e-2  # how far a nearby point lies, relative to each parameter's size
-HAIR = 1e-10  # leaves a kink, and changes nothing else
+HAIR = 1e-10  # a step that moves off a kink and changes no other slope
 VANISHED = 1e-10
 # A point of our own choosing may lie where the loss is not defined.
 OUT_OF_DOMAIN = (ValueError, RuntimeError)

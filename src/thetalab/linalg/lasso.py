@@ -13,13 +13,13 @@ from torch import Tensor
 
 _FISTA_STEPS = 300
 _FEW = 150  # variables, for which a factorisation costs no more than some products
-_LENGTHS = 12  # tried at once along a direction
+_LENGTHS = 12  # step lengths that the line search tries at once
 
 
 def held_lasso(
     slope: Tensor, start: Tensor, price: Tensor, hessian: Tensor, exactly: bool
 ) -> Tensor:
-    """FISTA finds most of the zeros cheaply, and an active set finishes."""
+    """The minimum for an H in memory. FISTA finds most zeros, and an active set finishes."""
     units, damping = _units(hessian.diagonal()), max(10 * torch.finfo(hessian.dtype).eps, 1e-11)
     hessian, unit = (hessian * units).mul_(units[:, None]).nan_to_num_().cpu(), units.double()
     hessian.diagonal().fill_(1 + damping)  # redundant columns leave H singular
@@ -40,7 +40,7 @@ def iterated_lasso(
     times: Callable[[Tensor], Tensor],
     share: float,
 ) -> Tensor:
-    """Until about this share of q's fall is left. `times` multiplies by H, which is never held."""
+    """FISTA alone, until about `share` of q's fall is left. `times` multiplies by H."""
     unit = _units(diagonal)
     scaled = slope * unit, start / unit, price * unit
     return unit * _fista(*scaled, lambda v: unit * times(unit * v), share**0.5)[0]
@@ -56,7 +56,7 @@ def _shrunk(z: Tensor, amount: Tensor) -> Tensor:
 
 
 def _least_subgradient(slope: Tensor, z: Tensor, price: Tensor) -> Tensor:
-    """The smallest slope that the corners allow. It is 0 at the minimum, and only there."""
+    """The subgradient of least size. It is 0 at the minimum, and only there."""
     return torch.where(z == 0, _shrunk(slope, price), slope + price * z.sign())
 
 

@@ -27,7 +27,8 @@ def column_moments(x: Matrix, weight: Tensor | None = None) -> tuple[Tensor, Ten
         columns = x.T.to(dtype=torch.float64)
         mean = columns @ share
         return mean, (columns.square() @ share - mean.square()).clamp(min=0)
-    # Measured from the first row, a constant column has no variance and an offset costs no digits.
+    # Subtracting the first row gives a constant column a variance of exactly 0, and keeps the
+    # digits that a large offset would round away.
     origin = x[0].double()
     blocks = list(row_blocks(x, x.shape[1]))
     mean = origin + sum(share[rows] @ (x[rows] - origin) for rows in blocks)
@@ -71,7 +72,7 @@ def units_of(sizes: Tensor, safe_exponent: float = _SAFE_EXPONENT) -> Tensor:
 
 
 def divided(x: Matrix, units: Tensor) -> Matrix:
-    """Each column in its unit. The rows are not copied if every unit is 1."""
+    """Each column divided by its unit. The rows are not copied if every unit is 1."""
     if (units == 1).all():
         return x
     return x.with_values(x.values / units[x.columns]) if isinstance(x, SparseRows) else x / units

@@ -1,4 +1,4 @@
-"""Each row's nearest centroid: at the speed of the data's precision, and as right as float64."""
+"""Each row's nearest centroid, found in the data's precision and checked in float64 if close."""
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Nearest:
         self._far = self._reach + self.origin.norm().to(centroids.dtype)
 
     def __call__(self, x: Matrix) -> Tensor:
-        with torch.autocast(x.device.type, enabled=False):  # 16 bits cannot even count to 300
+        with torch.autocast(x.device.type, enabled=False):  # bfloat16 rounds labels above 256
             return torch.cat([self._in_block(x[rows]) for rows in row_blocks(x, self.width(x))])
 
     def width(self, x: Matrix) -> int:
@@ -64,7 +64,7 @@ class Nearest:
 def is_slight(x: Matrix, k: int) -> bool:
     """Whether x is on a GPU, and so small that picking out some rows costs more than taking all.
 
-    The host has to wait for the number of rows picked.
+    Picking rows makes the host wait for the GPU to count them.
     """
     return isinstance(x, Tensor) and x.is_cuda and x.numel() * k <= 2**24
 
@@ -76,14 +76,14 @@ def middle_row(rows: Tensor) -> Tensor:
 
 
 def rounding(x: Matrix) -> float:
-    """Well above the error of a product x·c, as a share of ‖x‖‖c‖."""
+    """A generous bound on the rounding error of a product x·c, as a share of ‖x‖‖c‖."""
     return torch.finfo(x.dtype).eps * (8 + 2 * x.shape[1] ** 0.5)
 
 
 def clear_winner(scores: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
     """Whether each row's lowest score leads by more than its slack and, if so, where it is.
 
-    The scores are used up. Counting the close ones by a product is much quicker than argmin.
+    The scores are overwritten. Counting the close ones by a product is much quicker than argmin.
     """
     places = torch.arange(scores.shape[1], device=scores.device, dtype=scores.dtype)
     close = scores.le_((scores.amin(1) + slack + torch.finfo(scores.dtype).tiny)[:, None])

@@ -77,9 +77,9 @@ def mean_row(x: Matrix, weight: Tensor | None = None) -> Tensor:
         weights = torch.ones(len(x), device=x.device) if weight is None else weight
         return x.T.to(dtype=torch.float64) @ weights.double() / count
     blocks = row_blocks(x, x.shape[1])
-    if weight is None:  # torch sums in a cascade, which loses little
+    if weight is None:  # torch sums pairwise, which keeps rounding error small
         return sum(x[rows].sum(0).double() for rows in blocks) / count
-    # A product does not, so it is measured from the first row: an offset then costs no digits.
+    # A matrix product rounds more, so the first row is subtracted to remove any large offset.
     total = sum((weight[rows].to(x.dtype) @ (x[rows] - x[0])).double() for rows in blocks)
     return x[0] + total / count
 

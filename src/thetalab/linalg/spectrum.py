@@ -90,7 +90,7 @@ def of_scatter(scatter: Scatter, precision: torch.dtype = torch.float64) -> Spec
 def _routes(
     x: Matrix, weight: Tensor | None, mean: Tensor, size: Size
 ) -> Iterator[tuple[Spectrum, torch.dtype | None]]:
-    """Ever more careful answers, each with the precision in which it squared the rows."""
+    """Decompositions from the fastest to the most exact, each with the precision of its XᵀX."""
     m, n = x.shape
     side = min(m, n)
     share = (torch.ones(m, device=x.device) if weight is None else weight).double()
@@ -156,7 +156,7 @@ def _by_iteration(x: Matrix, share: Tensor, size: int | float) -> Spectrum:
         variances, axes = leading_eigenpairs(times_covariance, n, count, x.device)
         if isinstance(size, int) or variances.sum() >= size * variance.sum():
             return Spectrum(axes.T, variances, variance.sum(), "krylov")
-        # No later axis holds more than the last one found, which often settles it at once.
+        # No later axis has more variance than the last one found, which bounds the count below.
         needed = count + float((size * variance.sum() - variances.sum()) / variances[-1])
         count = most + 1 if count == most or needed > most else min(4 * count, most)
     raise UserError(

@@ -5,7 +5,7 @@ Such a rule, like "a value seen once is rare", means nothing for weights of 0.00
 
 import numpy as np
 
-#: Whole weights that are all above this are sizes, such as a survey's, and count no repeats.
+#: Whole weights that are all above this are taken as sampling weights, not as counts of repeats.
 MOST_REPEATS = 10
 
 
@@ -15,7 +15,10 @@ def are_repeats(weight: np.ndarray) -> bool:
 
 
 def in_rows(weight: np.ndarray) -> np.ndarray:
-    """The weights in a unit of one row: as they are if they are repeats, or else with mean 1."""
+    """The weights as numbers of rows: unchanged if they count repeats, or else scaled to mean 1.
+
+    A rule such as "a value seen once is rare" means nothing for weights of 0.001 or 10,000.
+    """
     return weight if are_repeats(weight) else weight / weight.mean()
 
 

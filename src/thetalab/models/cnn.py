@@ -44,7 +44,7 @@ class CNN(Network):
     tasks = ("classification",)
     optimizers = ("muon",)
     adam_rate = 0.005
-    # Its accuracy is best when the rate has fallen to 0, even where its loss was lower before.
+    # Accuracy is best at the end of the schedule, even if the validation loss was lower earlier.
     stops_early = False
 
     pixel_mean: Tensor
@@ -82,7 +82,7 @@ class CNN(Network):
                 )
                 first = [convolution, nn.MaxPool2d((min(height, 2), min(width, 2))), *rest]
                 second = conv_block(after, after, 3, padding=1, norm=_norm)
-                # The first pair has too few weights to overfit, and the most values to draw for.
+                # The first block gets no dropout: it has few weights, and the costliest masks.
                 share = dropout if layers else 0.0
                 layers += [*first, nn.Dropout(share), *second, nn.Dropout(share)]
                 height, width = max(height // 2, 1), max(width // 2, 1)
@@ -148,7 +148,7 @@ class CNN(Network):
                 model = cls(math.prod(shape), 3, channels=channels, l2=l2, image_shape=shape).eval()
             case = example(model, f"{shape}, channels={channels}, l2={l2}")
             for layer in model.layers:
-                if isinstance(layer, nn.GroupNorm):  # or so few channels could all be off
+                if isinstance(layer, nn.GroupNorm):  # or ReLU could zero all of so few channels
                     layer.bias.data.abs_()
             yield case
 

@@ -152,7 +152,7 @@ class Ensemble(Network):
             self.target_scale = spread.where(spread > 0, 1)
 
     def suits_float32(self, y: Tensor | None) -> bool:
-        """It is twice as fast, but must resolve the targets and hold their fourth power."""
+        """Whether float32, which is twice as fast, resolves the targets and holds their 4th power."""
         if self.n_classes or y is None:
             return True
         spread, mean = map(float, torch.std_mean(without_folds(y)[0], correction=0))
@@ -183,5 +183,5 @@ def without_folds(y: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 def _softly_clipped(x: Tensor) -> Tensor:
-    """Small values stay as they are, and an outlier cannot sway a network far."""
+    """x squeezed into (−3, 3) and nearly unchanged near 0, which limits the effect of outliers."""
     return x * (x.square() / _REACH**2 + 1).rsqrt()

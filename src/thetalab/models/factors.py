@@ -32,7 +32,8 @@ class Factors(nn.Module):
         self.implicit = implicit
         self.factors = nn.Parameter(torch.empty(0, 0))
         self.bias = nn.Parameter(torch.empty(0)) if biased else None
-        #: What sharing a rating with each row of the other side says of a row, whatever its value.
+        #: Implicit feedback, as in SVD++: a vector for each row of the other side, which moves the
+        #: expected factors of the rows that share a rating with it.
         self.clues = nn.Parameter(torch.empty(0, 0)) if implicit else None
         #: Given vectors, which take the place of the factors and are not learned.
         self.register_buffer("features", torch.empty(0, 0))
@@ -110,7 +111,7 @@ class Factors(nn.Module):
         return (self.implicit / self.counts.clamp(min=1).to(self.factors.dtype)).sqrt()[:, None]
 
     def penalised(self) -> Tensor:
-        """What the penalty pulls to 0: `learned` less what the clues suggest, above the clues."""
+        """What the penalty pulls to 0: `learned` less its expected value, and then the clues."""
         if self.clues is None or not self.clues.numel():
             return self.learned()
         return torch.cat([self.learned() - self.reach() * self.total(self.clues), self.clues])
@@ -123,7 +124,7 @@ class Factors(nn.Module):
 
 
 class Factorisation(Model):
-    """A row of x holds the indices (user, item), with −1 for a stranger."""
+    """A row of x holds the indices (user, item), with −1 for one that is unknown."""
 
     tasks = ("ratings",)
     optimizers = ("als",)
@@ -147,7 +148,7 @@ class Factorisation(Model):
             self.n_factors = item_features.shape[1]
 
     def products(self, x: Tensor) -> Tensor:
-        """θᵤ·xᵢ, or 0 where either is a stranger."""
+        """θᵤ·xᵢ, or 0 where either is unknown."""
         user, item = x.clamp(min=0).T
         theta = self.users.vectors.index_select(0, user)
         return (theta * self.items.vectors.index_select(0, item)).sum(1) * (x >= 0).all(1)
@@ -157,7 +158,7 @@ class Factorisation(Model):
         user, item = x.int().T.contiguous()
         n_users = max(self._sizes[0], len(self.users.factors), int(user.max()) + 1)
         n_items = max(self._sizes[1], len(self.items.factors), int(item.max()) + 1)
-        fits = n_users * n_items < 2**31  # and then sorts twice as fast
+        fits = n_users * n_items < 2**31  # in 32-bit keys, which sort twice as fast
         order = ((user if fits else user.long()) * n_items).add_(item).argsort(stable=True).int()
         self.users.link(user, item, order, n_users)
         order = order.index_select(0, self.users.others.argsort(stable=True))

@@ -138,7 +138,7 @@ class KMeans(Model):
         return torch.cat([squared_distances(x[r], self.centroids, labels[r]) for r in blocks])
 
     def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
-        # A centroid feels 1/k of the rows, and J's fall is in proportion to their distance.
+        # J's curvature in a centroid is about 2/k, and J itself about the total variance.
         spread = (column_moments(x)[1].sum() * self.n_clusters).sqrt()
         return {"centroids": spread.where(spread > 0, 1)}
 

@@ -50,7 +50,7 @@ class MLP(Network):
 
     With `relu` or `tanh`, a classifier ends in softmax. A regressor has the loss ½(h − y)².
 
-    The layers see the input less its training mean, which only renames the first biases. A
+    The layers see the input less its training mean, which only shifts the first biases. A
     regressor's layers work in standard deviations of the target, so that neither λ nor the
     learning rate depends on the target's unit.
     """

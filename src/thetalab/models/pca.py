@@ -110,7 +110,7 @@ class PCA(Model):
         return self.variances / self.total_variance.clamp(min=torch.finfo(self.mean.dtype).tiny)
 
     def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
-        # J holds the variance of every dropped axis, and a wrong axis moves one part of it.
+        # J sums the variance of all dropped axes, and one wrong axis changes only one such term.
         dropped = self.n_features - len(self.components)
         return {"components": torch.full_like(self.components, dropped)}
 

@@ -1,4 +1,4 @@
-"""Who takes up what: matrix factorisation over all user-item pairs, with confidence weights.
+"""Ranking from implicit feedback: matrix factorisation over all user-item pairs, with confidence weights.
 
 With the score s = θᵤ·xᵢ, an observed pair pulls s to 1 with confidence c, and every pair pulls s
 to 0 (Hu, Koren and Volinsky, in the form of Rendle et al.):
@@ -111,7 +111,7 @@ class Ranking(Factorisation):
         return (theta.norm(dim=-1) > _NEGLIGIBLE) & ~self.serves_popularity
 
     def similarities(self, item: int) -> Tensor:
-        """cos(xᵢ, xⱼ). While the items know their users, its mean with how those correlate."""
+        """cos(xᵢ, xⱼ), averaged with the correlation of their users if the pairs were kept."""
         directions = self._directions()
         if not len(self.items.others):
             return directions @ directions[item]
@@ -134,7 +134,7 @@ class Ranking(Factorisation):
         )
 
     def _directions(self) -> Tensor:
-        """A vector's length only says how popular the item is."""
+        """The items' unit vectors. A vector's length mostly reflects popularity."""
         return F.normalize(self.items.factors.detach(), dim=1, eps=1e-30)
 
     def _is_empty(self) -> bool:

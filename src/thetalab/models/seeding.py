@@ -44,8 +44,8 @@ def random_rows(x: Matrix, weight: Tensor | None, k: int) -> Tensor:
     if weight is None:
         order = torch.randperm(len(x), generator=generator())
     else:
-        tickets = weight.cpu() / _waits(len(x))
-        order = tickets.argsort(descending=True)[: int(weight.count_nonzero())]
+        keys = weight.cpu() / _exponential(len(x))
+        order = keys.argsort(descending=True)[: int(weight.count_nonzero())]
     rows = distinct_rows(x, order, k)
     if len(rows) < k:
         raise TooFewRows(k, len(rows))
@@ -55,7 +55,8 @@ def random_rows(x: Matrix, weight: Tensor | None, k: int) -> Tensor:
 def spread_rows(x: Matrix, weight: Tensor | None, first: Tensor, k: int) -> Tensor:
     """Greedy k-means++: draw a few rows in proportion to d², and keep the one that lowers J most.
 
-    The draw is a race between the rows, whose winner rounding hardly ever changes.
+    A draw takes the rows with the largest d²/e, for exponential random numbers e. Unlike a search
+    in a running sum of d², that hardly ever depends on rounding.
     """
     origin = mean_row(x).to(x.dtype)
     if isinstance(x, Tensor):
@@ -72,11 +73,11 @@ def spread_rows(x: Matrix, weight: Tensor | None, first: Tensor, k: int) -> Tens
     weights = torch.ones_like(squares) if weight is None else weight
     trials = min(2 + int(math.log(k)), len(x))
     chosen, nearest = [first], distances(first)
-    # The waits are drawn once. Each race deals them out from a random place.
-    waits = _waits(len(x)).to(x.device)
+    # To save time e is drawn once, and rotated by a random offset for each centroid.
+    noise = _exponential(len(x)).to(x.device)
     for shift in torch.randint(len(x), (k - 1,), generator=generator()).tolist():
-        tickets = nearest[:, 0] * weights / waits.roll(shift)
-        candidates = dense(x[tickets.topk(trials).indices])
+        keys = nearest[:, 0] * weights / noise.roll(shift)
+        candidates = dense(x[keys.topk(trials).indices])
         after = distances(candidates).clamp_(max=nearest)
         best = (weights.double() @ after.double()).argmin(0, keepdim=True)
         chosen.append(candidates[best])
@@ -84,6 +85,6 @@ def spread_rows(x: Matrix, weight: Tensor | None, first: Tensor, k: int) -> Tens
     return torch.cat(chosen)
 
 
-def _waits(count: int) -> Tensor:
-    """Exponential waiting times. Of several rates, each ends its wait first in proportion."""
+def _exponential(count: int) -> Tensor:
+    """Exponential random numbers e. Row i has the largest wᵢ/eᵢ with a chance of wᵢ/Σw."""
     return torch.rand(count, generator=generator()).clamp_(min=1e-30).log_().neg_()

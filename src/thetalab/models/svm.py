@@ -149,7 +149,7 @@ class SVM(Model):
         return self.problems.names(classes)
 
     def place(self, x: Matrix) -> Self:
-        """Margins need float64. With a kernel, `prepare` keeps float32 where that is safe."""
+        """A linear machine works in float64. With a kernel, `prepare` chooses the precision."""
         return self.to(x.device, torch.float64 if self.landmarks is None else None)
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:

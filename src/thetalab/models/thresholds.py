@@ -32,8 +32,8 @@ def best_f1_threshold(log_density: Tensor, is_anomaly: Tensor, weight: Tensor | 
 def false_alarm_threshold(model: "Anomaly", x: Matrix, weight: Tensor | None) -> Tensor:
     """The threshold that flags about `model.false_alarm_rate` of new rows like these.
 
-    A Gaussian flatters the rows that it was fitted on, without limit as n nears m. Unless rows are
-    plentiful, each is therefore scored by a fit that left it out.
+    A Gaussian gives its training rows a higher density than new rows, more so as n nears m. Unless
+    rows are plentiful, each is therefore scored by a fit that left it out.
     """
     if weight is not None and not weight.all():
         x, weight = x[torch.where(weight > 0)[0]], weight[weight > 0]

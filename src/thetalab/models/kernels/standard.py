@@ -57,7 +57,7 @@ class Gaussian(Kernel):
     def against(self, landmarks: Matrix) -> Similarity:
         rate = math.log2(math.e) / self.sigma.square()  # exp2 is faster than exp
         exponents = _exponents(landmarks, rate)
-        # The lower bound keeps clear of subnormal numbers, on which processors crawl.
+        # The lower bound keeps clear of subnormal numbers, which are very slow.
         least = -50 if landmarks.dtype == torch.float32 else -400
 
         def similarity(x: Matrix) -> Tensor:
