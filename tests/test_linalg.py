@@ -11,9 +11,7 @@ from thetalab.optim.rows import as_matrix
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("wide_vectors", [False, True])
-def test_the_fast_routes_give_the_plain_product(dtype, wide_vectors, monkeypatch):
-    monkeypatch.setattr("thetalab.linalg.products._WIDE_VECTORS", wide_vectors)
+def test_the_fast_routes_give_the_plain_product(dtype):
     rng = np.random.default_rng(0)
     x = torch.tensor(rng.normal(size=(2345, 530)), dtype=dtype)
     weight = torch.tensor(rng.normal(size=(5, 530)), dtype=dtype, requires_grad=True)

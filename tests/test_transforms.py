@@ -26,7 +26,7 @@ MODELS = {
     "softmax": partial(models.Logistic, n_classes=3),
     "one_vs_all": partial(models.Logistic, n_classes=3, multiclass="one_vs_all"),
     "mlp": partial(models.MLP, n_classes=3, hidden_layer_sizes=(4,)),
-    "wide_mlp": partial(models.MLP, hidden_layer_sizes=(140,), activation="tanh"),
+    "regressor": partial(models.MLP, hidden_layer_sizes=(4, 3), activation="tanh"),
     "ensemble": partial(models.Ensemble, n_classes=3, members=2, hidden_layer_sizes=3, l2=1),
     "cnn": lambda n: models.CNN(n, 3, channels=[2], l2=1, image_shape=(2, n // 2)),
     "custom": lambda n: models.Custom(nn.Linear(n, 1), lambda f, x, y: (f(x) - 1).pow(4).mean()),

@@ -1,9 +1,11 @@
 """The matrix products in which training spends most of its time.
 
 torch's BLAS runs far below the CPU's peak with many rows and few outputs, and at half of it on
-AMD's wide vector units. Such products go to oneDNN. The route follows from shape and processor,
-never from a timing, so that a seed keeps giving the same bits.
+AMD's wide vector units. Such products go to oneDNN. The route follows from the shapes, never from
+a timing, so that a seed keeps giving the same bits.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,20 +15,16 @@ from thetalab.linalg import is_transformed
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 _STRIP = 112  # columns of xᵀx that the CPU multiplies at once
-_LARGE = 2**25  # multiplications that repay oneDNN's setting up
-# Without AVX-512, oneDNN's backward pass takes up to three times as long as that of BLAS.
-_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
     """x weightᵀ + bias: (m, n), (k, n), (k,) → (m, k)."""
     if isinstance(x, SparseRows):
         return x @ weight.T + bias
-    if _WIDE_VECTORS and x.ndim == 2:
-        (m, n), k = x.shape, len(weight)
-        is_tall = m >= 2000 and n >= 128 and k > 1 and x.is_contiguous()
-        if is_tall if k <= 32 else m * n * k >= _LARGE:
-            return linear(x, weight, bias)
+    is_tall = x.ndim == 2 and len(x) >= 2000 and x.shape[1] >= 128 and 1 < len(weight) <= 32
+    suits = is_tall and x.device.type == "cpu" and x.is_contiguous()
+    if suits and not (x.requires_grad or is_transformed()):
+        return _TallProduct.apply(x, weight) + bias
     return F.linear(x, weight, bias)
 
 
@@ -77,3 +75,17 @@ def add_lower_gram(total: Tensor, x: Tensor) -> Tensor:
 def mirrored(lower: Tensor) -> Tensor:
     """The symmetric matrix that has this lower triangle."""
     return lower.where(torch.ones_like(lower, dtype=torch.bool).tril_(), lower.T)
+
+
+class _TallProduct(torch.autograd.Function):
+    """oneDNN forward and BLAS backward: without AVX-512, oneDNN's backward pass is the slower."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return linear(x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[None, Tensor]:
+        (x,) = ctx.saved_tensors
+        return None, upstream[0].to(x.dtype).T @ x  # under mixed precision it is bfloat16
