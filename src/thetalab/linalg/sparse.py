@@ -88,9 +88,12 @@ class SparseRows:
 
     @cached_property
     def csr(self) -> Tensor:
+        # 32-bit indices spare the BLAS library a conversion in every product.
+        index = torch.int32 if len(self.values) < 2**31 else torch.int64
+        starts, columns = self.starts.to(index), self.columns.to(index)
         with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta state"
             return torch.sparse_csr_tensor(
-                self.starts, self.columns, self.values, self.shape, check_invariants=False
+                starts, columns, self.values, self.shape, check_invariants=False
             )
 
 
