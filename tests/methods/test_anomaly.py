@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from thetalab import GaussianAnomalyDetector as Detector
 from thetalab.errors import UserError
-from thetalab.models.thresholds import _distances_from_few, best_f1_threshold
+from thetalab.models.anomaly import _distances_from_few, best_f1_threshold
 from thetalab.optim import Objective, Rows
 
 both = pytest.mark.parametrize("kind", ["full", "diag"])

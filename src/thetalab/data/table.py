@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from thetalab.data.wording import listing, quoted
 from thetalab.errors import UserError
-from thetalab.linalg.weights import are_repeats, in_rows
+from thetalab.linalg.moments import are_repeats, in_rows
 
 Cells: TypeAlias = pa.ChunkedArray
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR matrix

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from thetalab.linalg.moments import units_of
-from thetalab.linalg.weights import even_sample
+from thetalab.linalg.moments import even_sample, units_of
 
 KINDS = ("none", "log", "root")
 SKEWED = 1.0  # the skew above which a transform is worth trying

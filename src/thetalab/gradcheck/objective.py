@@ -1,23 +1,126 @@
 """A user's loss as a repeatable float64 function of a private copy's parameters."""
 
 import copy
+import random
+import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from thetalab.errors import UserError
-from thetalab.gradcheck.precision import Float64Mode, uses_original
-from thetalab.gradcheck.randomness import RandomState
 from thetalab.linalg.sparse import SparseRows
 
+NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+NARROWING_CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 Loss = Callable[..., Any]
 Gradient = list[Tensor | None]  # one entry per parameter; None where the loss has no path to it
+
+
+class RandomState:
+    """The state of every generator a loss may draw from, as it was when first seen."""
+
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        self._saved: list[tuple[Callable[[Any], object], Any]] = []
+        self._generators: list[torch.Generator] = []
+        self.include(torch.default_generator)
+        for device in devices:
+            if device.type == "cuda":
+                restore = partial(torch.cuda.set_rng_state, device=device)
+                self._saved.append((restore, torch.cuda.get_rng_state(device)))
+        self._saved.append((random.setstate, random.getstate()))
+        if numpy := sys.modules.get("numpy"):
+            name, key, *rest = numpy.random.get_state()
+            # NumPy reads a list many times faster than its own array.
+            self._saved.append((numpy.random.set_state, (name, key.tolist(), *rest)))
+
+    def include(self, generator: torch.Generator) -> None:
+        if not any(generator is known for known in self._generators):
+            self._generators.append(generator)
+            self._saved.append((generator.set_state, generator.get_state()))
+
+    def rewind(self) -> None:
+        for restore, state in self._saved:
+            restore(state)
+
+
+def uses_original(name: str) -> UserError:
+    return UserError(
+        f"The loss reads {name!r} from the original module, but the check works on a copy. "
+        "Compute everything from the loss's first argument: lambda module, x, y: ... module(x) ..."
+    )
+
+
+class Float64Mode(TorchFunctionMode):
+    """Widens what `module.double()` cannot reach: casts, new tensors and closed-over ones."""
+
+    def __init__(self, original: nn.Module, copy: nn.Module, randomness: RandomState) -> None:
+        super().__init__()
+        self.needed = False  # most losses need no help, and run faster without the mode
+        self.elements = 0  # of all results so far: a bound on the memory of one evaluation
+        self._randomness = randomness
+        self._trainable = {
+            id(p): name for name, p in original.named_parameters() if p.requires_grad
+        }
+        theirs = [*original.parameters(), *original.buffers()]
+        ours = [*copy.parameters(), *copy.buffers()]
+        self._twins = {id(tensor): twin for tensor, twin in zip(theirs, ours, strict=True)}
+        self._widened: dict[int, tuple[Tensor, Tensor]] = {}
+        self._trespass: str | None = None
+
+    def __enter__(self) -> "Float64Mode":
+        self._widened.clear()
+        return super().__enter__()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in NARROWING_CASTS:
+            func, self.needed = Tensor.double, True
+        self._trespass = None
+        result = func(*self._widen(args), **{k: self._widen(v) for k, v in (kwargs or {}).items()})
+        if self._trespass and isinstance(result, Tensor | float):  # its shape or device is harmless
+            raise uses_original(self._trespass)
+        if isinstance(result, Tensor):
+            self.elements += result.numel()
+            if result.dtype in NARROW_TYPES:
+                result, self.needed = result.double(), True
+        return result
+
+    def _widen(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(self._widen(item) for item in value)
+        if isinstance(value, torch.Generator):
+            self._randomness.include(value)
+        wide = value
+        if isinstance(value, Tensor):
+            wide = self._widen_tensor(value)
+        elif isinstance(value, torch.dtype) and value in NARROW_TYPES:
+            wide = torch.float64
+        elif value is torch.FloatTensor:
+            wide = torch.DoubleTensor
+        self.needed |= wide is not value
+        return wide
+
+    def _widen_tensor(self, tensor: Tensor) -> Tensor:
+        if id(tensor) in self._twins:
+            self._trespass = self._trespass or self._trainable.get(id(tensor))
+            return self._twins[id(tensor)]
+        if tensor.dtype not in NARROW_TYPES:
+            return tensor
+        if tensor.requires_grad:
+            return tensor.double()
+        # One twin per evaluation, so that a write into the tensor is seen by the next read.
+        if id(tensor) not in self._widened:
+            self._widened[id(tensor)] = (tensor, tensor.double())
+        return self._widened[id(tensor)][1]
 
 
 def autograd(value: Tensor, parameters: Sequence[Tensor], create_graph: bool = False) -> Gradient:

@@ -6,9 +6,18 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.gradcheck.differences import EPSILON, SAFETY, Comparison, Level, compare
+from thetalab.gradcheck.differences import (
+    EPSILON,
+    SAFETY,
+    Comparison,
+    Level,
+    Probes,
+    batch_rows,
+    compare,
+    root_mean_square,
+    uniform,
+)
 from thetalab.gradcheck.objective import Gradient, Objective
-from thetalab.gradcheck.probes import Probes, batch_rows, root_mean_square, uniform
 
 NUDGE = 1e-2  # how far a nearby point lies, relative to each parameter's size
 HAIR = 1e-10  # a step that moves off a kink and changes no other slope

@@ -1,6 +1,6 @@
 """The principal axes of some rows, by the cheapest route that keeps their digits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.linalg.krylov import leading_eigenpairs
 from thetalab.linalg.moments import column_moments, row_blocks
 from thetalab.linalg.scatter import Scatter, total_weight
 from thetalab.linalg.sparse import Matrix, dense
@@ -19,6 +18,9 @@ MAX_SIDE = 10_000  # of a matrix that is decomposed whole
 MAX_VALUES = 2**28  # in the components, or in a dense copy of wide rows: 2 GiB
 _SMALL_WORK = 1e9  # multiplications that take no time even in float64
 _SIGN_TIE = 1e-3
+_DEPTH = 6  # products between restarts
+_RESTARTS = 100
+_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -163,3 +165,34 @@ def _by_iteration(x: Matrix, share: Tensor, size: int | float) -> Spectrum:
         f"With {m:,} rows of {n:,} features, PCA finds at most {most:,} components, and this "
         "needs more. Ask for that many or fewer, as a whole number."
     )
+
+
+def leading_eigenpairs(
+    multiply: Callable[[Tensor], Tensor], n: int, count: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Values (count,) and vectors (n, count) of a matrix that need not be formed, in float64.
+
+    Block Lanczos with restarts: the best vectors in the span of V, AV, A²V, … become the next V.
+    """
+    width = count + max(8, count // 4)
+    source = torch.Generator().manual_seed(0)
+    noise = torch.randn(n, width, dtype=torch.float64, generator=source).to(device)
+    vectors = torch.linalg.qr(noise).Q
+    images = multiply(vectors)
+    for _ in range(_RESTARTS):
+        for _ in range(_DEPTH):
+            # With few distinct eigenvalues a product adds nothing new, and QR would then make up
+            # vectors that are already in the span. Noise in the last digit gives it fresh ones.
+            block, noise = images[:, -width:], noise.roll(1, 0)
+            block = block + noise * (1e-15 * block.abs().amax())
+            for _ in range(2):  # the second round removes what rounding left of the first
+                block = torch.linalg.qr(block - vectors @ (vectors.T @ block)).Q
+            vectors = torch.cat([vectors, block], dim=1)
+            images = torch.cat([images, multiply(block)], dim=1)
+        values, rotation = torch.linalg.eigh(vectors.T @ images)
+        values, rotation = values.flip(0)[:width], rotation.flip(1)[:, :width]
+        vectors, images = vectors @ rotation, images @ rotation
+        residuals = (images - vectors * values).norm(dim=0)
+        if (residuals <= _TOLERANCE * values + 1e-13 * values[0])[:count].all():
+            return values[:count], vectors[:, :count]
+    raise UserError(f"The first {count:,} components did not settle. Ask for fewer.")

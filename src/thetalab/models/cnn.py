@@ -7,7 +7,7 @@ With `smoothing`, that share of each y is spread evenly over the classes.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
 from numbers import Integral
 
@@ -22,13 +22,13 @@ from thetalab.linalg.products import squared_norm
 from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, example, non_negative, require_room
-from thetalab.models.layers import as_pictures, conv_block
 from thetalab.models.network import Network
 from thetalab.models.registry import register
 from thetalab.randomness import drawing_from, generator
 
 #: In a picture with a longer side than this, the first filters are larger and take longer steps.
 _SIDE = 40
+Pair = int | tuple[int, int]
 
 
 @register("cnn")
@@ -190,3 +190,28 @@ def _whole_numbers(name: str, given: int | Sequence[int]) -> tuple[int, ...]:
     if not values or not all(isinstance(value, Integral) and int(value) > 0 for value in values):
         raise UserError(f"{name} must be whole numbers above 0, not {given!r}.")
     return tuple(map(int, values))
+
+
+def conv_block(
+    before: int,
+    after: int,
+    kernel: Pair,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    norm: Callable[[int], nn.Module] = nn.BatchNorm2d,
+) -> list[nn.Module]:
+    """A convolution, a normalisation and ReLU. The normalisation supplies the bias."""
+    convolution = nn.Conv2d(before, after, kernel, stride, padding, dilation, bias=False)
+    return [convolution, norm(after), nn.ReLU(inplace=True)]
+
+
+def as_pictures(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """(m, channels, height, width), from rows of a picture's `shape`, flattened or not.
+
+    Pictures that have their channels first already, as torchvision's do, stay as they are.
+    """
+    height, width, channels = (*shape, 1)[:3]
+    if x.ndim == 4 and x.shape[1:] == (channels, height, width):
+        return x
+    return x.reshape(-1, height, width, channels).permute(0, 3, 1, 2)

@@ -152,7 +152,7 @@ class Ensemble(Network):
             self.target_scale = spread.where(spread > 0, 1)
 
     def suits_float32(self, y: Tensor | None) -> bool:
-        """Whether float32, which is twice as fast, resolves the targets and holds their 4th power."""
+        """Whether float32 resolves the targets, and their fourth power does not overflow it."""
         if self.n_classes or y is None:
             return True
         spread, mean = map(float, torch.std_mean(without_folds(y)[0], correction=0))

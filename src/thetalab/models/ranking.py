@@ -1,4 +1,4 @@
-"""Ranking from implicit feedback: matrix factorisation over all user-item pairs, with confidence weights.
+"""Implicit feedback: matrix factorisation over all user-item pairs, with confidence weights.
 
 With the score s = θᵤ·xᵢ, an observed pair pulls s to 1 with confidence c, and every pair pulls s
 to 0 (Hu, Koren and Volinsky, in the form of Rendle et al.):

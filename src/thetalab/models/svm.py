@@ -13,24 +13,24 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.moments import column_moments, row_blocks
 from thetalab.linalg.products import affine
-from thetalab.linalg.sparse import Matrix, dense
+from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models.base import Example, Model
-from thetalab.models.kernels import KernelOptions, check_mercer, make_kernel
-from thetalab.models.kernels.base import positive
+from thetalab.models.kernels import KernelOptions, check_mercer, make_kernel, positive
 from thetalab.models.kernels.products import kernel_product
-from thetalab.models.landmarks import Landmarks, choose_landmarks
-from thetalab.models.multiclass import MULTICLASS, BinaryProblems
 from thetalab.models.registry import register
-from thetalab.randomness import drawing_from
+from thetalab.randomness import drawing_from, generator
 
 LOSSES = ("hinge", "squared_hinge")
 PENALTIES = ("kernel", "landmark")
 MAX_WEIGHTS = 2**29
 _FLOAT32_WORK = 1e10  # rows² × features, below which float64 costs too little to give up
+MULTICLASS = ("one_vs_one", "one_vs_all")
+MAX_PAIRED_CLASSES = 300
 
 
 @register("svm")
@@ -260,3 +260,109 @@ class SVM(Model):
 def _laplacian(a: Tensor, b: Tensor) -> Tensor:
     """exp(−‖a − b‖₁), as an example of a user's own function."""
     return torch.cdist(a, b, p=1).neg().exp()
+
+
+class BinaryProblems(nn.Module):
+    """`sides[p, c]` is +1 or −1 where class c takes part in problem p, and 0 where it does not.
+
+    As in scikit-learn, two classes make one problem that favours the second, and pairs come in
+    the order (0, 1), (0, 2), … and favour their first class.
+    """
+
+    sides: Tensor
+
+    def __init__(self, n_classes: int, multiclass: str) -> None:
+        super().__init__()
+        if multiclass not in MULTICLASS:
+            raise unknown("multiclass", multiclass, MULTICLASS)
+        self.paired = multiclass == "one_vs_one" and n_classes > 2
+        if self.paired and n_classes > MAX_PAIRED_CLASSES:
+            raise UserError(
+                f"one_vs_one is limited to {MAX_PAIRED_CLASSES} classes, and the target has "
+                f"{n_classes:,}. Use multiclass=one_vs_all."
+            )
+        own = torch.eye(n_classes, dtype=torch.int8)
+        if self.paired:
+            first, second = torch.triu_indices(n_classes, n_classes, 1)
+            sides = own[first] - own[second]
+        else:
+            sides = (2 * own - 1)[1 if n_classes == 2 else 0 :]
+        self.register_buffer("sides", sides, persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.sides)
+
+    def signs(self, y: Tensor) -> Tensor:
+        """Each row's side in each problem, (m, P)."""
+        return self.sides.T[y.flatten().long()]
+
+    def scores(self, h: Tensor) -> Tensor:
+        """(m, P) → (m, n_classes). For pairs: the votes, with the summed outputs to break ties."""
+        sides = self.sides.to(h.dtype)
+        if not self.paired:
+            return h @ sides if len(self) == 1 else h
+        votes = (h.sign() @ sides + sides.shape[1] - 1) / 2
+        confidence = h @ sides
+        return votes + confidence / (3 * (confidence.abs() + 1))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """From each problem's log odds, (m, P), to class probabilities, (m, n_classes)."""
+        if len(self) == 1:
+            return torch.cat([-logits, logits], dim=1).sigmoid()
+        if not self.paired:
+            return F.logsigmoid(logits).softmax(1)
+        # Wu, Lin and Weng's coupling: the p that minimises Σ (rⱼᵢpᵢ − rᵢⱼpⱼ)², with Σ p = 1.
+        k = self.sides.shape[1]
+        first, second = torch.triu_indices(k, k, 1, device=logits.device)
+        wins = logits.new_zeros(len(logits), k, k, dtype=torch.float64)  # r
+        wins[:, first, second] = logits.double().sigmoid().clamp(1e-7, 1 - 1e-7)
+        wins[:, second, first] = 1 - wins[:, first, second]
+        form = wins.square().sum(1).diag_embed() - wins * wins.mT
+        # Adding 1 everywhere changes nothing where Σ p = 1, and makes the form invertible.
+        p = torch.linalg.solve(form + 1, wins.new_ones(len(logits), k, 1))[..., 0].clamp(min=0)
+        return (p / p.sum(1, keepdim=True)).to(logits.dtype)
+
+    def names(self, classes: list[str]) -> list[str]:
+        favoured = [classes[c] for c in self.sides.argmax(1).tolist()]
+        if not self.paired:
+            return favoured
+        rivals = [classes[c] for c in self.sides.argmin(1).tolist()]
+        return [f"{one} vs {other}" for one, other in zip(favoured, rivals, strict=True)]
+
+
+class Landmarks(nn.Module):
+    """Dense or sparse rows as buffers, so that they move and are saved with their model.
+
+    `values` is (L, n) for dense rows. Sparse rows also fill `starts` and `columns`.
+    """
+
+    values: Tensor
+    starts: Tensor
+    columns: Tensor
+
+    def __init__(self, n_features: int) -> None:
+        super().__init__()
+        self.n_features = n_features
+        self.register_buffer("values", torch.empty(0))
+        self.register_buffer("starts", torch.empty(0, dtype=torch.int64))
+        self.register_buffer("columns", torch.empty(0, dtype=torch.int64))
+
+    def keep(self, x: Matrix) -> None:
+        if isinstance(x, SparseRows):
+            self.values, self.starts, self.columns = x.values, x.starts, x.columns
+        else:
+            self.values, self.starts, self.columns = x, self.starts[:0], self.columns[:0]
+
+    def forward(self) -> Matrix:
+        if len(self.starts):
+            return SparseRows(self.starts, self.columns, self.values, self.n_features)
+        return self.values
+
+
+def choose_landmarks(y: Tensor, candidates: Tensor, count: int) -> Tensor:
+    """`count` of the candidate rows at random, with each class in proportion and none left out."""
+    shuffled = candidates[torch.randperm(len(candidates), generator=generator()).to(y.device)]
+    classes, order = y.flatten().long()[shuffled].sort(stable=True)
+    sizes = torch.bincount(classes)
+    place = torch.arange(len(classes), device=y.device) - (sizes.cumsum(0) - sizes)[classes]
+    return shuffled[order][(place / sizes[classes]).argsort(stable=True)[:count]].sort().values

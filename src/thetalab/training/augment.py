@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.sparse import dense
-from thetalab.models.layers import as_pictures
+from thetalab.models.cnn import as_pictures
 from thetalab.optim.options import Transform
 from thetalab.optim.rows import Pictures, Rows
 from thetalab.training.devices import seeded

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from thetalab import SVM
 from thetalab.methods.svm.calibration import fit_sigmoids
-from thetalab.models.multiclass import BinaryProblems
+from thetalab.models.svm import BinaryProblems
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

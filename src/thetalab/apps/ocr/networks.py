@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thetalab.apps.ocr.alphabet import REJECT
-from thetalab.models.layers import conv_block
+from thetalab.models.cnn import conv_block
 from thetalab.training.placement import running_on
 
 #: The detector's window moves this far, and knows capitals of about this height.

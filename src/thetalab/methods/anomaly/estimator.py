@@ -15,8 +15,7 @@ from thetalab.estimators.base import Input, parameters, to_numpy
 from thetalab.estimators.online import Summing
 from thetalab.linalg.scatter import Scatter
 from thetalab.linalg.sparse import Matrix
-from thetalab.models.anomaly import Anomaly
-from thetalab.models.thresholds import best_f1_threshold
+from thetalab.models.anomaly import Anomaly, best_f1_threshold
 from thetalab.optim import Rows
 from thetalab.training.devices import apply
 

@@ -8,9 +8,8 @@ import torch
 
 from thetalab.linalg.moments import divided
 from thetalab.models import Model
-from thetalab.models.anomaly import Anomaly
+from thetalab.models.anomaly import Anomaly, false_alarm_threshold
 from thetalab.models.base import OBJECTIVE, same_objective
-from thetalab.models.thresholds import false_alarm_threshold
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, Work, register

@@ -20,8 +20,7 @@ from thetalab.errors import UserError, unknown
 from thetalab.features.unskew import Unskew
 from thetalab.linalg.moments import row_blocks
 from thetalab.metrics import Metrics, tally
-from thetalab.models.anomaly import Anomaly
-from thetalab.models.thresholds import best_f1_threshold
+from thetalab.models.anomaly import Anomaly, best_f1_threshold
 from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job

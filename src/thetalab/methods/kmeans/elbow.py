@@ -8,8 +8,7 @@ from dataclasses import replace
 import torch
 
 from thetalab.methods.kmeans.restarts import best_of_starts
-from thetalab.models.kmeans import KMeans
-from thetalab.models.seeding import TooFewRows
+from thetalab.models.kmeans import KMeans, TooFewRows
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks.job import Job
 

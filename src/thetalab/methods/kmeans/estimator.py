@@ -18,7 +18,7 @@ from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator, Input, parameters, row_weights, to_numpy
 from thetalab.methods.kmeans.restarts import best_of_starts
 from thetalab.models import Model
-from thetalab.models.seeding import TooFewRows
+from thetalab.models.kmeans import TooFewRows
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.training.devices import apply
 from thetalab.training.fit import fit

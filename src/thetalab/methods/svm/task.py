@@ -11,8 +11,7 @@ from thetalab.errors import UserError
 from thetalab.linalg.sparse import dense
 from thetalab.methods.svm.calibration import calibrate
 from thetalab.models import SVM
-from thetalab.models.kernels import Kernel, check_mercer
-from thetalab.models.kernels.standard import String
+from thetalab.models.kernels import Kernel, String, check_mercer
 from thetalab.optim import Rows
 from thetalab.tasks.classification import Classification, decide
 from thetalab.tasks.job import Job

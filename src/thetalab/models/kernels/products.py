@@ -1,8 +1,8 @@
 """Products of rows with landmarks, in blocks, for dense and sparse rows alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -10,9 +10,15 @@ from torch import Tensor
 from thetalab.linalg import is_transformed
 from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
-from thetalab.models.kernels.base import Kernel, Similarity
+
+#: From rows, (m, n), to their kernel values with some fixed landmarks, (m, L).
+Similarity = Callable[[Matrix], Tensor]
 
 _DENSE_VALUES = 2**22  # the most that sparse rows are spread out to at a time
+
+
+class HasSimilarity(Protocol):
+    def against(self, landmarks: Matrix) -> Similarity: ...
 
 
 def slices(count: int, width: int, numbers: int) -> Iterator[slice]:
@@ -50,23 +56,23 @@ def _spread_out(x: Matrix) -> Iterator[slice]:
 
 
 def kernel_product(
-    kernel: Kernel, x: Matrix, landmarks: Matrix, weight: Tensor, numbers: int
+    kernel: HasSimilarity, x: Matrix, landmarks: Matrix, weight: Tensor, numbers: int
 ) -> Tensor:
     """k(x, landmarks) weightᵀ: (m, n), (L, n), (k, L) → (m, k), `numbers` values at a time."""
-    if not _differentiates(x):
+    if not differentiates(x):
         return _KernelProduct.apply(weight, _Operands(kernel, x, landmarks, numbers))
     similarity, blocks = kernel.against(landmarks), slices(len(x), len(landmarks), numbers)
     return torch.cat([similarity(x[rows]) @ weight.T for rows in blocks])
 
 
-def _differentiates(x: Matrix) -> bool:
+def differentiates(x: Matrix) -> bool:
     """Whether derivatives with respect to x may be asked for."""
     is_tracked = isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
     return is_tracked or is_transformed()
 
 
 class _Operands:
-    def __init__(self, kernel: Kernel, x: Matrix, landmarks: Matrix, numbers: int) -> None:
+    def __init__(self, kernel: HasSimilarity, x: Matrix, landmarks: Matrix, numbers: int) -> None:
         self.kernel, self.x, self.landmarks, self.numbers = kernel, x, landmarks, numbers
 
     def blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
