@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.datasets import fashion_mnist
 from benchmarks.harness import Row, Timing, contest, race, workload
-from thetalab.linalg.products import affine, column_sums, gram, linear
+from thetalab.linalg.products import affine, gram, linear
 
 SIDE = 3000
 
@@ -40,15 +40,12 @@ def products() -> Iterator[Row]:
             timing.value = share(timing)
         return row
 
-    weight, bias, errors = torch.rand(10, n), torch.rand(10), torch.rand(m, 10)
+    weight, bias = torch.rand(10, n), torch.rand(10)
     yield compare(
         "Softmax's forward product, 60,000 × 784 × 10",
         2 * m * n * 10,
         lambda: affine(x, weight, bias),
         lambda: x @ weight.T + bias,
-    )
-    yield compare(
-        "Its backward product", 2 * m * n * 10, lambda: column_sums(errors, x), lambda: errors.T @ x
     )
     # One triangle is all that the result needs.
     yield compare("XᵀX, for PCA and Newton's method", m * n * n, lambda: gram(x), lambda: x.T @ x)

@@ -45,6 +45,26 @@ def kmeans() -> Iterator[Row]:
 
 
 @workload
+def palette() -> Iterator[Row]:
+    from sklearn.datasets import load_sample_image
+
+    from thetalab import KMeans
+
+    x = load_sample_image("china.jpg").reshape(-1, 3) / np.float32(255)
+    start = x[np.random.default_rng(0).choice(len(x), 16, replace=False)]
+
+    def centres(estimator: Any) -> np.ndarray:
+        return estimator(16, init=start, n_init=1, max_iter=100, tol=0).fit(x).cluster_centers_
+
+    def distortion(centroids: np.ndarray) -> str:
+        return f"J {np.square(pairwise_distances_argmin_min(x, centroids)[1]).mean():.5f}"
+
+    peers = {n: partial(centres, peer) for n, peer in peer_classes("cluster", "KMeans").items()}
+    work = f"K-means, a photograph's {len(x):,} pixels, k = 16, 100 steps from the same start"
+    yield contest(work, partial(centres, KMeans), peers, distortion)
+
+
+@workload
 def pca() -> Iterator[Row]:
     from thetalab import PCA
 

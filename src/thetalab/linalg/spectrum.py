@@ -1,6 +1,6 @@
 """The principal axes of some rows, by the cheapest route that keeps their digits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.linalg.krylov import leading_eigenpairs, quick_eigenpairs
 from thetalab.linalg.moments import column_moments, row_blocks
-from thetalab.linalg.scatter import Scatter, lies_near_zero, total_weight
+from thetalab.linalg.scatter import Scatter, total_weight
 from thetalab.linalg.sparse import Matrix, dense
 
 Size = int | float | None
@@ -19,6 +18,9 @@ MAX_SIDE = 10_000  # of a matrix that is decomposed whole
 MAX_VALUES = 2**28  # in the components, or in a dense copy of wide rows: 2 GiB
 _SMALL_WORK = 1e9  # multiplications that take no time even in float64
 _SIGN_TIE = 1e-3
+_DEPTH = 6  # products between restarts
+_RESTARTS = 100
+_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -79,22 +81,18 @@ def principal_axes(x: Matrix, weight: Tensor | None, mean: Tensor, size: Size) -
     raise UserError("The variance of the columns overflows. Divide them by a large number.")
 
 
-def of_scatter(
-    scatter: Scatter, precision: torch.dtype = torch.float64, size: Size = None
-) -> Spectrum:
-    """At least the first `size` axes."""
+def of_scatter(scatter: Scatter, precision: torch.dtype = torch.float64) -> Spectrum:
+    """All the axes, from the eigenvectors of Σ."""
     covariance = scatter.covariance
-    matrix, found = covariance.to(precision).nan_to_num(0, 0, 0), None
-    if isinstance(size, int) and precision == torch.float32:  # float64's digits take too long
-        found = quick_eigenpairs(matrix, size)
-    variances, axes = found or (part.double().flip(-1) for part in torch.linalg.eigh(matrix))
+    matrix = covariance.to(precision).nan_to_num(0, 0, 0)
+    variances, axes = (part.double().flip(-1) for part in torch.linalg.eigh(matrix))
     return Spectrum(axes.T, variances, covariance.trace(), "covariance")
 
 
 def _routes(
     x: Matrix, weight: Tensor | None, mean: Tensor, size: Size
 ) -> Iterator[tuple[Spectrum, torch.dtype | None]]:
-    """Ever more careful answers, each with the precision in which it squared the rows."""
+    """Decompositions from the fastest to the most exact, each with the precision of its XᵀX."""
     m, n = x.shape
     side = min(m, n)
     share = (torch.ones(m, device=x.device) if weight is None else weight).double()
@@ -107,7 +105,8 @@ def _routes(
     if m >= n:
         precisions = [x.dtype] if m * n * n > _SMALL_WORK else []
         for precision in dict.fromkeys([*precisions, torch.float64]):
-            yield of_scatter(_scatter(x, weight, mean, precision), precision, size), precision
+            scatter = Scatter.of(x, weight, origin=mean, precision=precision)
+            yield of_scatter(scatter, precision), precision
         rows = _triangle(x, share)
     else:
         rows = dense(x) - mean.double()
@@ -116,13 +115,6 @@ def _routes(
     driver = "gesvd" if rows.is_cuda else None  # CUDA's default is an approximation
     axes, singular, _ = torch.linalg.svd(rows.T.nan_to_num(), full_matrices=False, driver=driver)
     yield Spectrum(axes.T, singular.square(), singular.square().sum(), "svd"), None
-
-
-def _scatter(x: Matrix, weight: Tensor | None, mean: Tensor, precision: torch.dtype) -> Scatter:
-    is_plain = weight is None and x.device.type == "cpu" and x.dtype == precision == torch.float32
-    if is_plain and isinstance(x, Tensor) and lies_near_zero(x, mean):
-        return Scatter.of_uncentred(x, mean)
-    return Scatter.of(x, weight, origin=mean, precision=precision)
 
 
 def _of_wide_rows(rows: Tensor, size: Size) -> Spectrum:
@@ -166,10 +158,41 @@ def _by_iteration(x: Matrix, share: Tensor, size: int | float) -> Spectrum:
         variances, axes = leading_eigenpairs(times_covariance, n, count, x.device)
         if isinstance(size, int) or variances.sum() >= size * variance.sum():
             return Spectrum(axes.T, variances, variance.sum(), "krylov")
-        # No later axis holds more than the last one found, which often settles it at once.
+        # No later axis has more variance than the last one found, which bounds the count below.
         needed = count + float((size * variance.sum() - variances.sum()) / variances[-1])
         count = most + 1 if count == most or needed > most else min(4 * count, most)
     raise UserError(
         f"With {m:,} rows of {n:,} features, PCA finds at most {most:,} components, and this "
         "needs more. Ask for that many or fewer, as a whole number."
     )
+
+
+def leading_eigenpairs(
+    multiply: Callable[[Tensor], Tensor], n: int, count: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Values (count,) and vectors (n, count) of a matrix that need not be formed, in float64.
+
+    Block Lanczos with restarts: the best vectors in the span of V, AV, A²V, … become the next V.
+    """
+    width = count + max(8, count // 4)
+    source = torch.Generator().manual_seed(0)
+    noise = torch.randn(n, width, dtype=torch.float64, generator=source).to(device)
+    vectors = torch.linalg.qr(noise).Q
+    images = multiply(vectors)
+    for _ in range(_RESTARTS):
+        for _ in range(_DEPTH):
+            # With few distinct eigenvalues a product adds nothing new, and QR would then make up
+            # vectors that are already in the span. Noise in the last digit gives it fresh ones.
+            block, noise = images[:, -width:], noise.roll(1, 0)
+            block = block + noise * (1e-15 * block.abs().amax())
+            for _ in range(2):  # the second round removes what rounding left of the first
+                block = torch.linalg.qr(block - vectors @ (vectors.T @ block)).Q
+            vectors = torch.cat([vectors, block], dim=1)
+            images = torch.cat([images, multiply(block)], dim=1)
+        values, rotation = torch.linalg.eigh(vectors.T @ images)
+        values, rotation = values.flip(0)[:width], rotation.flip(1)[:, :width]
+        vectors, images = vectors @ rotation, images @ rotation
+        residuals = (images - vectors * values).norm(dim=0)
+        if (residuals <= _TOLERANCE * values + 1e-13 * values[0])[:count].all():
+            return values[:count], vectors[:, :count]
+    raise UserError(f"The first {count:,} components did not settle. Ask for fewer.")

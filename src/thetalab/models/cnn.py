@@ -7,7 +7,7 @@ With `smoothing`, that share of each y is spread evenly over the classes.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise, product
 from numbers import Integral
 
@@ -16,18 +16,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from thetalab.errors import UserError
+from thetalab.linalg import is_transformed
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.products import squared_norm
 from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, example, non_negative, require_room
-from thetalab.models.layers import as_pictures, conv_block
 from thetalab.models.network import Network
 from thetalab.models.registry import register
 from thetalab.randomness import drawing_from, generator
 
 #: In a picture with a longer side than this, the first filters are larger and take longer steps.
 _SIDE = 40
+Pair = int | tuple[int, int]
 
 
 @register("cnn")
@@ -43,7 +44,7 @@ class CNN(Network):
     tasks = ("classification",)
     optimizers = ("muon",)
     adam_rate = 0.005
-    # Its accuracy is best when the rate has fallen to 0, even where its loss was lower before.
+    # Accuracy is best at the end of the schedule, even if the validation loss was lower earlier.
     stops_early = False
 
     pixel_mean: Tensor
@@ -81,7 +82,7 @@ class CNN(Network):
                 )
                 first = [convolution, nn.MaxPool2d((min(height, 2), min(width, 2))), *rest]
                 second = conv_block(after, after, 3, padding=1, norm=_norm)
-                # The first pair has too few weights to overfit, and the most values to draw for.
+                # The first block gets no dropout: it has few weights, and the costliest masks.
                 share = dropout if layers else 0.0
                 layers += [*first, nn.Dropout(share), *second, nn.Dropout(share)]
                 height, width = max(height // 2, 1), max(width // 2, 1)
@@ -98,7 +99,8 @@ class CNN(Network):
         """The last layer's z, (m, n_classes)."""
         a = (as_pictures(dense(x), self.image_shape) - self.pixel_mean) / self.pixel_spread
         # With the channels last in memory, a CPU pools and convolves much faster.
-        return self.layers(a.to(memory_format=torch.channels_last)).to(x.dtype)
+        a = a.contiguous() if is_transformed() else a.to(memory_format=torch.channels_last)
+        return self.layers(a).to(x.dtype)
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         classes = y.flatten().long()
@@ -146,7 +148,7 @@ class CNN(Network):
                 model = cls(math.prod(shape), 3, channels=channels, l2=l2, image_shape=shape).eval()
             case = example(model, f"{shape}, channels={channels}, l2={l2}")
             for layer in model.layers:
-                if isinstance(layer, nn.GroupNorm):  # or so few channels could all be off
+                if isinstance(layer, nn.GroupNorm):  # or ReLU could zero all of so few channels
                     layer.bias.data.abs_()
             yield case
 
@@ -188,3 +190,28 @@ def _whole_numbers(name: str, given: int | Sequence[int]) -> tuple[int, ...]:
     if not values or not all(isinstance(value, Integral) and int(value) > 0 for value in values):
         raise UserError(f"{name} must be whole numbers above 0, not {given!r}.")
     return tuple(map(int, values))
+
+
+def conv_block(
+    before: int,
+    after: int,
+    kernel: Pair,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    norm: Callable[[int], nn.Module] = nn.BatchNorm2d,
+) -> list[nn.Module]:
+    """A convolution, a normalisation and ReLU. The normalisation supplies the bias."""
+    convolution = nn.Conv2d(before, after, kernel, stride, padding, dilation, bias=False)
+    return [convolution, norm(after), nn.ReLU(inplace=True)]
+
+
+def as_pictures(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """(m, channels, height, width), from rows of a picture's `shape`, flattened or not.
+
+    Pictures that have their channels first already, as torchvision's do, stay as they are.
+    """
+    height, width, channels = (*shape, 1)[:3]
+    if x.ndim == 4 and x.shape[1:] == (channels, height, width):
+        return x
+    return x.reshape(-1, height, width, channels).permute(0, 3, 1, 2)

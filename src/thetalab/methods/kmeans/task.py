@@ -20,8 +20,7 @@ from thetalab.errors import UserError
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.sparse import SparseRows, dense
 from thetalab.methods.kmeans.restarts import best_of_starts
-from thetalab.models.kmeans import KMeans, given_centroids
-from thetalab.models.seeding import TooFewRows
+from thetalab.models.kmeans import KMeans, TooFewRows, given_centroids
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline

@@ -1,17 +1,24 @@
 """Products of rows with landmarks, in blocks, for dense and sparse rows alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from thetalab.linalg import is_transformed
 from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
-from thetalab.models.kernels.base import Kernel, Similarity
+
+#: From rows, (m, n), to their kernel values with some fixed landmarks, (m, L).
+Similarity = Callable[[Matrix], Tensor]
 
 _DENSE_VALUES = 2**22  # the most that sparse rows are spread out to at a time
+
+
+class HasSimilarity(Protocol):
+    def against(self, landmarks: Matrix) -> Similarity: ...
 
 
 def slices(count: int, width: int, numbers: int) -> Iterator[slice]:
@@ -30,7 +37,8 @@ def inner_products(landmarks: Matrix) -> Similarity:
     """x ↦ x·l for every landmark l."""
     if isinstance(landmarks, Tensor):
         return partial(_with_dense, landmarks)
-    if 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]:  # BLAS is faster
+    is_full = 16 * len(landmarks.values) >= len(landmarks) * landmarks.shape[1]  # BLAS is faster
+    if is_full or is_transformed():
         full = landmarks.to_dense()
         return lambda x: torch.cat([dense(x[rows]) @ full.T for rows in _spread_out(x)])
     return lambda x: torch.cat([(landmarks @ dense(x[rows].T)).T for rows in _spread_out(x)])
@@ -48,14 +56,23 @@ def _spread_out(x: Matrix) -> Iterator[slice]:
 
 
 def kernel_product(
-    kernel: Kernel, x: Matrix, landmarks: Matrix, weight: Tensor, numbers: int
+    kernel: HasSimilarity, x: Matrix, landmarks: Matrix, weight: Tensor, numbers: int
 ) -> Tensor:
     """k(x, landmarks) weightᵀ: (m, n), (L, n), (k, L) → (m, k), `numbers` values at a time."""
-    return _KernelProduct.apply(weight, _Operands(kernel, x, landmarks, numbers))
+    if not differentiates(x):
+        return _KernelProduct.apply(weight, _Operands(kernel, x, landmarks, numbers))
+    similarity, blocks = kernel.against(landmarks), slices(len(x), len(landmarks), numbers)
+    return torch.cat([similarity(x[rows]) @ weight.T for rows in blocks])
+
+
+def differentiates(x: Matrix) -> bool:
+    """Whether derivatives with respect to x may be asked for."""
+    is_tracked = isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+    return is_tracked or is_transformed()
 
 
 class _Operands:
-    def __init__(self, kernel: Kernel, x: Matrix, landmarks: Matrix, numbers: int) -> None:
+    def __init__(self, kernel: HasSimilarity, x: Matrix, landmarks: Matrix, numbers: int) -> None:
         self.kernel, self.x, self.landmarks, self.numbers = kernel, x, landmarks, numbers
 
     def blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -70,8 +87,6 @@ class _Operands:
 
 class _KernelProduct(torch.autograd.Function):
     """Autograd would keep every block, and so the whole matrix. This computes each one again."""
-
-    generate_vmap_rule = True
 
     @staticmethod
     def forward(weight: Tensor, operands: _Operands) -> Tensor:
