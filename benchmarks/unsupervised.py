@@ -47,6 +47,7 @@ def kmeans() -> Iterator[Row]:
 @workload
 def palette() -> Iterator[Row]:
     from sklearn.datasets import load_sample_image
+    from sklearn.metrics import pairwise_distances_argmin_min
 
     from thetalab import KMeans
 
