@@ -1,7 +1,11 @@
 """Errors that the user can put right. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from typing import Any
 
 
 class UserError(ValueError):
@@ -18,3 +22,20 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     nearest = get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return UserError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@contextmanager
+def ignoring_warnings(message: str = "", module: str = "") -> Iterator[None]:
+    """Ignore those whose text and module begin so.
+
+    `warnings.catch_warnings` swaps the whole list of filters, and two threads that overlap in it
+    leave one's filters behind for good. This adds one filter, and takes only that one away.
+    """
+    filters: Any = warnings.filters
+    own = ("ignore", re.compile(message), Warning, re.compile(module), 0)
+    filters.insert(0, own)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the filters have been reset meanwhile
+            filters.remove(own)

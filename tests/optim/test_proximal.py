@@ -11,7 +11,7 @@ from sklearn.preprocessing import scale
 import thetalab
 from thetalab import LinearRegression, LogisticRegression
 from thetalab.errors import UserError
-from thetalab.optim import quadratic
+from thetalab.optim import proximal
 
 
 def cost(model, x, y, l1, l2, weight=None):
@@ -54,7 +54,7 @@ def test_lasso_and_elastic_net(m, n, l1, l2, device):
 @pytest.mark.parametrize("held", [True, False])
 @pytest.mark.parametrize(("classes", "l2", "form"), [(2, 0, sparse.csr_matrix), (3, 1, np.array)])
 def test_logistic(classes, l2, form, held, device, monkeypatch):
-    monkeypatch.setattr(quadratic, "_MOST_OUTPUTS", 32 * held)
+    monkeypatch.setattr(proximal, "_MOST_OUTPUTS", 32 * held)
     x, y = datasets.load_wine(return_X_y=True)
     x, y = scale(x), y % classes
     ours = LogisticRegression(l2, l1=3, device=device).fit(form(x), y)
@@ -70,7 +70,7 @@ def test_the_optimality_test_is_an_upper_bound():
     best = LogisticRegression(0, l1=1).fit(x, y).result_.objective
     for passes in (1, 4, 7):
         early = LogisticRegression(0, l1=1, max_iter=passes, tol=0).fit(x, y).result_
-        assert 0 < 1 - best / early.objective <= early.gap
+        assert 0 < 1 - best / early.objective <= early.optimality
 
 
 @pytest.mark.parametrize("l1", [1e-9, 5, 1e9])
@@ -86,7 +86,7 @@ def test_nearly_collinear_columns_outlast_a_rough_hessian(monkeypatch):
     x, y = problem(0, 60, 5)
     x = np.column_stack([x, x[:, 0] + 1e-4 * y * np.cos(np.arange(60))])
     exact = LinearRegression(l1=1e-7).fit(x, y).result_
-    monkeypatch.setattr(quadratic, "_SLOW", 0)
+    monkeypatch.setattr(proximal, "_SLOW", 0)
     rough = LinearRegression(l1=1e-7).fit(x, y).result_
     least_squares = LinearRegression().fit(x, y)
     assert rough.status == exact.status == "converged"

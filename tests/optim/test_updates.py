@@ -8,8 +8,8 @@ from scipy import special
 
 from thetalab.models import Linear, Logistic
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
+from thetalab.training.devices import resolve_device
 from thetalab.training.fit import fit
-from thetalab.training.placement import resolve_device
 
 rng = np.random.default_rng(0)
 X, LABELS, WEIGHTS = rng.normal(size=(300, 4)), rng.integers(3, size=300), rng.random(300)

@@ -17,11 +17,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import thetalab
 from thetalab.methods.kmeans.screen import SpanScreen
-from thetalab.methods.svm.solver import dual_newton, proximal
+from thetalab.methods.svm.solver import dual_newton, margins
 from thetalab.methods.svm.solver.primal_newton import PrimalNewton
 from thetalab.models import MLP, SVM, KMeans, Logistic
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
-from thetalab.optim.process_group import ProcessGroup
+from thetalab.optim.distributed import ProcessGroup
 from thetalab.training.devices import seeded
 from thetalab.training.fit import fit
 
@@ -156,7 +156,7 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
         def total(self, part):
             return sum(self.gather(part))
 
-    def line_search(*arguments, exact=proximal._line_search):
+    def line_search(*arguments, exact=margins._line_search):
         length, straight = exact(*arguments)
         return length * (1 - 1e-9 * local.rank), straight
 
@@ -166,10 +166,10 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
         objective = Objective(model, rows, Threads(rank, 2))
         solver = choose_solver(options, model, rows, 2)[1](objective, options)
         for _ in range(3):
-            solver.advance()
+            solver.step()
         return model.weight
 
-    monkeypatch.setattr(proximal, "_line_search", line_search)
+    monkeypatch.setattr(margins, "_line_search", line_search)
     for cached in vars(PrimalNewton).values():  # Python 3.11 lets one thread in at a time
         if hasattr(cached, "lock"):
             monkeypatch.setattr(cached, "lock", nullcontext())
@@ -182,7 +182,7 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
 PEERS = """
 import os, signal, sys, time
 import torch.distributed as dist
-from thetalab.training.heartbeat import Heartbeat
+from thetalab.training.cluster import Heartbeat
 
 rank, store, fate = int(sys.argv[1]), sys.argv[2], sys.argv[3]
 dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)

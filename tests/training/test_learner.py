@@ -70,8 +70,8 @@ def test_the_rows_are_those_that_the_loader_can_give():
 
 
 def test_rows_that_do_not_fit_in_memory_are_read_again(monkeypatch):
-    monkeypatch.setattr("thetalab.training.loaders._HELD_BYTES", 100)
-    monkeypatch.setattr("thetalab.training.loaders._READ_ROWS", 50)
+    monkeypatch.setattr("thetalab.training.data._HELD_BYTES", 100)
+    monkeypatch.setattr("thetalab.training.data._READ_ROWS", 50)
     learner = Learner(Logistic(13, 3, l2=L2))
     trainer(max_epochs=25).fit(learner, DataLoader([*zip(X, Y, strict=True)], batch_size=64))
     assert learner.solver.objective.rows.stream is not None

@@ -15,7 +15,7 @@ import torch
 from sklearn.datasets import load_breast_cancer
 
 import thetalab.training.fit  # noqa: F401  # before Cluster is replaced
-from thetalab.optim.process_group import ProcessGroup
+from thetalab.optim.distributed import ProcessGroup
 
 THETALAB = [sys.executable, "-m", "thetalab", "train", "device=cpu"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]

@@ -13,11 +13,10 @@ import thetalab
 from thetalab.errors import UserError
 from thetalab.models import MLP, PCA, SVM, KMeans, Logistic
 from thetalab.optim import OptimizerOptions, Rows, choose_solver
-from thetalab.training import placement
-from thetalab.training.devices import apply, seeded
+from thetalab.training import devices
+from thetalab.training.checkpoints import MetricsFile
+from thetalab.training.devices import apply, place_fit, place_processes, seeded
 from thetalab.training.fit import fit
-from thetalab.training.metrics_file import MetricsFile
-from thetalab.training.placement import place_fit, place_processes
 
 X, Y = load_iris(return_X_y=True)
 OUT_OF_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
@@ -33,7 +32,7 @@ def choice(model, m, optimizer="auto"):
 @pytest.fixture
 def any_job_gains(monkeypatch):
     for name in ("_STARTING", "_LAUNCHING", "_UPLOADING"):
-        monkeypatch.setattr(placement, name, 0)
+        monkeypatch.setattr(devices, name, 0)
 
 
 @pytest.mark.parametrize(

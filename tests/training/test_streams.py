@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose
 from thetalab.data import DataOptions, spool, stream
 from thetalab.data.readers import pieces
 from thetalab.models import Linear
-from thetalab.optim import Objective, OptimizerOptions, Rows
-from thetalab.optim.mini_batch import MiniBatch
+from thetalab.optim import Objective, Rows
 from thetalab.optim.rows import Stream
+from thetalab.training.data import RowsDataModule
 
 M = 3000
 
@@ -42,7 +42,7 @@ def test_batches_run_on_across_the_pieces():
     rows = Rows.of(np.arange(50.0)[:, None], np.zeros(50))
     parts = Stream((50, 50.0), lambda seed: iter([rows[:21], rows[21:22], rows[22:]]))
     objective = Objective(Linear(1).double(), replace(rows[:5], stream=parts))
-    batches = list(MiniBatch(objective, OptimizerOptions(lr=0.1, batch_size=8)).steps(0))
+    batches = list(RowsDataModule(objective, batch_size=8).batches(epoch=0))
     assert list(map(len, batches)) == [8] * 6 + [2]
     assert sorted(Rows.joined(batches).x.flatten().tolist()) == list(range(50))
 

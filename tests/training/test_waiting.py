@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 import thetalab
 from thetalab.models import MLP
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
-from thetalab.training.placement import upload, uploading_once
+from thetalab.training.devices import upload, uploading_once
 
 X, Y = load_digits(return_X_y=True)
 X = X / 16

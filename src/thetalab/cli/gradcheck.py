@@ -13,8 +13,7 @@ from thetalab.models import Model
 from thetalab.optim import Rows
 from thetalab.randomness import generator
 from thetalab.runs.folder import check_free, new_folder
-from thetalab.training.devices import seeded
-from thetalab.training.placement import resolve_device
+from thetalab.training.devices import resolve_device, seeded
 
 ROWS, MOST_ROWS = 64, 4096
 

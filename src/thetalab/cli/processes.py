@@ -13,7 +13,7 @@ from hydra.types import RunMode
 
 from thetalab.errors import UserError
 from thetalab.tasks import Job
-from thetalab.training.placement import devices_per_node
+from thetalab.training.devices import devices_per_node
 
 if TYPE_CHECKING:
     from thetalab.training.cluster import Cluster

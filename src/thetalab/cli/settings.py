@@ -18,8 +18,7 @@ from thetalab.models import model_options
 from thetalab.optim import OptimizerOptions, Scheduler
 from thetalab.paths import PATH_OPTIONS
 from thetalab.tasks import Job
-from thetalab.training.devices import checked_seed
-from thetalab.training.placement import resolve_device
+from thetalab.training.devices import checked_seed, resolve_device
 
 Options = TypeVar("Options")
 

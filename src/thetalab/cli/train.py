@@ -32,7 +32,7 @@ from thetalab.runs.summary import after_refit, summarise, write_coefficients
 from thetalab.tasks.other_splits import score_other_splits
 from thetalab.tasks.refit import refit, rows_for_refit
 from thetalab.tasks.supervised import Supervised
-from thetalab.training.placement import NO_CARD
+from thetalab.training.devices import NO_CARD
 
 
 def main(settings: Settings, is_compared: bool = False) -> Path:
@@ -124,8 +124,7 @@ def _in_folder(
     job: tasks.Job, settings: Settings, folder: Path, checkpoint: Checkpoint
 ) -> tasks.Job:
     """The job with its logs and checkpoints. Lightning is slow to import, so mistakes go first."""
-    from thetalab.training.checkpoints import Checkpoints
-    from thetalab.training.metrics_file import MetricsFile
+    from thetalab.training.checkpoints import Checkpoints, MetricsFile
 
     folder = folder.absolute()
     job = watched(job, settings, folder)

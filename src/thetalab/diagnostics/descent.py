@@ -22,7 +22,7 @@ class Descent:
     lr: float | None
     #: converged, max_iter and the like, or diverged.
     status: str = "diverged"
-    #: J on all training rows before the first pass and after each, and the time until then.
+    #: J on all training rows before the first epoch and after each, and the time until then.
     costs: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     n_parameters: int = 0
@@ -103,10 +103,12 @@ def _descend(
         working.append(solver.working_rate() if asked else None)
         solver.objective.theta = reached  # the search may have ended on a rate that diverges
 
-    watcher = LambdaCallback(on_train_start=record, on_train_epoch_end=record, on_train_end=suggest)
+    recorder = LambdaCallback(
+        on_train_start=record, on_train_epoch_end=record, on_train_end=suggest
+    )
     try:
         descent.status = (
-            replace(job, optimizer=options, callbacks=[lambda: watcher])
+            replace(job, optimizer=options, callbacks=[lambda: recorder])
             .fit(pipeline.model, rows)
             .status
         )

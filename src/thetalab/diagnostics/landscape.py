@@ -15,7 +15,6 @@ from thetalab.diagnostics.descent import label_of, working_rate
 from thetalab.errors import DivergenceError
 from thetalab.models import Model
 from thetalab.optim import Objective, OptimizerOptions, Rows
-from thetalab.optim.sgd import SGD
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -110,10 +109,11 @@ def _follow(task: tasks.Task, job: tasks.Job, dataset: Dataset) -> tuple[Route, 
     points: list[torch.Tensor] = []
     at_start: list[tuple[Model, Rows]] = []
 
-    def slow_down(_: "Trainer", learner: "Learner", stage: str) -> None:
+    def slow_down(trainer: "Trainer", learner: "Learner", stage: str) -> None:
         """SGD makes many updates in a step, which would hide its wandering."""
-        if isinstance(solver := learner.solver, SGD):
-            solver.step_every(len(rows) * solver.max_iter // MOST_POINTS + 1)
+        if job.optimizer.name == "sgd":
+            updates = len(rows) * (job.optimizer.max_iter or 1)
+            vars(trainer)["datamodule"].batch_size = updates // MOST_POINTS + 1
 
     def record(_: "Trainer", learner: "Learner", *__: object) -> None:
         objective = learner.solver.objective
@@ -121,10 +121,10 @@ def _follow(task: tasks.Task, job: tasks.Job, dataset: Dataset) -> tuple[Route, 
         if not at_start:  # the end of a fit may reshape the model, as an SVM drops landmarks
             at_start.append((copy.deepcopy(objective.model), objective.rows))
 
-    watcher = LambdaCallback(setup=slow_down, on_train_start=record, on_train_batch_end=record)
+    recorder = LambdaCallback(setup=slow_down, on_train_start=record, on_train_batch_end=record)
     route = Route(label_of(job.optimizer.name, job.optimizer.lr))
     with suppress(DivergenceError):
-        replace(job, callbacks=[lambda: watcher]).fit(pipeline.model, rows)
+        replace(job, callbacks=[lambda: recorder]).fit(pipeline.model, rows)
         route.diverged = False
     objective = Objective(*at_start[0])
     kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS + 1)).round().astype(int)

@@ -28,7 +28,7 @@ from thetalab.tasks.classification import (
 )
 from thetalab.tasks.measures import Measure, RowErrors
 from thetalab.tasks.threshold import Rule
-from thetalab.training.placement import upload, uploading_once
+from thetalab.training.devices import upload, uploading_once
 from thetalab.training.result import FitResult
 
 _STRENGTHS = ("model.l2", "model.l1")

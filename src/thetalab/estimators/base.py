@@ -29,8 +29,8 @@ from thetalab.errors import UserError
 from thetalab.estimators.portable import copied_to_cpu
 from thetalab.models import Model, coefficients_of, model_options
 from thetalab.optim import OptimizerOptions, Rows
-from thetalab.optim.online import Experience
 from thetalab.optim.rows import as_tensor
+from thetalab.optim.sgd import Experience
 from thetalab.training.devices import apply, new_model
 from thetalab.training.fit import fit
 from thetalab.training.result import FitResult

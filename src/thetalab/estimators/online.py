@@ -21,7 +21,7 @@ from thetalab.linalg.scatter import Scatter
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import Model
 from thetalab.optim import Rows
-from thetalab.optim.online import Experience
+from thetalab.optim.sgd import Experience
 from thetalab.training.fit import fit_online
 
 BATCH_SIZE = 32

@@ -1,12 +1,13 @@
 """A sparse matrix that slices by row and multiplies under autograd, on any device."""
 
-import warnings
 from functools import cached_property
 from typing import Any
 
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
+
+from thetalab.errors import ignoring_warnings
 
 
 class SparseRows:
@@ -92,7 +93,7 @@ class SparseRows:
         # 32-bit indices spare the BLAS library a conversion in every product.
         index = torch.int32 if len(self.values) < 2**31 else torch.int64
         starts, columns = self.starts.to(index), self.columns.to(index)
-        with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta state"
+        with ignoring_warnings(message="Sparse "):  # "CSR support is in beta state"
             return torch.sparse_csr_tensor(
                 starts, columns, self.values, self.shape, check_invariants=False
             )

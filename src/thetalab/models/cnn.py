@@ -127,7 +127,7 @@ class CNN(Network):
         self.pixel_mean = mean[:, None, None]
         self.pixel_spread = spread.where(spread > 0, 1)[:, None, None]
 
-    def passes(self, m: int) -> int:
+    def epochs(self, m: int) -> int:
         """9 for 45,000 pictures, and 31 for 1,000."""
         return min(max(round(310 / m ** (1 / 3)), 2), 40)
 

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from torch import nn
+
 from thetalab.models.base import Model
 
 
@@ -15,10 +17,14 @@ class Network(Model):
     #: Adam's β₁ and β₂ for a schedule of only a few hundred updates.
     short_betas: ClassVar[tuple[float, float]] = (0.9, 0.999)
 
-    def passes(self, m: int) -> int | None:
-        """How many to make over m rows, if the number of weights says little of their cost."""
+    def epochs(self, m: int) -> int | None:
+        """How many to train for on m rows, if the number of weights says little of their cost."""
         return None
 
     def uses_of_a_weight(self) -> float:
         """How often, on average, each is multiplied for one row."""
         return 1
+
+    def stages(self) -> list[nn.Module]:
+        """The separate networks that it holds, each with a first and a last layer of its own."""
+        return [self]

@@ -1,4 +1,4 @@
-"""The Hessian of an affine model's J, as a change of variables. See whitening.py."""
+"""The Hessian of an affine model's J, as a change of variables. See optimality.py."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,8 +11,8 @@ from thetalab.linalg.products import column_sums, gram
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models import AffineModel
 from thetalab.models.base import overrides
+from thetalab.optim.distributed import ProcessGroup
 from thetalab.optim.objective import Objective
-from thetalab.optim.process_group import ProcessGroup
 from thetalab.optim.rows import Rows
 
 _EXACT_WORK = 4e9  # multiplications for the whole Hessian
@@ -29,6 +29,8 @@ class Curvature:
     It is exact where that is cheap or, if asked to be `whole`, affordable. Larger problems get one
     block per output, from the rows that curve it most, and the widest get the diagonal.
     """
+
+    is_hessian = True
 
     def __init__(self, objective: Objective, model: AffineModel, whole: bool = False) -> None:
         x, group, (k, n) = objective.rows.x, objective.group, model.weight.shape

@@ -1,31 +1,125 @@
-"""Batch gradient descent: θ ← θ − α∇J, with J summed over all rows."""
+"""Gradient methods whose batch is all the rows: plain descent, L-BFGS, CG and Newton's method.
 
-from typing import Any
+Each gives a plain optimizer a closure over J, and the change of variables in which to step.
+"""
 
-from thetalab.optim.gradient import GradientSolver
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch.optim import Optimizer
+
+from thetalab.models import AffineModel, Model, is_affine
+from thetalab.models.base import overrides
+from thetalab.optim.curvature import has_few_outputs, hessian_is_affordable
+from thetalab.optim.line_search import (
+    LBFGS,
+    ConjugateGradient,
+    Descent,
+    Newton,
+    Point,
+    Variables,
+    natural_rate,
+)
+from thetalab.optim.mini_batch import MiniBatch, best_rate
 from thetalab.optim.objective import Objective
+from thetalab.optim.optimality import GradientSolver, Scaling, Whitening, ends_at_corner
 from thetalab.optim.options import OptimizerOptions
-from thetalab.optim.rates import best_rate, natural_rate
+from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
-from thetalab.optim.whitening import ends_at_corner
+
+_AUTO_PARAMETERS = 128  # up to here, a Hessian costs about as much as a gradient
+
+
+class GradientDescent(Descent):
+    """θ ← θ − α∇J. If `adaptive`, α is Barzilai and Borwein's, halved until J falls."""
+
+    def iterate(self, point: Point, variables: Variables) -> bool:
+        settings = self.param_groups[0]
+        theta, cost, gradient = point.theta, point.cost, point.gradient
+        if not settings.get("adaptive"):
+            point.move_to(theta - settings["lr"] * gradient)
+            return True
+        for _ in range(60):
+            if point.move_to(theta - settings["lr"] * gradient) < cost:
+                change = gradient - point.gradient
+                bend = float(gradient @ change)
+                settings["lr"] *= bend / float(change @ change) if bend > 0 else 2
+                return True
+            settings["lr"] /= 2
+        point.move_to(theta)
+        return False
+
+
+class FullBatch(GradientSolver):
+    """An epoch is one iteration of `algorithm` on J."""
+
+    algorithm: ClassVar[type[Descent]]
+
+    def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
+        super().__init__(objective, options)
+        self.costs.append(self.evaluate())
+        if self.gradient.isnan().any():
+            self.refuse_nan()
+
+    @cached_property
+    def optimizer(self) -> Descent:
+        return self.algorithm(self.objective.parameters, max_iter=1)
+
+    def update(self, optimizer: Optimizer, batch: Rows) -> float:
+        if self.stuck:
+            optimizer.step(lambda: None)  # type: ignore[arg-type, return-value]
+        else:
+            self.stuck = not self.descend(optimizer)
+        self.costs.append(self.cost)
+        return self.cost
+
+    def descend(self, optimizer: Optimizer) -> bool:
+        """Step `self.optimizer`, as Lightning holds it, and say whether to go on."""
+        raise NotImplementedError
+
+    def iterate(self, optimizer: Any, is_projected: bool = False) -> bool:
+        """One iteration, and whether J fell. `is_projected` keeps θ free of redundancy."""
+        objective, before, is_known = self.objective, self.cost, True
+
+        def closure() -> float:
+            nonlocal is_known
+            if not is_known:  # the first call is at the θ where the last iteration ended
+                if is_projected:
+                    objective.drop_redundancy()
+                self.evaluate()
+            is_known = False
+            parts = self.gradient.split([p.numel() for p in objective.parameters])
+            for parameter, part in zip(objective.parameters, parts, strict=True):
+                parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+            return self.cost
+
+        optimizer.step(closure, loss=objective.cost)
+        return self.cost < before
+
+    def newton_step(self, variables: Whitening | None) -> bool:
+        if variables is None:
+            return False
+        newton = Newton(self.objective.parameters, max_iter=1)
+        newton.restart(variables)
+        return self.iterate(newton)
+
+    def step_ahead(self) -> bool:
+        """Newton's step under the curvature ahead, which no row that is about to flatten slows."""
+        here = self.preconditioner()
+        return not self.penalty_vouches(here) and self.newton_step(self.variables_ahead(here))
 
 
 @register("full_batch")
-class FullBatch(GradientSolver):
-    """A given α stays constant, unless a scheduler changes it.
+class BatchDescent(FullBatch):
+    """A given α stays constant, unless a scheduler changes it. Without one it is adaptive.
 
-    Without one, each step takes Barzilai and Borwein's α, halved until J falls. That would stick
-    at the hinge's corner, so there a rate found by trial falls to 0 instead.
+    That would stick at the hinge's corner, so there a rate found by trial falls to 0 instead.
     """
 
+    algorithm = GradientDescent
     uses = ("lr", "scheduler")
-    remembered = (*GradientSolver.remembered, "rate")
     default_max_iter = 5000
-
-    def descend_by(self, alpha: float) -> float:
-        """The step itself. Every θⱼ is updated at once, and then J and ∇J are computed anew."""
-        self.objective.theta = self.objective.theta - alpha * self.gradient
-        return self.evaluate()
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
@@ -39,35 +133,24 @@ class FullBatch(GradientSolver):
             self.evaluate()
         if self._falling:
             self.rate, self.max_iter = 2 * self.rate, int(options.max_iter or 2000)
-        if self._given:
-            self.param_groups[0]["lr"] = self.rate  # where a scheduler finds it
+        self._adaptive = not (self._given or self._falling)
+        self.optimizer.param_groups[0].update(lr=self.rate, adaptive=self._adaptive)
 
-    def advance(self) -> float:
-        if self._given:
-            return self.descend_by(self.param_groups[0]["lr"])
+    def descend(self, optimizer: Optimizer) -> bool:
         if self._falling:
-            return self.descend_by(self.rate * (1 - self.passes / self.max_iter))
-        theta, cost, gradient = self.objective.theta, self.cost, self.gradient
-        for _ in range(0 if self.stuck else 60):
-            if self.descend_by(self.rate) < cost:
-                change = gradient - self.gradient
-                bend = float(gradient @ change)
-                self.rate *= bend / float(change @ change) if bend > 0 else 2
-                return self.cost
-            self.objective.theta, self.cost, self.gradient = theta, cost, gradient
-            self.rate /= 2
-        self.stuck = True
-        return cost
+            self.optimizer.param_groups[0]["lr"] = self.rate * (1 - self.epochs / self.max_iter)
+        return self.iterate(optimizer) or not self._adaptive
 
-    def gap(self) -> float | None:
-        return None if self._falling else super().gap()  # at a corner ∇J does not vanish
+    def optimality(self) -> float | None:
+        return None if self._falling else super().optimality()  # at a corner ∇J does not vanish
 
     def working_rate(self) -> float:
         def cost_after(rate: float, steps: int = 20) -> float:
             self.objective.theta = self._first_theta
             self.evaluate()
             for _ in range(steps):
-                self.descend_by(rate)
+                self.objective.theta -= rate * self.gradient
+                self.evaluate()
             return self.cost
 
         first_cost = cost_after(0, steps=0)
@@ -75,3 +158,112 @@ class FullBatch(GradientSolver):
 
     def details(self) -> dict[str, Any]:
         return {"lr": self.rate} if self._given else {}
+
+
+@register("newton")
+class NewtonSolver(FullBatch):
+    """For affine models with few parameters, whose Hessian is measured in each epoch."""
+
+    algorithm = Newton
+    default_max_iter, needs_whole_hessian = 200, True
+    _left = 1.0
+
+    @classmethod
+    def refusal(cls, model: Model, rows: Rows) -> str | None:
+        if not is_affine(model):
+            return "it needs a loss of xΘᵀ + θ₀ alone, as in linear and logistic regression"
+        is_affordable = hessian_is_affordable(_size(model), rows.count)
+        return None if is_affordable else "its Hessian is too large"
+
+    @classmethod
+    def suits(cls, model: Model, rows: Rows) -> bool:
+        # Another penalty may have corners, where Newton's steps jam and L-BFGS goes on.
+        smooth = not overrides(model, AffineModel, ["penalty"])
+        small = is_affine(model) and has_few_outputs(model, rows.count)
+        return smooth and small and _size(model) <= _AUTO_PARAMETERS and super().suits(model, rows)
+
+    def descend(self, optimizer: Optimizer) -> bool:
+        self.optimizer.restart(variables := self.preconditioner(fresh=True))
+        self._left = self.estimate(variables)
+        fell = self.iterate(optimizer)
+        return (self.step_ahead() or fell) if self.refuted or not fell else fell
+
+    def optimality(self) -> float:
+        """From the estimate before the last step, which saves a Hessian."""
+        if self.stuck:  # the step ahead has been tried, which says more than an estimate of it
+            return self.estimate(self.preconditioner())
+        return self.verified(self._left, self.preconditioner())
+
+
+class Whitened(FullBatch):
+    """Its optimizer works in whitened variables, and starts anew when they are measured again."""
+
+    _variables: Whitening | None = None
+
+    def descend(self, optimizer: Optimizer) -> bool:
+        if self.preconditioner() is not self._variables:
+            self._restart()
+        if not (fell := self.iterate(optimizer, is_projected=True)):
+            self._restart()
+            fell = self.iterate(self.optimizer, is_projected=True)
+        if (self.refuted or not fell) and not isinstance(self._variables, Scaling):
+            # The line search gives up on a step whose length is wrong by many powers of ten.
+            fell = fell or self.newton_step(self.preconditioner())
+            fell, self._variables = self.step_ahead() or fell, None
+        return fell
+
+    def optimality(self) -> float | None:
+        variables = self._variables or self.preconditioner()
+        if self.stuck:  # the step ahead has been tried, which says more than an estimate of it
+            return self.estimate(variables)
+        last_fall = self.relative(self.costs[-2:][0] - self.cost)
+        fall = last_fall if variables.exact else self.recent_fall()
+        if fall > self.tol:
+            self.refuted = False
+            return fall
+        variables = self.preconditioner(fresh=True) if variables.exact else variables
+        return self.verified(max(fall, self.estimate(variables)), variables)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"goes_on": self._variables is self._preconditioner}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if state["goes_on"]:
+            self.optimizer.variables = self._variables = self._preconditioner
+
+    def _restart(self) -> None:
+        self._variables = self.preconditioner(fresh=True)
+        self.optimizer.restart(self._variables)
+
+
+@register("lbfgs")
+class WhitenedLBFGS(Whitened):
+    algorithm, weight_copies = LBFGS, 56
+
+
+@register("cg")
+class WhitenedCG(Whitened):
+    algorithm, weight_copies = ConjugateGradient, 18
+
+
+def on_own_closure(solver: type[FullBatch]) -> type[MiniBatch]:
+    """The solver's optimizer on a subclass's `training_step`, which Lightning makes the closure."""
+
+    class OnOwnClosure(MiniBatch):
+        can_undo = False
+
+        def choose_rate(self) -> float:
+            return 1.0
+
+        def own_scheduler(self) -> None:
+            return None
+
+        def make_optimizer(self, rate: float) -> Optimizer:
+            return solver.algorithm(self.objective.parameters, rate, max_iter=20)
+
+    return MiniBatch if solver.algorithm is GradientDescent else OnOwnClosure
+
+
+def _size(model: Model) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())

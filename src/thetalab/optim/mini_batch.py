@@ -1,31 +1,36 @@
-"""Updates from a few shuffled rows at a time: plain descent, Adam, or any torch optimizer."""
+"""Updates from a few rows at a time: which torch optimizer, at what rate, for how many epochs."""
 
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from thetalab.errors import UserError, unknown
 from thetalab.models import Model, Network, is_affine
-from thetalab.optim.batches import batches, shared_batches
-from thetalab.optim.gradient import GradientSolver
+from thetalab.optim.line_search import Descent, natural_rate
 from thetalab.optim.objective import Objective
+from thetalab.optim.optimality import GradientSolver
 from thetalab.optim.options import OptimizerOptions
-from thetalab.optim.rates import best_rate, natural_rate
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Work, register, row_work
 from thetalab.randomness import generator
 
 _WORK = 6e10  # multiply-adds that a fit is planned to take: a few seconds on two cores
 _UPDATE_WORK = 1e7  # what the overhead of one update is worth
-_FEWEST_PASSES, _MOST_PASSES = 4, 200
+_FEWEST_EPOCHS, _MOST_EPOCHS = 4, 200
 _ADAMS_MEMORY = 1000  # updates: 1/(1 − β₂) for torch's β₂
 _WARM_UP = 0.15  # of all updates
-_NO_PLAIN_GRADIENT = (torch.optim.LBFGS, torch.optim.SparseAdam)
+_ENDLESS_WARM_UP = 30  # updates, where their number is not known
+_STAND_IN_RATE = 1e-3  # until there are rows to try rates on
+_TRIALS = 60
+_GPU = torch.device("cuda")
+_NO_PLAIN_GRADIENT = (torch.optim.LBFGS, torch.optim.SparseAdam, Descent)
 
 
 @register("mini_batch")
@@ -37,83 +42,89 @@ class MiniBatch(GradientSolver):
     """
 
     uses: tuple[str, ...] = (
-        "lr",
-        "batch_size",
-        "decay",
-        "compile",
-        "arguments",
-        "scheduler",
-        "augment",
+        *("lr", "batch_size", "decay", "compile"),
+        *("arguments", "scheduler", "augment"),
     )
-    remembered = (*GradientSolver.remembered, "rate", "_seed", "_stretch")
+    checkpointed = (*GradientSolver.checkpointed, "rate", "updates", "awaits_trial")
     takes_batches = is_automatic = True
-    vectors = 7
+    weight_copies = 7
     algorithm, trial_updates = "SGD", 40
+    #: Where a running average of the weights is kept, the share of it that an update leaves.
+    average_memory: float | None = None
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
-        rows, group = objective.rows, objective.group
-        # With an optimality test, J and ∇J are worth a second look at the rows after each pass.
+        super().__init__(objective, options)
+        rows, group, count = objective.rows, objective.group, objective.count
+        # With an optimality test, J and ∇J are worth a second look at the rows after each epoch.
         # Distorted rows have another optimum, which the test would not recognise.
-        self._tested = is_affine(objective.model) and not options.augment
-        self._seed = generator().initial_seed()
+        self._tested = objective.is_complete and is_affine(objective.model) and not options.augment
         order = torch.randperm(len(rows), generator=generator())
         self._sample = rows[order[:2048].to(rows.x.device)]
-        super().__init__(objective, options)
-        self.batch_size = min(self.choose_batch_size(), objective.count)
-        if group.size > 1 and self.batch_size < 2 * group.size:
-            raise UserError(f"{group.size} processes need batch_size={2 * group.size} or more.")
-        self.steps_per_pass = updates = math.ceil(objective.count / self.batch_size)
-        self.max_iter = int(options.max_iter or self.choose_passes())
-        self.updates, self._stretch = self.max_iter * updates, 1.0
+        if objective.is_complete:
+            self.costs.append(self.evaluate() if self._tested else self._mean(self._sample_cost()))
 
-        self._first_theta = self._theta_before_pass = objective.theta
+        self.batch_size = self.rows_per_update(count, self.device, options)
+        self.updates_per_epoch = math.ceil(count / self.batch_size)
+        self.max_iter = int(options.max_iter or (self.choose_epochs() if count else _MOST_EPOCHS))
+        #: In the whole fit. It is infinite while that is not known.
+        self.updates: float = self.max_iter * self.updates_per_epoch or math.inf
+        if objective.is_complete and group.size > 1 and self.batch_size < 2 * group.size:
+            raise UserError(f"{group.size} processes need batch_size={2 * group.size} or more.")
+
+        self.rate, self.awaits_trial = options.lr or _STAND_IN_RATE, False
         self._scheduled = not (options.lr or options.decay or options.scheduler)
-        self.rate = options.lr or self.choose_rate()
-        self.optimizer = self.make_optimizer(self.rate)
-        self._estimate = (
-            torch.compile(objective.estimate) if options.compile else objective.estimate
-        )
-        self._batch_costs: list[Tensor] = []
+        self.first_theta = objective.theta
+        self._before_epoch: dict[str, Tensor] | None = None
+        #: Whether the last epoch reached NaN, and was undone.
+        self.undid_nan = False
+        self._loss = torch.compile(objective.estimate) if options.compile else objective.estimate
 
     @classmethod
     def work(cls, model: Model, rows: Rows, options: OptimizerOptions) -> Work:
-        row = row_work(model, rows.x)
-        size = options.batch_size if "batch_size" in cls.uses else 1
-        size = size or _batch_size(rows.count, on_gpu=True)
-        suggested = model.passes(rows.count) if isinstance(model, Network) else None
+        row, size = row_work(model, rows.x), cls.rows_per_update(rows.count, _GPU, options)
+        suggested = model.epochs(rows.count) if isinstance(model, Network) else None
         # More than the fewest are planned only for a few seconds.
-        passes = options.max_iter or suggested or _FEWEST_PASSES
-        return Work(3 * row * size, 3 * row * rows.count * passes)  # forward, and twice back
+        epochs = options.max_iter or suggested or _FEWEST_EPOCHS
+        return Work(3 * row * size, 3 * row * rows.count * epochs)  # forward, and twice back
 
-    def choose_batch_size(self) -> int:
-        usual = _batch_size(self.objective.count, on_gpu=self.device.type == "cuda")
-        return int(self.options.batch_size or usual)
+    @classmethod
+    def rows_per_update(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
+        size = int(options.batch_size or _batch_size(count, on_gpu=device.type == "cuda"))
+        return min(size, count or size)
 
-    def choose_passes(self) -> int:
+    @classmethod
+    def rows_per_step(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
+        return cls.rows_per_update(count, device, options)
+
+    def loss(self, batch: Rows) -> Tensor:
+        """J as this batch sees it. Nothing here waits for a GPU."""
+        return self._loss(batch)
+
+    def choose_epochs(self) -> int:
         objective, model = self.objective, self.objective.model
-        if isinstance(model, Network) and (suggested := model.passes(objective.count)):
+        if isinstance(model, Network) and (suggested := model.epochs(objective.count)):
             return suggested
         row = objective.group.gather(row_work(model, objective.rows.x))[0]  # one plan for all
-        work = self.steps_per_pass * self.update_work() + objective.count * row
-        return int(min(max(_WORK // work, _FEWEST_PASSES), _MOST_PASSES))
-
-    def choose_rate(self) -> float:
-        return self._rate_by_trial()
-
-    def parameter_groups(self, rate: float) -> list[dict[str, object]]:
-        return [{"params": self.objective.parameters}]
-
-    def usual_arguments(self) -> dict[str, Any]:
-        return {}
+        work = self.updates_per_epoch * self.update_work() + objective.count * row
+        return int(min(max(_WORK // work, _FEWEST_EPOCHS), _MOST_EPOCHS))
 
     def update_work(self) -> float:
         return _UPDATE_WORK
 
-    def make_optimizer(self, rate: float) -> torch.optim.Optimizer:
+    def plan(self, steps: float, rows_per_step: float) -> None:
+        """Spread the schedule over this many of the Trainer's steps."""
+        self.updates = steps
+
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        self.rate = self.options.lr or self.choose_rate()
+        return self.make_optimizer(self.rate)
+
+    def make_optimizer(self, rate: float) -> Optimizer:
         kind = _torch_optimizer(self.options.algorithm or self.algorithm)
         fuses = kind in (torch.optim.Adam, torch.optim.AdamW)
         arguments: dict[str, Any] = {"fused": True} if fuses else {}
-        if fuses and 0 < (cost := abs(self.costs[0])) < 1e-4:
+        if fuses and self.costs and 0 < (cost := abs(self.costs[0])) < 1e-4:
             arguments["eps"] = 1e-8 * cost  # the usual ε would drown the gradient of so small a J
         arguments |= self.usual_arguments() | self.options.arguments
         try:
@@ -124,55 +135,92 @@ class MiniBatch(GradientSolver):
         optimizer._step_supports_amp_scaling = False
         return optimizer
 
-    def own_scheduler(self, updates: int) -> LambdaLR:
-        self.updates, first = updates, self.rate
-        return LambdaLR(self.optimizer, lambda update: self.rate_at(update) / first)
+    def parameter_groups(self, rate: float) -> list[dict[str, object]]:
+        return [{"params": self.objective.parameters}]
+
+    def usual_arguments(self) -> dict[str, Any]:
+        return {}
+
+    def own_scheduler(self) -> LRScheduler | None:
+        if self.options.lr and not self.options.decay:
+            return None
+        return _Schedule(self.optimizer, lambda update: self.rate_at(update) / self.rate)
 
     def rate_at(self, update: Any) -> Any:
         """α for the update of this number, or for each of a tensor of them."""
         if not self._scheduled:
             return self.rate / (1 + update / (self.options.decay or math.inf))
-        share = (update + 0.5) / (self.updates * self._stretch)
+        share = (update + 0.5) / self.updates
         rising, falling = share / _WARM_UP, (1 - share) / (1 - _WARM_UP)
+        if self.updates == math.inf:
+            rising, falling = (update + 0.5) / _ENDLESS_WARM_UP, 1 - share
         if isinstance(share, Tensor):
             return self.rate * rising.minimum(falling).clamp(min=0)
         return self.rate * max(min(rising, falling), 0)
 
-    def first_cost(self) -> float:
-        return self.evaluate() if self._tested else self._mean(self._sample_cost())
+    def choose_rate(self) -> float:
+        return self._rate_by_trial()
 
-    def steps(self, shuffle: int) -> Iterator[Rows]:
-        # Seeded by the pass, so that a resumed run shuffles as an unbroken one does.
-        seed = (self._seed * 1_000_003 + shuffle) % 2**32
-        source, group = torch.Generator().manual_seed(seed), self.objective.group
-        pieces = (
-            (rows, torch.randperm(len(rows), generator=source).to(self.device))
-            for rows in self.objective.pieces(shuffle=seed)
-        )
-        if group.size == 1:
-            return batches(pieces, self.rows_per_step())
-        return shared_batches(pieces, self.batch_size, group)
+    def working_rate(self) -> float:
+        return self._rate_by_trial() / 4
 
-    def rows_per_step(self) -> int:
-        return self.batch_size
+    def scale_rate(self, factor: float) -> None:
+        self.rate *= factor
+        for settings in self.optimizer.param_groups:
+            for name in {"lr", "initial_lr", "max_lr", "min_lr"} & settings.keys():
+                settings[name] *= factor
 
-    def batch_cost(self, batch: Rows) -> Tensor:
-        """J as this batch sees it. Nothing here waits for a GPU."""
-        cost = self._estimate(batch)
-        self._batch_costs.append(cost.detach()[None])
-        return cost
+    @property
+    def can_undo(self) -> bool:
+        """A rate of our own choosing must not diverge, so an epoch that does is taken back."""
+        return not self.options.lr and "optimizer" in vars(self)
 
-    def end_pass(self) -> None:
-        seen, self._batch_costs = torch.cat(self._batch_costs), []
-        cost = self.evaluate() if self._tested else self._mean(float(seen.double().mean()))
-        if self.objective.rows.stream is not None:  # a group cuts each piece into batches apart
-            self._stretch = len(seen) / math.ceil(self.objective.count / self.batch_size)
-        if not self.options.lr and not cost - self.costs[0] <= abs(self.costs[0]):
-            cost = self._undo_pass()  # a rate of our own choosing must not diverge
+    def begin_epoch(self) -> None:
+        """Keep the weights to go back to. Only the first call in an epoch does anything."""
+        if self._before_epoch is None and self.can_undo:
+            state = self.objective.model.state_dict()
+            self._before_epoch = {name: tensor.clone() for name, tensor in state.items()}
+
+    def end_epoch(self, mean_loss: Callable[[], float]) -> None:
+        """Add J to `costs`. Without a test, the mean over the epoch's batches stands for it."""
+        cost = self.evaluate() if self._tested else self._mean(mean_loss())
+        # The first cost of an incomplete objective is that of one batch, which may be an easy one.
+        allowed = abs(self.costs[0]) * (1 if self.objective.is_complete else 10)
+        self.undid_nan = False
+        if self._before_epoch is not None and not cost - self.costs[0] <= allowed:
+            self.objective.model.load_state_dict(self._before_epoch)
+            if not math.isfinite(cost):
+                self.undid_nan = True
+                self.refuse_nan()
+            self.optimizer.state.clear()
+            self.scale_rate(1 / 4)
+            cost = self.evaluate() if self._tested else self.costs[-1]
         self.costs.append(cost)
-        self._theta_before_pass = self.objective.theta
+        self._before_epoch = None
 
-    def run(self, rows: Rows, rates: Tensor, optimizer: torch.optim.Optimizer) -> Tensor:
+    def optimality(self) -> float | None:
+        return super().optimality() if self._tested else None
+
+    def stalled(self) -> bool:
+        return not self._scheduled and super().stalled()
+
+    def finish(self) -> float:
+        if self.objective.is_complete:
+            return super().finish()
+        with torch.no_grad():
+            self.objective.drop_redundancy()
+            rows = self.objective.rows
+            self.objective.model.conclude(rows.x, rows.y, rows.weight)
+        return self.costs[-1]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"batch_size": self.batch_size}
+
+    def details(self) -> dict[str, Any]:
+        return {"lr": self.rate, "batch_size": self.batch_size} if "optimizer" in vars(self) else {}
+
+    @torch.enable_grad()
+    def run(self, rows: Rows, rates: Tensor, optimizer: Optimizer) -> Tensor:
         """One update for each rate, outside Lightning. Returns each batch's J from before it."""
         costs, size = [], math.ceil(len(rows) / len(rates))
         for index, rate in enumerate(rates.tolist()):
@@ -184,51 +232,37 @@ class MiniBatch(GradientSolver):
             costs.append(cost.detach())
         return torch.stack(costs)
 
-    def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"batch_size": self.batch_size}
-
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        self._theta_before_pass = self.objective.theta
-
-    def gap(self) -> float | None:
-        return super().gap() if self._tested else None
-
-    def stalled(self) -> bool:
-        return not self._scheduled and super().stalled()
-
-    def working_rate(self) -> float:
-        return self._rate_by_trial() / 4
-
-    def details(self) -> dict[str, Any]:
-        return {"lr": self.rate, "batch_size": self.batch_size}
-
-    def _undo_pass(self) -> float:
-        self.objective.theta, self.rate = self._theta_before_pass, self.rate / 4
-        self.optimizer.state.clear()
-        for settings in self.optimizer.param_groups:
-            settings["lr"] /= 4
-        return self.evaluate() if self._tested else self.costs[-1]
-
     def _rate_by_trial(self) -> float:
         """Each process tries on its own rows, and all take the lowest of their rates."""
-        objective, theta = self.objective, self.objective.theta
+        objective, rows = self.objective, self.objective.rows
+        self.awaits_trial = not len(rows)
+        if self.awaits_trial:
+            return _STAND_IN_RATE
+        if not objective.is_complete:
+            # One batch is soon learned by heart, at any rate. Half of it is kept to judge by.
+            rows, self._sample = rows[::2], rows[min(len(rows) - 1, 1) :: 2]
         # A short fit is not made to wait for trials that are longer than it is.
-        updates = min(self.trial_updates, max(self.updates // 2, MiniBatch.trial_updates))
-        size = updates * self.batch_size
-        order = torch.randint(len(objective.rows), (size,), generator=generator())
-        parts = order.to(self.device).split(self.rows_per_step())
+        updates = int(min(self.trial_updates, max(self.updates / 2, MiniBatch.trial_updates)))
+        order = torch.randint(len(rows), (updates * self.batch_size,), generator=generator())
+        parts = order.to(self.device).split(
+            self.rows_per_step(objective.count, self.device, self.options)
+        )
 
         def cost_after(rate: float) -> float:
-            objective.theta, optimizer = self._first_theta, self.make_optimizer(rate)
+            objective.theta, optimizer = self.first_theta, self.make_optimizer(rate)
             for part in parts:
                 rates = torch.full((len(part) // self.batch_size,), rate, dtype=torch.float64)
-                self.run(objective.rows[part], rates, optimizer)
+                self.run(rows[part], rates, optimizer)
             return self._sample_cost()
 
-        objective.theta = self._first_theta
-        guess = natural_rate(*Objective(objective.model, self._sample).cost_and_gradient())
-        rate, objective.theta = best_rate(cost_after, self._sample_cost(), guess), theta
+        as_found = {name: tensor.clone() for name, tensor in objective.model.state_dict().items()}
+        objective.theta = self.first_theta
+        cost, gradient = Objective(objective.model, self._sample).cost_and_gradient()
+        if any(objective.group.gather(bool(gradient.isnan().any()))):
+            self.refuse_nan()
+        rate = best_rate(cost_after, self._sample_cost(), natural_rate(cost, gradient))
+        objective.model.load_state_dict(as_found)
+        objective.model.zero_grad()
         return min(objective.group.gather(rate))
 
     def _mean(self, cost: float) -> float:
@@ -241,9 +275,9 @@ class MiniBatch(GradientSolver):
 
 @register("adam")
 class Adaptive(MiniBatch):
-    """The same loop round Adam, or round the torch optimizer that `algorithm` names."""
+    """The same with Adam, or with the torch optimizer that `algorithm` names."""
 
-    algorithm, vectors = "Adam", 9
+    algorithm, weight_copies = "Adam", 9
 
     def choose_rate(self) -> float:
         if (network := self._network()) is None or network.adam_rate is None:
@@ -261,14 +295,45 @@ class Adaptive(MiniBatch):
         return model if isinstance(model, Network) and not self.options.algorithm else None
 
 
+class _Schedule(LRScheduler):
+    """LambdaLR, for an optimizer that may gain parameter groups, as in fine-tuning."""
+
+    def __init__(self, optimizer: Optimizer, share: Callable[[int], float]) -> None:
+        self._share = share
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float | Tensor]:
+        groups, before = self.optimizer.param_groups, self._share(max(self.last_epoch - 1, 0))
+        peaks = [group.setdefault("initial_lr", group["lr"] / (before or 1)) for group in groups]
+        return [peak * self._share(self.last_epoch) for peak in peaks]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().state_dict().items() if name != "_share"}
+
+
+def best_rate(cost_after: Callable[[float], float], first_cost: float, guess: float) -> float:
+    """The rate after which a short trial ends lowest, found from `guess` in steps of three."""
+
+    @cache
+    def score(power: int) -> float:
+        cost = cost_after(guess * 3.0**power)
+        return cost if math.isfinite(cost) else math.inf
+
+    power = next((p for p in range(0, -_TRIALS, -1) if score(p) <= first_cost), -_TRIALS)
+    for direction in (1, -1):
+        while abs(power) < _TRIALS and score(power + direction) < score(power):
+            power += direction
+    return guess * 3.0**power
+
+
 def _batch_size(m: int, on_gpu: bool) -> int:
     if m < 50_000:
         return min(max(m // 16, 16), 256)
-    # A GPU takes thousands of rows in the time of one, but a pass still needs its updates.
+    # A GPU takes thousands of rows in the time of one, but an epoch still needs its updates.
     return min(max(m // 200, 512), 8192) if on_gpu else 512
 
 
-def _torch_optimizer(algorithm: str | type[torch.optim.Optimizer]) -> Any:
+def _torch_optimizer(algorithm: str | type[Optimizer]) -> Any:
     known = dict(inspect.getmembers(torch.optim, inspect.isclass))
     del known["Optimizer"]
     if isinstance(algorithm, str) and algorithm not in known:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from thetalab.errors import UserError
-from thetalab.models import Model
+from thetalab.models import Model, Network
 from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
@@ -23,9 +24,7 @@ class Muon(torch.optim.Optimizer):
     torch's own takes no convolutions, and works in bfloat16, which most CPUs do slowly.
     """
 
-    def __init__(
-        self, parameters: Iterable[Tensor], lr: float = RATE, weight_decay: float = 0.1
-    ) -> None:
+    def __init__(self, parameters: ParamsT, lr: float = RATE, weight_decay: float = 0.1) -> None:
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
@@ -72,9 +71,9 @@ def _inner_weights(parameters: Iterable[Tensor]) -> list[Tensor]:
 
 @register("muon")
 class Orthogonal(MiniBatch):
-    """The mini-batch loop round Muon. Its updates have a fixed size, so one rate suits any data."""
+    """Muon on mini-batches. Its updates have a fixed size, so one rate suits any data."""
 
-    vectors = 9
+    weight_copies = 9
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
@@ -88,7 +87,10 @@ class Orthogonal(MiniBatch):
         return RATE
 
     def make_optimizer(self, rate: float) -> Muon:
+        model, trained = self.objective.model, set(self.objective.parameters)
+        stages = model.stages() if isinstance(model, Network) else [model]
+        groups = [{"params": [p for p in stage.parameters() if p in trained]} for stage in stages]
         try:
-            return Muon(self.objective.parameters, rate, **self.options.arguments)
+            return Muon(groups, rate, **self.options.arguments)
         except TypeError as error:
             raise UserError(f"Muon refused its arguments: {error}") from error

@@ -1,5 +1,6 @@
 """A model's J on its training rows, as a function of the unrolled parameter vector."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar, cast
@@ -7,10 +8,12 @@ from typing import TypeVar, cast
 import torch
 from torch import Tensor
 
+from thetalab.errors import UserError
 from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.scatter import Scatter
 from thetalab.models import AffineModel, Model
-from thetalab.optim.process_group import SINGLE_PROCESS, ProcessGroup
+from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
+from thetalab.optim.line_search import assign, unrolled
 from thetalab.optim.rows import Rows
 
 T = TypeVar("T")
@@ -21,6 +24,9 @@ class Objective:
 
     `rows` is this process's share. Where the rows are streamed it is only a sample, and `blocks`
     reads them all. The leader of a group also has the `whole` set, on the CPU.
+
+    Unless it `is_complete`, the loss that is trained on is known only batch by batch, and `rows`
+    is a sample to set things up by. It is empty until the first batch has come.
     """
 
     def __init__(
@@ -29,9 +35,13 @@ class Objective:
         rows: Rows,
         group: ProcessGroup = SINGLE_PROCESS,
         whole: Rows | None = None,
+        is_complete: bool = True,
     ) -> None:
         self.model, self.rows, self.group, self._whole = model, rows, group, whole
+        self.is_complete = is_complete
         self.parameters = [p for p in model.parameters() if p.requires_grad]
+        if not self.parameters:
+            raise UserError("The model has no parameter to train: none requires a gradient.")
         own = (len(rows), rows.total_weight()) if rows.stream is None else rows.stream.size
         counts, weights = zip(*group.gather(own), strict=True)
         #: The number of rows, and the sum of their weights.
@@ -72,15 +82,13 @@ class Objective:
     @property
     def theta(self) -> Tensor:
         """A float64 copy of the unrolled parameters."""
-        return torch.cat([p.detach().flatten() for p in self.parameters]).double()
+        return unrolled(self.parameters)
 
     @theta.setter
     def theta(self, vector: Tensor) -> None:
-        pieces = vector.split([p.numel() for p in self.parameters])
-        with torch.no_grad():
-            for parameter, piece in zip(self.parameters, pieces, strict=True):
-                parameter.copy_(piece.view(parameter.shape))
+        assign(self.parameters, vector)
 
+    @torch.no_grad()
     def drop_redundancy(self) -> None:
         if isinstance(self.model, AffineModel):
             self.model.drop_redundancy()
@@ -106,10 +114,33 @@ class Objective:
 
     def estimate(self, batch: Rows) -> Tensor:
         """J as a batch sees it. The penalty is still divided by the whole m."""
-        share = max(len(batch), 1) / self.count
+        share = max(len(batch), 1) / (self.count or len(batch))
         return self.model.objective(
             batch.x, batch.y, batch.weight, m=self.m * share, penalty_share=share
         )
+
+    def bad_values(self) -> str | None:
+        """What to say if the rows hold a value that is not finite."""
+        pieces = self.pieces() if self.is_complete else [self.rows]
+        found = [name for rows in pieces for name in rows.not_finite()]
+        names = sorted({name for part in self.group.gather(found) for name in part})
+        return f"the rows have NaN or infinity in {' and '.join(names)}" if names else None
+
+    @torch.enable_grad()
+    def cause_of_nan(self) -> str | None:
+        """Why J or ∇J is not finite at the current θ, unless both are."""
+        if cause := self.bad_values():
+            return cause
+        if not len(self.rows):
+            return None
+        sample = self if self.is_complete else Objective(self.model, self.rows, self.group)
+        cost, gradient = sample.cost_and_gradient()
+        if not math.isfinite(cost):
+            return f"the model's loss or penalty is {cost}, though the rows are finite"
+        trained = [name for name, p in self.model.named_parameters() if p.requires_grad]
+        parts = zip(trained, gradient.split([p.numel() for p in self.parameters]), strict=False)
+        name = next((name for name, part in parts if not part.isfinite().all()), None)
+        return name and f"the gradient for {name} is not finite, though the loss is"
 
     def _terms(self, penalised: bool) -> Iterator[Tensor]:
         """This process's part of J, a block at a time. The leader's first has the penalty."""

@@ -36,6 +36,21 @@ class Scheduler:
         if self.interval not in ("epoch", "step"):
             raise unknown("scheduler.interval", self.interval, ("epoch", "step"))
 
+    def make(self, optimizer: Optimizer, length: float) -> LRScheduler:
+        """`length` counts intervals, and is infinite where the fit's end is not known."""
+        known: dict[str, Any] = {"max_lr": optimizer.param_groups[0]["lr"]}
+        if length < math.inf:
+            known |= dict.fromkeys(("T_max", "total_steps", "total_iters"), int(length))
+        elif None in map(self.arguments.get, ("T_max", "total_steps", "total_iters"), (0, 0, 0)):
+            raise UserError("The scheduler needs the fit's length. Set the Trainer's max_steps.")
+        arguments = {k: known.get(k) if v is None else v for k, v in self.arguments.items()}
+        try:
+            return self.kind(optimizer, **arguments)  # type: ignore[arg-type]
+        except (TypeError, ValueError, KeyError) as error:
+            raise UserError(
+                f"The scheduler {self.kind.__name__} cannot be used: {error}"
+            ) from error
+
 
 @dataclass(frozen=True)
 class OptimizerOptions:
@@ -44,14 +59,14 @@ class OptimizerOptions:
     name: str = "auto"
     lr: float | None = None
     batch_size: int | None = None
-    #: Passes over the data.
+    #: Epochs.
     max_iter: int | None = None
-    #: The bound in the optimality test. 0 runs every pass.
+    #: The bound in the optimality test. 0 runs every epoch.
     tol: float | None = None
     #: c₂ in α = c₁/(t + c₂), where t counts updates and c₁ = lr · c₂.
     decay: float | None = None
     early_stopping: bool | None = None
-    #: Passes without a lower validation error before training stops.
+    #: Epochs without a lower validation error before training stops.
     patience: int | None = None
     #: For mini-batches: run the model through torch.compile.
     compile: bool | None = None
@@ -95,7 +110,7 @@ class OptimizerOptions:
                 raise UserError(f"{name} must be true or false, not {value!r}.")
 
     def within(self, max_epochs: int | None, max_steps: int) -> "OptimizerOptions":
-        """With no more passes than a Trainer allows. It writes "no limit" as None or -1."""
+        """With no more epochs than a Trainer allows. It writes "no limit" as None or -1."""
         limits = [limit for limit in (self.max_iter, max_epochs, max_steps) if limit and limit > 0]
         return replace(self, max_iter=min(limits, default=None))
 

@@ -1,6 +1,5 @@
 """Training rows as tensors."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import starmap, zip_longest
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from torch import Tensor
 
+from thetalab.errors import ignoring_warnings
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 #: What `as_matrix` takes.
@@ -29,6 +29,8 @@ class Stream:
     read: Callable[[int | None], Iterator["Rows"]]
     #: Where it lies in several files: the portion of one process, given its rank and their number.
     portion: Callable[[int, int], "Portion"] | None = None
+    #: Where each piece is a ready batch, made afresh from the seed: their number in an epoch.
+    n_batches: int | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,12 @@ class Rows:
         """The number of rows, with those still in the stream."""
         return len(self) if self.stream is None else self.stream.size[0]
 
+    def not_finite(self) -> list[str]:
+        """Which of x, y and weight hold NaN or infinity."""
+        x = self.x if isinstance(self.x, Tensor) else self.x.values
+        parts = {"x": x, "y": self.y, "weight": self.weight}
+        return [k for k, part in parts.items() if part is not None and not part.isfinite().all()]
+
     def total_weight(self) -> float:
         return len(self) if self.weight is None else float(self.weight.double().sum())
 
@@ -150,7 +158,7 @@ def as_tensor(values: ArrayLike) -> Tensor:
     array = np.ascontiguousarray(values)
     if min(array.strides) < 0:  # NumPy calls a reversed axis of length 1 contiguous
         array = array.copy()
-    with warnings.catch_warnings(action="ignore"):  # a read-only array is fine: none is written
+    with ignoring_warnings(message="The given NumPy array is not writable"):  # none is written
         return torch.from_numpy(array)
 
 

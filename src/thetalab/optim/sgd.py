@@ -1,19 +1,23 @@
-"""Stochastic gradient descent: shuffle, then one update per row."""
+"""One update for each row: over shuffled epochs, or online as the rows arrive."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.optim import Optimizer
 
+from thetalab.errors import DivergenceError
 from thetalab.linalg.sparse import dense
 from thetalab.models import AffineModel, is_affine, is_ridge
 from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
-from thetalab.optim.solver import register
+from thetalab.optim.solver import Solver, register
 
 # Rows whose updates are worked out together. With several outputs, each round costs more per row.
 _RUN, _RUN_OF_ONE_OUTPUT = 128, 320
@@ -27,50 +31,56 @@ class SGD(MiniBatch):
 
     uses = ("lr", "decay", "arguments", "scheduler", "augment")
     distributes = is_automatic = False
-    remembered = (*MiniBatch.remembered, "trace", "_untraced", "_made")
+    checkpointed = (*MiniBatch.checkpointed, "trace", "_untraced", "_made")
     trial_updates = 512
-    _untraced, _made, _block = torch.empty(0), 0, _BLOCK
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         model = objective.model
-        plain = is_affine(model) and is_ridge(model)
-        self._in_turn = plain and not options.arguments
+        self._in_turn = is_affine(model) and is_ridge(model) and not options.arguments
         super().__init__(objective, options)
-        self.step_every(_BLOCK)
-        # Lightning steps this class. The torch optimizer within keeps any momentum.
-        self._updater, self.optimizer = self.optimizer, self
-        self.state, self.param_groups[0]["lr"] = self._updater.state, self.rate
+        self._untraced, self._made = torch.empty(0), 0
+        self._epoch_total, self._epoch_rows = 0.0, 0
 
-    def choose_batch_size(self) -> int:
+    @classmethod
+    def rows_per_update(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
         return 1
 
-    def rows_per_step(self) -> int:
-        return self._block
-
-    def step_every(self, rows: int) -> None:
-        """Set how often callbacks see θ. The updates stay the same."""
-        self._block, self.steps_per_pass = rows, math.ceil(self.objective.count / rows)
+    @classmethod
+    def rows_per_step(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
+        return _BLOCK
 
     def update_work(self) -> float:
         return super().update_work() / (20 if self._in_turn else 1)
 
-    def step(self, closure: Any = None, batch: Rows | None = None) -> None:  # type: ignore[override]
-        assert batch is not None
-        updates = torch.arange(self._made, self._made + len(batch), dtype=torch.float64)
-        rates = self.rate_at(updates)
+    def plan(self, steps: float, rows_per_step: float) -> None:
+        self.updates = min(self.max_iter * self.objective.count or math.inf, steps * rows_per_step)
+
+    def update(self, optimizer: Optimizer, batch: Rows) -> float:
+        """One update for each row of the batch, in turn. Returns their mean J from before."""
+        rates = self.rate_at(torch.arange(self._made, self._made + len(batch), dtype=torch.float64))
         if self.options.scheduler is not None:
-            rates.fill_(self.param_groups[0]["lr"])
-        self._updater.state = self.state  # loading a checkpoint replaces it
-        with torch.enable_grad():
-            costs = self.run(batch, rates, self._updater)
+            rates.fill_(optimizer.param_groups[0]["lr"])
+        costs = self.run(batch, rates, self.optimizer).cpu()
+        self.optimizer.zero_grad()
+        optimizer.step()  # without gradients this moves nothing, and Lightning counts the block
+        total = float(costs.sum())
         self._made += len(batch)
-        self._batch_costs.append(costs)
-        costs = torch.cat([self._untraced.cpu(), costs.cpu()])
+        self._epoch_total, self._epoch_rows = (
+            self._epoch_total + total,
+            self._epoch_rows + len(batch),
+        )
+        costs = torch.cat([self._untraced.cpu(), costs])
         whole = len(costs) - len(costs) % TRACE_ROWS
         self.trace += costs[:whole].view(-1, TRACE_ROWS).mean(1).tolist()
         self._untraced = costs[whole:]
+        return total / len(batch)
 
-    def run(self, rows: Rows, rates: Tensor, optimizer: torch.optim.Optimizer) -> Tensor:
+    def end_epoch(self, mean_loss: Callable[[], float]) -> None:
+        """The last block may be short, so the mean is taken over rows."""
+        super().end_epoch(lambda: self._epoch_total / self._epoch_rows)
+        self._epoch_total, self._epoch_rows = 0.0, 0
+
+    def run(self, rows: Rows, rates: Tensor, optimizer: Optimizer) -> Tensor:
         model, m = self.objective.model, self.objective.m
         if not (self._in_turn and isinstance(model, AffineModel)):
             return super().run(rows, rates, optimizer)
@@ -117,3 +127,93 @@ def _update_in_turn(
     model.weight.copy_(kept_after[-1] * (weight - (steps / kept_after[:, None]).T @ x))
     model.bias.sub_(steps.sum(0))
     return losses * shares
+
+
+_SETTLING = 100  # updates after which an automatic rate starts to fall
+_FLOOR = 0.02  # of its first value. It never reaches 0, so the model can follow a drift.
+
+
+@dataclass
+class Experience:
+    """What is carried from one lot of rows to the next."""
+
+    updates: int = 0
+    #: The rows so far, by weight. It is the m that divides the penalty.
+    m: float = 0.0
+    #: Moving sums of 2J and of ‖∇J‖². Their ratio is about 1 over J's curvature.
+    costs: float = 0.0
+    steepness: float = 0.0
+
+
+class Online(Solver):
+    """θ ← θ − α∇J for each row, or each `batch_size` rows. `foresee` sees them first.
+
+    No trial can find α for rows that have yet to come. Without `lr`, a rate σ follows from the
+    curvature seen so far, and α = σ / (1 + σ‖∇J‖²/2J) keeps an odd row from overshooting.
+    """
+
+    uses = ("lr", "batch_size", "decay")
+
+    def __init__(
+        self,
+        objective: Objective,
+        options: OptimizerOptions,
+        experience: Experience,
+        foresee: Callable[[Rows], None] | None = None,
+    ) -> None:
+        super().__init__(objective, options)
+        self.experience, self.foresee = experience, foresee
+        self.max_iter, self.tol = 1, 0.0
+
+    def step(self) -> float:
+        rows, size = self.objective.rows, self.options.batch_size or 1
+        losses = [self._update(rows[start : start + size]) for start in range(0, len(rows), size)]
+        self.trace += losses
+        self.costs.append(sum(losses) / len(losses))  # no J from before these rows to compare with
+        return self.costs[-1]
+
+    def finish(self) -> float:
+        return self.costs[-1]
+
+    def _update(self, batch: Rows) -> float:
+        """Learn from the batch, and return its mean loss from before that."""
+        model, past, parameters = self.objective.model, self.experience, self.objective.parameters
+        if self.foresee is not None:
+            with torch.no_grad():
+                self.foresee(batch)
+        if not (weight := batch.total_weight()):
+            return 0.0
+        loss = batch.weighted(model.loss(batch.x, batch.y)).sum() / weight
+        cost = loss + model.penalty() / (past.m + weight)
+        gradient = torch.autograd.grad(cost, parameters, materialize_grads=True)
+        squares = sum(part.square().sum(dtype=torch.float64) for part in gradient)
+        measures = torch.stack([loss.double(), cost.double(), torch.as_tensor(squares)])
+        before, j, steepness = measures.tolist()
+        if not math.isfinite(j + steepness):
+            if not past.updates or batch.not_finite():
+                Solver(Objective(model, batch), self.options).refuse_nan()
+            raise DivergenceError(
+                f"Training diverged after {past.updates:,} updates. Try a tenth of lr, or leave "
+                "it unset to have one chosen."
+            )
+        rate = self._rate(2 * abs(j), steepness)
+        with torch.no_grad():
+            for parameter, part in zip(parameters, gradient, strict=True):
+                parameter.sub_(part, alpha=rate)
+        past.updates, past.m = past.updates + 1, past.m + weight
+        return before
+
+    def _rate(self, twice_cost: float, steepness: float) -> float:
+        past, options = self.experience, self.options
+        if options.lr:
+            return options.lr / (1 + past.updates / (options.decay or math.inf))
+        # An odd row at most doubles the sums, or it would hold the rate down for thousands more.
+        settled = past.updates > _SETTLING and 0 < past.steepness < steepness
+        share = past.steepness / steepness if settled else 1.0
+        past.costs = 0.999 * past.costs + share * twice_cost
+        past.steepness = 0.999 * past.steepness + share * steepness
+        if not twice_cost or not steepness:
+            return 0.0
+        fading = max(1 / (1 + past.updates / _SETTLING), _FLOOR)
+        rate = fading * past.costs / past.steepness
+        return rate / (1 + rate * steepness / twice_cost)

@@ -1,12 +1,13 @@
-"""What the training loop needs from an optimizer, and how one is chosen by name."""
+"""What `optimizer=NAME` stands for, and how one is chosen."""
 
 import math
-from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
+from torch.optim import Optimizer
 
-from thetalab.errors import UserError
+from thetalab.errors import DivergenceError, UserError
 from thetalab.linalg.sparse import Matrix
 from thetalab.memory import require_memory
 from thetalab.models import Model, Network
@@ -15,8 +16,8 @@ from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
 from thetalab.registry import Registry
 
-_STALL_PASSES = 50
-_USUAL_PASSES = 30
+_STALL_EPOCHS = 50
+_USUAL_EPOCHS = 30
 
 
 class Work(NamedTuple):
@@ -26,40 +27,53 @@ class Work(NamedTuple):
     total: float
 
 
-class Solver(torch.optim.Optimizer):
-    """Minimises an Objective. Unless it `takes_batches`, its `step` is one pass over all rows.
+class Solver:
+    """A way to minimise an Objective: the constructor starts, then `step`, `optimality`, `finish`.
 
-    A subclass implements `advance` and `gap`, and starts `costs` with J at the first θ.
+    An exact solver states those four, and starts `costs` with J at the first θ. A gradient method
+    has a torch optimizer do the stepping: see full_batch.py and mini_batch.py.
     """
 
     #: Which of the options that only some solvers have it reads, such as lr.
     uses: tuple[str, ...] = ()
     #: Whether it works when a group shares the rows, and when they are streamed.
     distributes = streams = False
-    #: The attributes that, with the model, decide the next pass. With None, a resumed fit starts
+    #: The attributes that, with the model, decide the next epoch. With None, a resumed fit starts
     #: over.
-    remembered: tuple[str, ...] | None = None
+    checkpointed: tuple[str, ...] | None = None
     default_max_iter = 1000
     #: Whether a step is only some of the rows, and whether Lightning takes its gradient for it.
     takes_batches = is_automatic = False
-    steps_per_pass = 1
     #: How many float64 copies of θ it holds at the most.
-    vectors = 12
+    weight_copies = 12
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
-        super().__init__(objective.parameters, {})
         self.objective, self.options, self.device = objective, options, objective.rows.x.device
-        #: What Lightning steps, and a scheduler sets the rate of.
-        self.optimizer: torch.optim.Optimizer = self
         self.max_iter = int(options.max_iter or self.default_max_iter)
         double = objective.parameters[0].dtype == torch.float64
         self.tol = (1e-8 if double else 1e-4) if options.tol is None else float(options.tol)
-        #: J before the first pass and after each one.
+        #: J before the first epoch and after each one.
         self.costs: list[float] = []
         #: For per-row updates, the mean cost of each 1,000 rows before their updates.
         self.trace: list[float] = []
-        #: Set when another pass cannot lower J.
+        #: Set when another epoch cannot lower J.
         self.stuck = False
+
+    def step(self) -> float:
+        """Make one epoch's progress and return J."""
+        raise NotImplementedError
+
+    def optimality(self) -> float | None:
+        """About (J − J*)/J, free of the columns' scale, or None without a test."""
+        return None
+
+    def finish(self) -> float:
+        """Leave the model ready to save, and return its J."""
+        model = self.objective.model
+        with torch.no_grad():
+            self.objective.drop_redundancy()
+            self.objective.on_all_rows(lambda rows: model.conclude(rows.x, rows.y, rows.weight))
+        return self.objective.cost()
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
@@ -75,55 +89,53 @@ class Solver(torch.optim.Optimizer):
     def work(cls, model: Model, rows: Rows, options: OptimizerOptions) -> Work:
         """What device=auto goes by. The model has not been prepared yet."""
         step = 2 * rows.count * row_work(model, rows.x)  # J and ∇J
-        return Work(step, step * min(options.max_iter or cls.default_max_iter, _USUAL_PASSES))
+        return Work(step, step * min(options.max_iter or cls.default_max_iter, _USUAL_EPOCHS))
+
+    @classmethod
+    def rows_per_step(
+        cls, count: int, device: torch.device, options: OptimizerOptions
+    ) -> int | None:
+        """The size of the batches that it wants, or None for all the rows at once."""
+        return None
 
     @property
-    def passes(self) -> int:
+    def epochs(self) -> int:
         return max(len(self.costs) - 1, 0)
 
-    def steps(self, shuffle: int) -> Iterator[Rows]:
-        """The rows of each step of a pass. Each value of `shuffle` has its own order."""
-        yield self.objective.rows
+    @cached_property
+    def optimizer(self) -> Optimizer:
+        """What `configure_optimizers` returns."""
+        return _InPlace(self.objective.parameters, {"lr": 1.0})
 
-    def step(self, closure: Any = None, batch: Rows | None = None) -> None:  # type: ignore[override]
-        self.costs.append(self.advance())
-
-    def end_pass(self) -> None:
-        """Add J to `costs`, if the steps have not."""
-
-    def advance(self) -> float:
-        """Make one pass and return J."""
-        raise NotImplementedError
-
-    def gap(self) -> float | None:
-        """The optimality test's value, free of the columns' scale, or None without a test."""
-        raise NotImplementedError
+    def update(self, optimizer: Optimizer, batch: Rows) -> float:
+        """Take a step through `optimizer`, by which Lightning counts steps, and return J."""
+        optimizer.step(lambda: self.costs.append(self.step()))  # type: ignore[arg-type, return-value]
+        return self.costs[-1]
 
     def stalled(self) -> bool:
-        """Whether recent passes closed under a thousandth of what remains."""
+        """Whether recent epochs closed under a thousandth of what remains."""
         if self.stuck:
             return True
-        if len(self.costs) <= _STALL_PASSES or (gap := self.gap()) is None:
+        if len(self.costs) <= _STALL_EPOCHS or (left := self.optimality()) is None:
             return False
-        earlier, recent = self.costs[:-_STALL_PASSES], self.costs[-_STALL_PASSES:]
-        return min(earlier) - min(recent) <= 1e-3 * min(gap, 1) * abs(self.costs[-1])
+        earlier, recent = self.costs[:-_STALL_EPOCHS], self.costs[-_STALL_EPOCHS:]
+        return min(earlier) - min(recent) <= 1e-3 * min(left, 1) * abs(self.costs[-1])
 
-    def finish(self) -> float:
-        """Leave the model ready to save, and return its J."""
-        model = self.objective.model
-        with torch.no_grad():
-            self.objective.drop_redundancy()
-            self.objective.on_all_rows(lambda rows: model.conclude(rows.x, rows.y, rows.weight))
-        return self.objective.cost()
+    def refuse_nan(self) -> None:
+        """Say why J or ∇J is not finite at the current θ, which no learning rate has caused."""
+        if cause := self.objective.cause_of_nan():
+            raise nan_error(cause)
 
-    def snapshot(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps: tensors and plain values only."""
-        return {name: getattr(self, name) for name in ("costs", "stuck", *(self.remembered or ()))}
+        return {
+            name: getattr(self, name) for name in ("costs", "stuck", *(self.checkpointed or ()))
+        }
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        """Go on from a snapshot. The model has been restored already."""
-        for name in ("costs", "stuck", *(self.remembered or ())):
-            setattr(self, name, snapshot[name])
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict`. The model has been restored already."""
+        for name in ("costs", "stuck", *(self.checkpointed or ())):
+            setattr(self, name, state[name])
 
     def working_rate(self) -> float | None:
         """A learning rate to suggest after divergence."""
@@ -141,6 +153,23 @@ class Solver(torch.optim.Optimizer):
         return excess / max(abs(self.costs[-1]), floor, math.ulp(0))
 
 
+class _InPlace(Optimizer):
+    """For a solver that writes the parameters itself, in the closure."""
+
+    def step(self, closure: Any = None) -> Any:
+        return closure()
+
+
+def nan_error(cause: str) -> DivergenceError:
+    remedy = "Fill in or drop those values"
+    if not cause.startswith("the rows"):
+        remedy = (
+            "Look for an overflow, or a log, root or division at 0 or below; the Trainer's "
+            "detect_anomaly names the operation. Scale the features and the target"
+        )
+    return DivergenceError(f"Training reached NaN: {cause}. {remedy}.")
+
+
 def row_work(model: Model, x: Matrix) -> float:
     """About how many multiplications the model makes for one row."""
     if not x.dtype.is_floating_point:  # indices, which look up a few weights at scattered places
@@ -152,6 +181,14 @@ def row_work(model: Model, x: Matrix) -> float:
 
 _solvers = Registry[type[Solver]]("optimizer", "thetalab.optim", "solver")
 register = _solvers.register
+
+
+def takes_batches(options: OptimizerOptions, model: Model) -> bool:
+    """Whether these options mean a mini-batch solver, whatever the rows."""
+    if options.algorithm or (options.name == "auto" and options.augment):
+        return True
+    names = model.optimizers if options.name == "auto" else [options.name]
+    return bool(names) and _solvers[names[0]].takes_batches
 
 
 def choose_solver(
@@ -181,5 +218,7 @@ def choose_solver(
     if rows.x.device.type == "cpu":
         size = sum(parameter.numel() for parameter in model.parameters())
         remedy = "Use a smaller model, fewer features or classes, or optimizer=mini_batch."
-        require_memory(8 * solver.vectors * size, f"Training {size:,} weights by {name}", remedy)
+        require_memory(
+            8 * solver.weight_copies * size, f"Training {size:,} weights by {name}", remedy
+        )
     return algorithm.__name__ if isinstance(algorithm, type) else algorithm or name, solver

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from thetalab.errors import UserError
 from thetalab.files import PARTIAL, recording_writes, write_text
 from thetalab.paths import input_namer
-from thetalab.training.placement import GPUMemoryError
+from thetalab.training.devices import GPUMemoryError
 
 CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
 METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"

@@ -6,7 +6,7 @@ from typing import Any
 
 from thetalab.data.output import write_csv
 from thetalab.errors import DivergenceError
-from thetalab.optim.online import Experience
+from thetalab.optim.sgd import Experience
 from thetalab.runs import folder as files
 from thetalab.runs.schema import FORMAT
 from thetalab.runs.storage import save_pipeline

@@ -18,7 +18,7 @@ from thetalab.runs.storage import open_run
 from thetalab.tasks import Pipeline, Task, task_named
 from thetalab.tasks.intervals import HeldOutErrors
 from thetalab.tasks.regression import Regression
-from thetalab.training.placement import resolve_device
+from thetalab.training.devices import resolve_device
 from thetalab.user_code import Code, import_code
 
 #: A file's path, a data frame, an array, a mapping of columns or a list of rows.

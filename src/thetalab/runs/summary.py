@@ -82,7 +82,7 @@ def _ending(trained: Trained) -> dict[str, Any]:
         "status": result.status,
         "message": result.message,
         "objective": result.objective,
-        "optimality": result.gap,
+        "optimality": result.optimality,
         "iterations": result.iterations,
         "fit_seconds": result.seconds,
         "model": pipeline.name,

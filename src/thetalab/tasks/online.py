@@ -11,8 +11,7 @@ from thetalab.data.outliers import Outliers
 from thetalab.errors import UserError
 from thetalab.models import model_class
 from thetalab.optim import Rows
-from thetalab.optim.online import Experience
-from thetalab.optim.sgd import TRACE_ROWS
+from thetalab.optim.sgd import TRACE_ROWS, Experience
 from thetalab.tasks.job import Job
 from thetalab.tasks.members import alone
 from thetalab.tasks.pipeline import Pipeline

@@ -1,24 +1,28 @@
-"""Saving a fit's state now and then, and when the run is told to stop, and going on from it."""
+"""What a run writes while it trains: metrics.csv, and the checkpoint from which it can go on."""
 
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import Precision
+from lightning.pytorch.utilities import rank_zero_only
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from thetalab.files import naming
 from thetalab.training.learner import Learner
-from thetalab.training.metrics_file import MetricsFile
 
 State = dict[str, Any]
 
 
 class Checkpoints(Callback):
-    """Saves between two passes, where the state is whole and a resumed fit has the same bits.
+    """Saves between two epochs, where the state is whole and a resumed fit has the same bits.
 
     ModelCheckpoint saves before an epoch's schedulers have stepped, and knows of one fit only. A
     run may make several. Those before the saved one are made again.
@@ -45,7 +49,7 @@ class Checkpoints(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         learner = cast(Learner, module)
-        self._first_pass = learner.solver.passes
+        self._first_epoch = learner.solver.epochs
         if threading.current_thread() is threading.main_thread():
             heeded = signal.getsignal(signal.SIGINT) is signal.default_int_handler
             for number in (signal.SIGTERM, signal.SIGINT)[: 1 + heeded]:
@@ -54,8 +58,8 @@ class Checkpoints(Callback):
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         learner = cast(Learner, module)
         wanted = self._signal or time.monotonic() >= self._due
-        is_new = self._fit >= self._saved_fit and learner.solver.passes > self._first_pass
-        if wanted and is_new and learner.solver.remembered is not None:
+        is_new = self._fit >= self._saved_fit and learner.solver.epochs > self._first_epoch
+        if wanted and is_new and learner.solver.checkpointed is not None:
             self._save(self._fit, _state(trainer, learner))
             self._due = time.monotonic() + self._seconds
         self._obey_signal()
@@ -69,7 +73,7 @@ class Checkpoints(Callback):
             signal.signal(*self._handlers.popitem())
 
     def _on_signal(self, number: int, _: object) -> None:
-        """The first signal waits for the end of the pass. A second Ctrl-C does not."""
+        """The first signal waits for the end of the epoch. A second Ctrl-C does not."""
         if self._signal and number == signal.SIGINT:
             raise KeyboardInterrupt
         self._signal = number
@@ -83,13 +87,13 @@ class Checkpoints(Callback):
 class Resume(Callback):
     """Puts back what Checkpoints saved. Every process gets the state, and none needs the file."""
 
-    def __init__(self, learner: Learner, state: State) -> None:
-        learner.load_state_dict(state["state_dict"])
-        learner.restore(state["learner"])
+    def __init__(self, state: State) -> None:
         self._state = state
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         state, loop = self._state, trainer.fit_loop
+        module.on_load_checkpoint(state)
+        module.load_state_dict(state["state_dict"])
         for holder, saved in zip(_optimization(trainer), state["optimization"], strict=True):
             holder.load_state_dict(saved)
         for callback in vars(trainer)["callbacks"]:
@@ -122,3 +126,31 @@ def _state(trainer: Trainer, learner: Learner) -> State:
 def _optimization(trainer: Trainer) -> list[Optimizer | LRScheduler | Precision]:
     schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
     return [*trainer.optimizers, *schedulers, trainer.precision_plugin]
+
+
+class MetricsFile(CSVLogger):
+    """One row for each epoch, which `step` counts. Lightning would give each `log` call its own."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, name="", version="")
+        self.rows: list[dict[str, float]] = []
+        self._pending: dict[str, float] = {}
+
+    def log_metrics(self, metrics: Mapping[str, Tensor | float], step: int | None = None) -> None:
+        self._pending |= {
+            k: float(v) for k, v in metrics.items() if k not in ("epoch", "train_loss")
+        }
+        if "cost" in metrics:  # the last thing that an epoch logs
+            self.rows.append(self._pending)
+            super().log_metrics({**self._pending}, len(self.rows))
+            self._pending = {}
+
+    @rank_zero_only
+    def save(self) -> None:
+        with naming(Path(self.log_dir, self.experiment.NAME_METRICS_FILE)):
+            super().save()
+
+    def catch_up(self, rows: list[dict[str, float]]) -> None:
+        """Write the rows of the epochs that a resumed fit does not repeat."""
+        for row in rows[len(self.rows) :]:
+            self.log_metrics(row)

@@ -4,7 +4,12 @@ The first runs the command. The others only wait for a plan, so a task may make 
 likes.
 """
 
+import atexit
+import os
 import signal
+import sys
+import threading
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, cast
@@ -21,14 +26,10 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from thetalab.errors import UserError
 from thetalab.optim import Rows
-from thetalab.optim.process_group import ProcessGroup, in_contact
-from thetalab.optim.shared_stream import share_of
+from thetalab.optim.distributed import ProcessGroup, in_contact, share_of
 from thetalab.training.checkpoints import Checkpoints
-from thetalab.training.containment import lightning_contained
-from thetalab.training.devices import training_mode
-from thetalab.training.heartbeat import Heartbeat
-from thetalab.training.placement import place_processes
-from thetalab.training.plan import Plan
+from thetalab.training.devices import place_processes, training_mode
+from thetalab.training.plan import Plan, quiet_lightning
 from thetalab.training.result import FitResult
 
 # The others wait this long while the first reads its data. gloo notices a dead process at once.
@@ -45,7 +46,7 @@ class Cluster:
             slurm = SLURMEnvironment(auto_requeue=False)
             # A job of one task has started no other process, so Lightning must.
             self._environment = slurm if slurm.world_size() > 1 else LightningEnvironment()
-        with lightning_contained():
+        with quiet_lightning():
             try:
                 strategy = cast(DDPStrategy, Trainer(**self._arguments(), logger=False).strategy)
                 self._environment = strategy.cluster_environment
@@ -63,7 +64,7 @@ class Cluster:
         self._mail = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_PATIENCE))
         self._heartbeat = Heartbeat() if kind == "cuda" else None
 
-    def carry_out(self, plan: Plan) -> FitResult:
+    def run(self, plan: Plan) -> FitResult:
         """Send each of the others its part, and take the first."""
         if len(plan.train) < 2 * self.size:
             raise UserError(f"{len(plan.train)} rows are too few for {self.size} processes.")
@@ -96,7 +97,7 @@ class Cluster:
             share, trainer=share.trainer | self._arguments(share.trainer.get("strategy"))
         )
         with in_contact():
-            return share.carry_out(self.place, self.group, whole)
+            return share.run(self.place, self.group, whole)
 
     def _arguments(self, named: object = None) -> dict[str, Any]:
         strategy = DDPStrategy(
@@ -127,3 +128,35 @@ class _Follow(Callback):
 
     def on_train_start(self, *_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+_SILENCE = timedelta(minutes=10)  # after which a machine counts as lost
+
+
+class Heartbeat:
+    """Ends a process whose peers have gone. Under NCCL it would wait for them, holding its GPU.
+
+    A thread of each process meets the others over gloo, which notices a closed connection.
+    Once a peer has died or left, this process has `grace` seconds to end by itself.
+    """
+
+    def __init__(self, interval: float = 1.0, grace: float = 30.0) -> None:
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=_SILENCE))
+        self._leaving = threading.Event()
+        self._thread = threading.Thread(target=self._beat, args=(interval, grace), daemon=True)
+        self._thread.start()
+        atexit.register(self.stop)
+
+    def stop(self) -> None:
+        self._leaving.set()
+        self._thread.join()
+
+    def _beat(self, interval: float, grace: float) -> None:
+        leavers = torch.zeros(1)
+        with suppress(RuntimeError):
+            while not leavers:
+                leavers += self._leaving.wait(interval)
+                dist.all_reduce(leavers, group=self._group)
+        if not self._leaving.wait(grace):
+            print("Another training process ended or is unreachable.", file=sys.stderr, flush=True)
+            os._exit(1)  # the main thread is inside NCCL, where no exception reaches it

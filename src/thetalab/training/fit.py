@@ -3,29 +3,33 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.callbacks import (
+    LambdaCallback,
+)
 from lightning.pytorch.loggers import Logger
 
 from thetalab.models import Model
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
-from thetalab.optim.online import Experience, Online
+from thetalab.optim.sgd import Experience, Online
 from thetalab.training.arguments import Arguments, reconciled, rows_precision
 from thetalab.training.checkpoints import Checkpoints
 from thetalab.training.cluster import Cluster
-from thetalab.training.devices import prepare, training_mode
-from thetalab.training.learner import Learner
-from thetalab.training.placement import (
+from thetalab.training.data import RowsDataModule
+from thetalab.training.devices import (
     CPU,
     GPUMemoryError,
     place_fit,
+    prepare,
     release_gpu,
     resolve_device,
+    training_mode,
     upload,
 )
-from thetalab.training.plan import Plan, run
+from thetalab.training.plan import Plan, new_learner, run_trainer
 from thetalab.training.result import FitResult
 
 
@@ -60,7 +64,7 @@ def fit(
     if "16" not in str(wanted):  # the rows have it, and the model follows them
         arguments.pop("precision", None)
 
-    watchers = [*callbacks, *filter(None, [checkpoints])]
+    every_callback = [*callbacks, *filter(None, [checkpoints])]
     resumed = checkpoints.next_fit() if checkpoints else None
 
     def fit_on(place: torch.device, reason: str) -> FitResult:
@@ -78,12 +82,12 @@ def fit(
                 seed,
                 positive,
                 arguments,
-                callbacks=watchers,
-                is_watched=bool(callbacks),
+                callbacks=every_callback,
+                has_users_callbacks=bool(callbacks),
                 loggers=loggers,
                 resumed=resumed,
             )
-            result = cluster.carry_out(plan) if cluster else plan.carry_out(place)
+            result = cluster.run(plan) if cluster else plan.run(place)
             model.place(train.x[:0].to(place))
         return replace(result, seconds=time.perf_counter() - started, device_reason=reason)
 
@@ -96,8 +100,8 @@ def fit(
     # The memory that a job needs is only estimated, so the CPU stands by.
     as_given = {key: tensor.to(CPU, copy=True) for key, tensor in model.state_dict().items()}
     reported: list[bool] = []
-    if watchers or loggers:  # they cannot take back a pass
-        watchers.append(LambdaCallback(on_train_epoch_end=lambda *_: reported.append(True)))
+    if every_callback or loggers:  # they cannot take back an epoch
+        every_callback.append(LambdaCallback(on_train_epoch_end=lambda *_: reported.append(True)))
     try:
         return fit_on(place, reason)
     except GPUMemoryError:
@@ -130,6 +134,7 @@ def fit_online(
         rows = rows.to(place, next(model.parameters()).dtype if prepared else None)
         if not prepared:
             prepare(model, rows)
-        solver = Online(Objective(model.to(place).train(), rows), options, experience, foresee)
-        result = run(Learner(model).attach("online", solver), {"limit_val_batches": 0})
+        solver = partial(Online, experience=experience, foresee=foresee)
+        learner = new_learner(model.to(place), "online", solver, options)
+        result = run_trainer(learner, RowsDataModule(Objective(model, rows)), {})
     return replace(result, device_reason="the model is there") if device == "auto" else result

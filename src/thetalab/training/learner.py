@@ -1,223 +1,260 @@
 """The one LightningModule."""
 
-import time
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
-from lightning.pytorch import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.utilities.types import LRSchedulerConfigType, OptimizerLRScheduler
+from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from thetalab.errors import UserError
-from thetalab.linalg.sparse import Matrix
+from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models import Model
-from thetalab.optim import Objective, OptimizerOptions, Rows, Scheduler, Solver, choose_solver
+from thetalab.optim import (
+    LBFGS,
+    ConjugateGradient,
+    Newton,
+    Objective,
+    OptimizerOptions,
+    Rows,
+    Scheduler,
+    Solver,
+)
+from thetalab.optim.distributed import ProcessGroup
 from thetalab.optim.mini_batch import MiniBatch
-from thetalab.optim.process_group import ProcessGroup
-from thetalab.optim.shared_stream import share_of
 from thetalab.randomness import generator
-from thetalab.training.arguments import check_honoured, rows_precision
+from thetalab.training.arguments import check_honoured
+from thetalab.training.callbacks import Convergence, RunningAverage
+from thetalab.training.data import Batch, RowsDataModule, as_rows, rows_in, with_x
 from thetalab.training.devices import make_room_for, prepare
-from thetalab.training.loaders import Batch, Passes, as_rows, rows_behind
+from thetalab.training.own_loader import plan_for_loader
 from thetalab.training.result import FitResult
-from thetalab.training.schedules import schedule, step_schedule
 from thetalab.training.scores import Scores
-from thetalab.training.stopping import Stopping
+
+MakeSolver = Callable[[Objective, OptimizerOptions], Solver]
+
+_NAMES: dict[object, str] = {LBFGS: "lbfgs", ConjugateGradient: "cg", Newton: "newton"}
 
 
 class Learner(LightningModule):
-    """Minimises a model's J under any Trainer, from batches of (x,), (x, y) or (x, y, weight).
+    """Minimises a model's J under any Trainer.
 
-    An epoch is a pass over the rows. A step is a batch for the mini-batch optimizers, under
-    automatic optimization. For `sgd` it is a block of rows, and for the other solvers all of them.
+    Args:
+        model: The model, or `Custom(module, loss)`.
+        optimizer: An optimizer's name, or a class from `torch.optim`.
+        lr: A constant learning rate. Without one, a rate and its schedule are chosen.
+        m: The number of training rows, which divides the penalty, where the loader does not say.
+        scheduler: One of torch's schedulers, in place of that schedule.
+        positive: Of two classes, the index of the one that the logged metrics are about.
+        solver: What `optimizer` stands for, where the caller has chosen that already.
+        options: The other fields of `OptimizerOptions`.
 
-    `optimizer` is a name or a class from torch.optim, and `options` are those of OptimizerOptions.
-    Of two classes, the logged metrics are about the one with the index `positive`.
+    A batch is `x`, `(x, y)`, `(x, y, weight)` or a dict with those keys. After a fit, `result`
+    says why it stopped.
     """
 
     solver: Solver
-    stopping: Stopping
 
     def __init__(
         self,
         model: Model,
         optimizer: str | type[Optimizer] = "auto",
         *,
+        lr: float | None = None,
+        m: int | None = None,
         scheduler: Scheduler | None = None,
         positive: int = 1,
+        solver: MakeSolver | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
         if not isinstance(model, Model):
             raise UserError("Learner needs a Model. Wrap a module as models.Custom(module, loss).")
-        self.model, self.positive = model, positive
-        options["name" if isinstance(optimizer, str) else "algorithm"] = optimizer
-        self.options = OptimizerOptions(**options, scheduler=scheduler)
-        #: How the last fit ended.
+        if m is not None and not (isinstance(m, Integral) and m > 0):
+            raise UserError(f"m must be a whole number above 0, not {m!r}.")
+        optimizer = _NAMES.get(optimizer, optimizer)
+        if not isinstance(optimizer, str):
+            is_torchs = getattr(torch.optim, name := optimizer.__name__, None) is optimizer
+            optimizer, options["algorithm"] = "auto", name if is_torchs else optimizer
+        self.model, self.m, self.positive, self._make_solver = model, m, positive, solver
+        self.options = OptimizerOptions(optimizer, lr, scheduler=scheduler, **options)
+        given = options | {"optimizer": optimizer, "lr": self.options.lr, "m": m}
+        self.save_hyperparameters(_plain_values(given | {"positive": positive}))
+
         self.result: FitResult | None = None
-        self._has_own_rows, self._with_metrics = False, True
-        self._validation: Objective | None = None
-        self._resumed: dict[str, Any] | None = None
-
-    def attach(
-        self,
-        name: str,
-        solver: Solver,
-        validation: Objective | None = None,
-        with_metrics: bool = False,
-    ) -> "Learner":
-        """Train on the rows that the solver holds on its device, which beats a DataLoader."""
-        self._begin(name, solver)
-        self._has_own_rows, self._validation, self._with_metrics = True, validation, with_metrics
-        return self
-
-    def setup(self, stage: str) -> None:
-        if stage == "fit":
-            if not self._has_own_rows:
-                self._begin_from_loader()
-            check_honoured(self.trainer, self._name, self.solver)
+        self.validation_errors: list[float] = []
+        #: `fit` turns these off where nobody would read the values.
+        self.logs_steps = self.logs_metrics = True
+        self._is_prepared = self._counts_rows = False
+        self._scores: dict[int, Scores] = {}
+        self._scheduler: LRScheduler | None = None
 
     def forward(self, x: Matrix) -> Tensor:
         return self.model(x)
 
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor | None:
+        """J on the batch. A solver that takes its own gradients also makes its step here."""
+        solver = self.solver
+        if solver.is_automatic:
+            loss = cast(MiniBatch, solver).loss(self._rows(batch))
+        elif solver.takes_batches or self.trainer.is_last_batch:
+            cost = solver.update(cast(Optimizer, self.optimizers()), self._rows(batch))
+            loss = torch.tensor(cost, dtype=torch.float64)
+            self._step_scheduler("step")
+        else:
+            return None  # the solver has gathered the rows, and steps once on all of them
+        if self.logs_steps:
+            self.log("train_loss", loss, batch_size=1)
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._score(batch, dataloader_idx)
+
+    def test_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._score(batch, dataloader_idx)
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return self.model.predict(self._rows(batch).x)
+
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        return schedule(self.trainer, self.solver)
+        solver, wanted = self.solver, self.solver.options.scheduler
+        steps, per_epoch = self.plan_steps(self._batches_per_epoch())
+        optimizer, config = solver.optimizer, dict[str, Any](interval="step")
+        if wanted is not None:
+            epochs = min(solver.max_iter, -(-steps // per_epoch)) if per_epoch < math.inf else None
+            length = steps if wanted.interval == "step" else epochs or solver.max_iter
+            self._scheduler = wanted.make(optimizer, length)
+            config = {"interval": wanted.interval, "monitor": wanted.monitor}
+        elif isinstance(solver, MiniBatch) and solver.is_automatic:
+            self._scheduler = solver.own_scheduler()
+        if self._scheduler is None:
+            return {"optimizer": optimizer}
+        config = {"scheduler": self._scheduler} | (config if solver.is_automatic else {})
+        return {"optimizer": optimizer, "lr_scheduler": cast(LRSchedulerConfigType, config)}
 
-    def train_dataloader(self) -> Passes:
-        solver, same = self.solver, vars(self.trainer)["overfit_batches"]
-        count = solver.steps_per_pass if solver.objective.rows.stream is None else None
-        return Passes.of(lambda: solver.steps(0 if same else solver.passes), count)
+    def configure_callbacks(self) -> list[Callback]:
+        return [Convergence(), RunningAverage()]
 
-    def val_dataloader(self) -> Passes | list[Rows]:
-        if (held := self._validation) is None:
-            return []
-        is_fixed = held.rows.stream is None and held.group.size == 1
-        return Passes.of(lambda: held.blocks, len([*held.blocks]) if is_fixed else None)
+    def setup(self, stage: str) -> None:
+        """Start the solver. It comes before DDP, as some parameters take their shape from rows."""
+        if stage != "fit":
+            return
+        trainer, options = self.trainer, replace(self.options, lr=self.hparams.get("lr"))
+        self.result, self.validation_errors, self._scheduler = None, [], None
+        self._saved: dict[str, Any] | None = None
+        self._given_precision: torch.dtype | None = None
+        data, name, make = vars(trainer)["datamodule"], options.name, self._make_solver
+        if isinstance(data, RowsDataModule) and make is not None:
+            objective, self._is_prepared = data.train, True
+        else:
+            name, make, options, objective, self._given_precision = plan_for_loader(self, options)
+            self._is_prepared |= bool(len(objective.rows))
+        self.optimizer_name, self._counts_rows = name, not objective.count
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, index: int) -> Rows:
-        if self._has_own_rows and isinstance(batch, Rows):
-            return batch
-        return as_rows(batch).to(device, next(self.model.parameters()).dtype)
+        # A step on all rows needs J to be the same each time.
+        self._dropouts = [m for m in self.modules() if isinstance(m, nn.Dropout) and m.training]
+        for module in () if getattr(make, "takes_batches", True) else self._dropouts:
+            module.eval()
+        self.solver = solver = make(objective, options)
+        check_honoured(trainer, name, solver)
+        if not self.overrides("training_step", "configure_optimizers"):
+            self.automatic_optimization = solver.is_automatic
+        if solver.costs and not math.isfinite(solver.costs[0]):
+            solver.refuse_nan()
 
-    def on_after_batch_transfer(self, batch: Rows, index: int) -> Rows:
+    def teardown(self, stage: str) -> None:
+        if stage == "fit":
+            self.model.to(dtype=self._given_precision)
+            for module in () if self.solver.takes_batches else self._dropouts:
+                module.train()
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if not (self.trainer.training and (transforms := self.solver.options.augment)):
             return batch
         from thetalab.training.augment import distorted, pictures_in  # torchvision loads slowly
 
-        pictures = pictures_in(self.solver.objective.rows, getattr(self.model, "image_shape", None))
-        draw = int(torch.randint(2**31, (), generator=generator()))
-        return distorted(batch, pictures, transforms, seed=draw + self.global_rank)
+        rows, held = self._rows(batch), self.solver.objective.rows
+        pictures = pictures_in(
+            held if len(held) else rows, getattr(self.model, "image_shape", None)
+        )
+        seed = int(torch.randint(2**31, (), generator=generator())) + self.global_rank
+        return with_x(batch, dense(distorted(rows, pictures, transforms, seed).x))
 
-    def training_step(self, batch: Rows) -> Tensor | None:
-        solver, self._in_pass = self.solver, True
-        if self.automatic_optimization and isinstance(solver, MiniBatch):
-            return solver.batch_cost(batch)
-        if solver.takes_batches or self.trainer.is_last_batch:
-            cast(LightningOptimizer, self.optimizers()).step(batch=batch)
-            step_schedule(self, solver, "step")
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
+        if isinstance(solver := self.solver, MiniBatch):
+            objective = solver.objective
+            counts = self._counts_rows and not self.current_epoch
+            if (counts or not len(objective.rows)) and rows_in(batch) is not None:
+                if counts:  # as in online learning, the rows so far divide the penalty
+                    objective.count += len(self._rows(batch)) * objective.group.size
+                    objective.m = objective.count
+                if not len(objective.rows):
+                    self._start_from(self._rows(batch), solver)
+            solver.begin_epoch()
         return None
 
-    def on_train_batch_end(self, *_: object) -> None:
-        if self.trainer.is_last_batch:  # before validation, which must see the pass's outcome
-            self._end_pass()
-
     def on_train_epoch_end(self) -> None:
-        self._end_pass()  # if a limit on steps or time has cut it short
-        step_schedule(self, self.solver, "epoch")
-        self.trainer.should_stop |= self.stopping.is_due
-
-    def on_train_end(self) -> None:
-        self.result = self.stopping.conclude(self._name, time.perf_counter() - self._started)
-        if not self._has_own_rows:
-            self.model.place(self._as_given)
-
-    def on_validation_epoch_start(self) -> None:
-        self._scores = Scores(self.model, self.positive, self._with_metrics)
-
-    def validation_step(self, batch: Rows) -> None:
-        self._scores.add(batch)
+        self._step_scheduler("epoch")
 
     def on_validation_epoch_end(self) -> None:
-        scores = self._scores.over(self._group())
-        self._log({f"val_{name}": value for name, value in scores.items()})
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self.stopping.validation_errors.append(scores["error"])
-
-    def on_test_epoch_start(self) -> None:
-        self._scores = Scores(self.model, self.positive, with_metrics=True)
-
-    def test_step(self, batch: Rows) -> None:
-        self._scores.add(batch)
+        error = self._log_scores("val")
+        if error is not None and self.trainer.state.fn == "fit":
+            self.validation_errors += [] if self.trainer.sanity_checking else [error]
 
     def on_test_epoch_end(self) -> None:
-        self._log({f"test_{k}": value for k, value in self._scores.over(self._group()).items()})
-
-    def predict_step(self, batch: Rows) -> Tensor:
-        return self.model.predict(batch.x)
+        self._log_scores("test")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "solver" in vars(self) and self.solver.remembered is not None:
+        checkpoint["is_prepared"] = self._is_prepared
+        if "solver" in vars(self) and self.solver.checkpointed is not None:
             checkpoint["learner"] = {
-                "solver": self.solver.snapshot(),
-                "validation_errors": self.stopping.validation_errors,
+                "solver": self.solver.state_dict(),
+                "count": self.solver.objective.count,
+                "validation_errors": self.validation_errors,
                 "random": generator().get_state(),
             }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         make_room_for(checkpoint["state_dict"], self)
+        self._is_prepared = checkpoint.get("is_prepared", True)
         if self._trainer is not None and self.trainer.state.fn == "fit":
             if "learner" not in checkpoint:
-                raise UserError(f"optimizer={self._name} cannot go on from this checkpoint.")
-            self._resumed = checkpoint["learner"]
+                name = self.optimizer_name
+                raise UserError(f"optimizer={name} cannot go on from this checkpoint.")
+            self._saved = checkpoint["learner"]
 
     def on_fit_start(self) -> None:
         """The solver's state follows the weights, which Lightning has restored by now."""
-        if (state := self._resumed) is not None:
-            self.restore(state)
-            self._resumed = None
+        if (state := self._saved) is not None:
+            self.solver.load_state_dict(move_data_to_device(state["solver"], self.solver.device))
+            if self._counts_rows:
+                self.solver.objective.count = self.solver.objective.m = state["count"]
+            self.validation_errors = state["validation_errors"]
+            generator().set_state(state["random"].cpu())
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Go on from what `on_save_checkpoint` added to a checkpoint."""
-        self.solver.restore(move_data_to_device(state["solver"], self.solver.device))
-        self.stopping.validation_errors = state["validation_errors"]
-        generator().set_state(state["random"].cpu())
+    def overrides(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(Learner, name) for name in methods)
 
-    def _begin(self, name: str, solver: Solver) -> None:
-        self._name, self._started, self._in_pass = name, time.perf_counter(), False
-        self.solver, self.stopping = solver, Stopping(solver)
-        self.automatic_optimization = solver.is_automatic
+    def plan_steps(self, batches: float) -> tuple[float, float]:
+        """The steps of the fit and of an epoch of this many batches, over which schedules run."""
+        trainer, solver = self.trainer, self.solver
+        per_epoch = float(np.ceil(batches / trainer.accumulate_grad_batches))
+        limit = trainer.max_steps if trainer.max_steps > 0 else math.inf
+        steps = min(solver.max_iter * per_epoch, limit)
+        if isinstance(solver, MiniBatch):
+            source = vars(trainer)["datamodule"] or trainer.train_dataloader
+            solver.plan(steps, getattr(source, "batch_size", None) or math.inf)
+        return steps, per_epoch
 
-    def _begin_from_loader(self) -> None:
-        """J divides by the number of all rows, and most solvers need them all at once."""
-        trainer, group, model = self.trainer, self._group(), self.model
-        rows, batch_size = rows_behind(trainer)
-        options = self.options.within(trainer.max_epochs, trainer.max_steps)
-        name, solver = choose_solver(options, model, rows, group.size)
-        if "batch_size" in solver.uses and batch_size:
-            if options.batch_size not in (None, batch_size):
-                raise UserError(f"The DataLoader's batch_size is {batch_size}. Leave ours out.")
-            options = replace(options, batch_size=batch_size * group.size)
-        place = trainer.strategy.root_device
-        self._as_given = rows.x[:0].to(place)
-        rows = rows.to(rows.x.device, rows_precision(trainer.precision, model, rows))
-        prepare(model, rows)
-        if group.size > 1:  # each process has drawn weights of its own
-            model.load_state_dict(group.gather(model.state_dict())[0])
-        share = share_of(rows, group).to(place)
-        self._begin(name, solver(Objective(model.to(place), share, group, rows), options))
-
-    def _end_pass(self) -> None:
-        if self._in_pass:
-            self._in_pass = False
-            self.solver.end_pass()
-            self.stopping.judge_pass()
-            self._log({"cost": self.solver.costs[-1]})
-
-    def _log(self, values: dict[str, float]) -> None:
+    def log_for_epoch(self, values: dict[str, float]) -> None:
         """Each value is already that of all processes, so Lightning need not reduce it."""
         for name, value in values.items():
             self.log(
@@ -230,5 +267,76 @@ class Learner(LightningModule):
                 rank_zero_only=True,
             )
 
-    def _group(self) -> ProcessGroup:
+    @property
+    def group(self) -> ProcessGroup:
         return ProcessGroup(self.global_rank, self.trainer.world_size)
+
+    def _rows(self, batch: Batch) -> Rows:
+        """The batch in the model's precision."""
+        rows, like = as_rows(batch), next(self.model.parameters())
+        is_ready = rows is batch and isinstance(vars(self.trainer)["datamodule"], RowsDataModule)
+        return rows if is_ready else rows.to(like.device, like.dtype)
+
+    def _batches_per_epoch(self) -> float:
+        solver, objective = self.solver, self.solver.objective
+        if not isinstance(solver, MiniBatch):
+            return 1
+        if objective.is_complete and objective.rows.stream is not None:  # which has no length
+            size = solver.rows_per_step(objective.count, solver.device, solver.options)
+            return math.ceil(objective.count / size)
+        self.trainer.fit_loop.setup_data()
+        return self.trainer.num_training_batches or 1
+
+    @torch.no_grad()
+    def _start_from(self, first: Rows, solver: MiniBatch) -> None:
+        """Where no rows are held, the model's scaling and the rate come from the first batch."""
+        solver.objective.rows = first
+        if not self._is_prepared:
+            prepare(self.model, first, self.group)
+            self._is_prepared = True
+        schedulers = [config.scheduler for config in self.trainer.lr_scheduler_configs]
+        if solver.awaits_trial and self._scheduler in [None, *schedulers]:  # not under lr_find
+            stand_in = solver.rate
+            solver.scale_rate(factor := solver.choose_rate() / stand_in)
+            if rates := getattr(self._scheduler, "base_lrs", None):
+                rates[:] = [factor * rate for rate in rates]
+
+    def _step_scheduler(self, interval: str) -> None:
+        """Lightning leaves this to the module under manual optimization."""
+        wanted, scheduler = self.solver.options.scheduler, self._scheduler
+        if self.solver.is_automatic or not wanted or not scheduler or wanted.interval != interval:
+            return
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+        elif (value := self.trainer.callback_metrics.get(wanted.monitor)) is not None:
+            scheduler.step(value)
+        elif self.solver.epochs > 1:
+            raise UserError(f"The scheduler watches {wanted.monitor}, which is not logged.")
+
+    def _score(self, batch: Batch, loader: int) -> None:
+        if loader not in self._scores:
+            self._scores[loader] = Scores(self.model, self.positive, self.logs_metrics)
+        self._scores[loader].add(self._rows(batch))
+
+    def _log_scores(self, stage: str) -> float | None:
+        """Returns the first loader's error. Of several, each also logs under Lightning's suffix."""
+        scores, self._scores = self._scores, {}
+        loaders = sorted({index for some in self.group.gather([*scores]) for index in some})
+        empty = Scores(self.model, self.positive, self.logs_metrics)
+        found = {index: scores.get(index, empty).over(self.group) for index in loaders}
+        for index, values in found.items():
+            suffixes = [""] * (index == 0) + [f"/dataloader_idx_{index}"] * (loaders != [0])
+            self.log_for_epoch({f"{stage}_{k}{s}": v for k, v in values.items() for s in suffixes})
+        return found[0]["error"] if 0 in found else None
+
+
+def _plain_values(values: dict[str, Any]) -> dict[str, Any]:
+    """Those that a checkpoint can hold under `weights_only`."""
+
+    def is_plain(value: object) -> bool:
+        if isinstance(value, dict | list | tuple):
+            return all(map(is_plain, value.values() if isinstance(value, dict) else value))
+        return value is None or type(value) in (bool, int, float, str)
+
+    unwrapped = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+    return {name: value for name, value in unwrapped.items() if is_plain(value)}

@@ -1,30 +1,54 @@
-"""A fit as each process carries it out: a solver, a Learner and a Trainer."""
+"""A fit as each process makes it: a DataModule, a Learner and a quiet Trainer."""
 
-from collections.abc import Sequence
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, ModelSummary, ProgressBar
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import (
+    EarlyStopping,
+    ModelCheckpoint,
+    ModelSummary,
+    ProgressBar,
+)
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from thetalab.errors import UserError
+from thetalab.errors import UserError, ignoring_warnings
 from thetalab.models import Model, Network
 from thetalab.optim import Objective, OptimizerOptions, Rows, Solver
-from thetalab.optim.process_group import SINGLE_PROCESS, ProcessGroup
-from thetalab.training.checkpoints import Resume, State
-from thetalab.training.containment import Interruption, lightning_contained
+from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
+from thetalab.training.callbacks import BestWeights
+from thetalab.training.checkpoints import MetricsFile, Resume, State
+from thetalab.training.data import RowsDataModule
+from thetalab.training.devices import (
+    upload,
+)
 from thetalab.training.learner import Learner
-from thetalab.training.placement import upload
 from thetalab.training.result import FitResult
-from thetalab.training.stopping import BestWeights
+
+_BANNERS = (
+    "lightning.fabric.utilities.distributed",
+    "lightning.pytorch.utilities.rank_zero",
+    "lightning.pytorch.accelerators.cuda",
+    "lightning.pytorch.trainer.connectors.signal_connector",
+)
+_FILTERS = threading.Lock()
+_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A fit as each process makes it."""
+
     #: Already prepared on all the training rows.
     model: Model
     train: Rows
@@ -37,46 +61,43 @@ class Plan:
     #: The Trainer's arguments.
     trainer: dict[str, Any] = field(default_factory=dict)
     callbacks: Sequence[Callback] = ()
-    #: Whether any callback is the user's, and so may read the metrics.
-    is_watched: bool = False
+    #: The user's may read any logged value, and ours read only `val_error`.
+    has_users_callbacks: bool = False
     loggers: Sequence[Logger] = ()
     #: A checkpoint's state to go on from.
     resumed: State | None = None
 
-    def carry_out(
+    def run(
         self, place: torch.device, group: ProcessGroup = SINGLE_PROCESS, whole: Rows | None = None
     ) -> FitResult:
         """`train` and `validation` are this process's share of the `whole` set."""
-        model, options = self.model.to(place).train(), self.options
+        model, options, solver = self.model.to(place), self.options, self.solver
         stoppers = [c for c in self.callbacks if isinstance(c, EarlyStopping)]
         options = replace(options, early_stopping=True) if stoppers else options
-        if self.resumed is not None:  # which may have begun on a device with other batches
-            size = self.resumed["learner"]["solver"].get("batch_size")
-            options = (
-                replace(options, batch_size=size)
-                if size and "batch_size" in self.solver.uses
-                else options
-            )
-        solver = self.solver(Objective(model, self.train.to(place), group, whole), options)
-        stopping = self._early_stopping(solver, stoppers)
+        if self.resumed is not None and "batch_size" in solver.uses:  # another device's may differ
+            options = replace(options, batch_size=self.resumed["learner"]["solver"]["batch_size"])
+        callbacks = self._early_stopping(stoppers)
 
-        # Solvers that cannot resume are the exact ones, whose passes are not worth scoring.
-        is_cheap = self.train.stream is None and solver.remembered is not None
+        # Solvers that cannot resume are the exact ones, whose epochs are not worth scoring.
+        is_cheap = self.train.stream is None and solver.checkpointed is not None
         plateau = options.scheduler is not None and options.scheduler.kind is ReduceLROnPlateau
-        scored = self.is_watched or plateau or (is_cheap and bool(self.loggers))
-        validation = None
-        if self.validation is not None and (scored or stopping):
-            rows = upload(self.validation, place, solver.objective.parameters[0].dtype)
+        scored = self.has_users_callbacks or plateau or (is_cheap and bool(self.loggers))
+        is_fixed = self.train.stream is None or not self.train.stream.n_batches
+        train, validation = Objective(model, self.train.to(place), group, whole, is_fixed), None
+        if self.validation is not None and (scored or callbacks):
+            rows = upload(self.validation, place, train.parameters[0].dtype)
             validation = Objective(model, rows, group)
-        learner = Learner(model, positive=self.positive)
-        learner.attach(self.name, solver, validation, with_metrics=scored)
-        callbacks = [*stopping, *self.callbacks]
-        if self.resumed is not None:
-            callbacks.append(Resume(learner, self.resumed))
-        unvalidated = {"limit_val_batches": 0} if validation is None else {}
-        return run(learner, self.trainer | unvalidated, callbacks, self.loggers)
+        batch_size = solver.rows_per_step(train.count, place, options)
 
-    def _early_stopping(self, solver: Solver, given: list[EarlyStopping]) -> list[Callback]:
+        learner = new_learner(model, self.name, solver, options, self.positive)
+        shows_steps = not all(isinstance(logger, MetricsFile) for logger in self.loggers)
+        learner.logs_steps = shows_steps or self.has_users_callbacks or plateau
+        learner.logs_metrics = scored
+        callbacks += [*self.callbacks, *([Resume(self.resumed)] if self.resumed else [])]
+        data = RowsDataModule(train, validation, batch_size, self.seed)
+        return run_trainer(learner, data, self.trainer, callbacks, self.loggers)
+
+    def _early_stopping(self, given: list[EarlyStopping]) -> list[Callback]:
         wanted, patience = self.options.early_stopping, self.options.patience
         if given:
             first = given[0]
@@ -92,26 +113,51 @@ class Plan:
         usual = isinstance(self.model, Network) and self.model.stops_early
         if unvalidated or not (usual if wanted is None else wanted):
             return []
-        stopper = EarlyStopping("val_error", patience=patience or max(10, solver.max_iter // 4))
-        return [BestWeights(), stopper] if solver.tol else [BestWeights()]
+        stopper = _Patient("val_error", patience=patience or 0)
+        return [BestWeights()] if self.options.tol == 0 else [BestWeights(), stopper]
 
 
-def run(
+class _Patient(EarlyStopping):
+    """Unless it is given a patience, it waits for a quarter of the epochs that are planned."""
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.patience = self.patience or max(10, cast(Learner, module).solver.max_iter // 4)
+
+
+class _PlannedEpochs(Callback):
+    """The solver settles their number only once the Trainer exists."""
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.max_epochs == -1:
+            trainer.fit_loop.max_epochs = cast(Learner, module).solver.max_iter
+
+
+def new_learner(
+    model: Model, name: str, solver: Any, options: OptimizerOptions, positive: int = 1
+) -> Learner:
+    rest = {key: value for key, value in vars(options).items() if key != "name"}
+    learner = Learner(model, name, positive=positive, solver=solver, **rest)
+    learner.logs_steps = False
+    return learner
+
+
+def run_trainer(
     learner: Learner,
+    data: RowsDataModule,
     arguments: dict[str, Any],
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
 ) -> FitResult:
     """Fit under a Trainer that writes and prints nothing unless it is asked to."""
-    place, interruption = learner.solver.device, Interruption()
+    place, model = data.train.rows.x.device, learner.model
 
     def has(kind: type) -> bool:
         return any(isinstance(callback, kind) for callback in callbacks)
 
-    defaults: dict[str, Any] = {
+    settings: dict[str, Any] = {
         "accelerator": place.type,
         "devices": [place.index] if place.type == "cuda" else 1,
-        "max_epochs": learner.solver.max_iter,
+        "max_epochs": -1,
         "num_sanity_val_steps": 0,
         "enable_checkpointing": has(ModelCheckpoint),
         "enable_progress_bar": has(ProgressBar),
@@ -119,22 +165,78 @@ def run(
         "enable_autolog_hparams": False,
     }
     if "strategy" not in arguments:  # one process, whatever a cluster's variables say
-        defaults["plugins"] = [LightningEnvironment()]
-    with lightning_contained(interruption):
+        settings["plugins"] = [LightningEnvironment()]
+    settings |= arguments | ({"limit_val_batches": 0} if data.validation is None else {})
+    if not model.training:  # as an earlier fit left it. Layers that are frozen stay as they are.
+        for module in model.modules():
+            trained = [parameter.requires_grad for parameter in module.parameters()]
+            module.training = any(trained) or not trained
+    with quiet_lightning(), _torch_flags_kept(settings):
         try:
-            trainer = Trainer(
-                logger=list(loggers) or False,
-                callbacks=[interruption, *callbacks],
-                **defaults | arguments,
-            )
+            every = [_PlannedEpochs(), *callbacks]
+            trainer = Trainer(logger=list(loggers) or False, callbacks=every, **settings)
         except (TypeError, ValueError) as error:
             raise UserError(f"The Trainer refused its arguments: {error}") from error
-        # Under SLURM it would otherwise load any hpc_ckpt_*.ckpt that lies in the working folder.
+        # Under SLURM it would load any hpc_ckpt_*.ckpt in its folder, and no argument stops that.
         trainer._checkpoint_connector._user_managed = True
-        trainer.fit(learner)
+        trainer.fit(learner, datamodule=data)
     for callback in callbacks:  # Lightning binds these to the learner, which holds the rows
         vars(callback).update(log=None, log_dict=None)
-    learner.model.to(place).zero_grad()  # Lightning hands every module back on the CPU
+    model.to(place).eval().zero_grad()  # Lightning hands every module back on the CPU
     if learner.result is None:
         raise UserError("A callback or a limit of the Trainer ended the fit before its first step.")
     return learner.result
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Without its banners and tips, and with its exits as the exceptions that a caller expects."""
+    thread, on_interrupt = threading.get_ident(), signal.getsignal(signal.SIGINT)
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR or threading.get_ident() != thread
+
+    # Each logger gets a new list, since another thread may be going through the old one.
+    for log in map(logging.getLogger, _BANNERS):
+        with _FILTERS:
+            log.filters = [*log.filters, is_shown]
+    try:
+        with ignoring_warnings(module="lightning"):
+            yield
+    except MisconfigurationException as error:
+        raise UserError(f"Lightning refused the settings: {error}") from error
+    except RuntimeError as error:
+        if str(error).startswith("Early stopping conditioned on metric"):
+            raise UserError(str(error)) from error
+        raise
+    except SIGTERMException:  # which would exit with status 0
+        raise SystemExit(128 + signal.SIGTERM) from None
+    except SystemExit as error:
+        if not isinstance(interrupt := error.__context__, KeyboardInterrupt):
+            raise
+        # After Ctrl-C, Lightning ignores any further one and exits.
+        if on_interrupt is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)
+        raise interrupt from None
+    finally:
+        for log in map(logging.getLogger, _BANNERS):
+            with _FILTERS:
+                log.filters = [kept for kept in log.filters if kept is not is_shown]
+
+
+@contextmanager
+def _torch_flags_kept(settings: dict[str, Any]) -> Iterator[None]:
+    """The Trainer sets `deterministic` and `benchmark` for the whole process, and leaves them."""
+    if not {"deterministic", "benchmark"} & settings.keys():
+        yield
+        return
+    strict = torch.are_deterministic_algorithms_enabled()
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    benchmark, workspace = torch.backends.cudnn.benchmark, os.environ.get(_WORKSPACE)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(strict, warn_only=warns)
+        torch.backends.cudnn.benchmark = benchmark
+        os.environ.pop(_WORKSPACE, None)
+        os.environ.update({} if workspace is None else {_WORKSPACE: workspace})

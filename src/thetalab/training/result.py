@@ -16,14 +16,14 @@ class FitResult:
     #: J at the parameters that were kept.
     objective: float
     #: The optimality test's last value, where the optimizer has a test.
-    gap: float | None
+    optimality: float | None
     iterations: int
     seconds: float
     device: str
     optimizer: str
-    #: J before the first pass and after each one.
+    #: J before the first epoch and after each one.
     costs: list[float]
-    #: The mean validation loss after each pass, where anything watched it.
+    #: The mean validation loss after each epoch, where anything watched it.
     validation_errors: list[float]
     #: For sgd, the mean cost of each 1,000 rows before their updates.
     trace: list[float]
@@ -33,3 +33,8 @@ class FitResult:
     unused: list[str]
     #: Why it ran on that device. It follows "because".
     device_reason: str = "it was asked for"
+
+    @property
+    def gap(self) -> float | None:
+        """`optimality`, which for an SVM is the relative duality gap."""
+        return self.optimality

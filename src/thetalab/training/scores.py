@@ -13,7 +13,7 @@ from thetalab.metrics import tally
 from thetalab.models import Ensemble, Model, Network
 from thetalab.models.ensemble import without_folds
 from thetalab.optim import Rows
-from thetalab.optim.process_group import ProcessGroup
+from thetalab.optim.distributed import ProcessGroup
 
 
 class Scores:

@@ -76,10 +76,11 @@ def test_a_restored_solver_takes_the_same_step(pairs):
     for model in models:
         model.prepare(rows.x, rows.y, None)
     first, second = (ALS(Objective(model, rows), OptimizerOptions()) for model in models)
-    first.step()
+    first.update(first.optimizer, rows)
     models[1].load_state_dict(models[0].state_dict())
-    second.restore(copy.deepcopy(first.snapshot()))
-    assert (second.step(), second.gap()) == (first.step(), first.gap())
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    assert second.update(second.optimizer, rows) == first.update(first.optimizer, rows)
+    assert second.optimality() == first.optimality()
 
 
 def test_a_full_matrix_gives_the_soft_thresholded_svd(device):

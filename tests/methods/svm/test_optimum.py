@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 
 from thetalab import SVM
 from thetalab.methods.svm.solver import DualNewton, primal_newton
-from thetalab.methods.svm.solver.shortlist import Shortlist
+from thetalab.methods.svm.solver.working_set import Chunk
 from thetalab.models import svm as svm_module
 from thetalab.optim import Objective, Rows
 
@@ -195,14 +195,14 @@ def test_a_small_budget_bounds_every_kernel_block_and_keeps_the_optimum(device):
         (np.array, {"kernel": "polynomial", "multiclass": "one_vs_all"}),
     ],
 )
-def test_shortlists_reach_the_optimum_of_an_ample_budget(form, options, monkeypatch, device):
+def test_chunks_reach_the_optimum_of_an_ample_budget(form, options, monkeypatch, device):
     rng = np.random.default_rng(0)
     x, weight = rng.normal(size=(450, 3)), rng.integers(0, 3, 450)
     y = (x + 0.5 * rng.normal(size=x.shape)).argmax(1)
     ample = SVM(device=device, **options).fit(form(x), y, weight)
 
-    lists, gram = [], Shortlist.gram
-    monkeypatch.setattr(Shortlist, "gram", lambda self: lists.append(self.size) or gram(self))
+    lists, gram = [], Chunk.gram
+    monkeypatch.setattr(Chunk, "gram", lambda self: lists.append(self.size) or gram(self))
     monkeypatch.setattr(DualNewton, "batch_size", lambda self, rows: 3)  # of unequal lengths
     tight = SVM(memory_megabytes=0.4, device=device, **options).fit(form(x), y, weight)
     assert len(lists) > 1 and max(lists) < 100

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from thetalab.apps.ocr.alphabet import REJECT
 from thetalab.apps.ocr.detection import detect, whole_frame
@@ -25,7 +25,8 @@ from thetalab.apps.ocr.recognition import Recogniser, Word, without_overlaps
 from thetalab.apps.ocr.segmentation import Span, segment
 from thetalab.apps.ocr.wordlist import WordList
 from thetalab.errors import UserError
-from thetalab.models.base import Example, Model, non_negative
+from thetalab.models.base import Example, non_negative
+from thetalab.models.network import Network
 from thetalab.models.registry import register
 
 MIN_CONFIDENCE = 0.35
@@ -38,14 +39,15 @@ _LIMITS = {
 
 
 @register("ocr")
-class PhotoOCR(Model):
+class PhotoOCR(Network):
     """Text detection, character segmentation and character classification.
 
     conf/model/ocr.yaml describes the options. Pictures are upright and RGB.
     """
 
     tasks = ("ocr",)
-    optimizers = ("synthetic",)
+    optimizers = ("muon",)
+    stops_early = False
     #: The log-probability of each letter after the three before it, unless `prior` is 0.
     letters: Tensor | None
 
@@ -92,6 +94,12 @@ class PhotoOCR(Model):
         stage = (self.classifier, self.context, self.segmenter, self.detector)[y.ndim - 1]
         assert isinstance(stage, Stage)
         return stage.loss(x, y)
+
+    def stages(self) -> list[nn.Module]:
+        return [*self.children()]
+
+    def uses_of_a_weight(self) -> float:
+        return 100
 
     def split_fonts(self) -> tuple[list[Any], list[Any]]:
         """The fonts to train on, and those that are held out."""

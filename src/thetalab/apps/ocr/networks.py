@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from thetalab.apps.ocr.alphabet import REJECT
 from thetalab.models.layers import conv_block
-from thetalab.training.placement import running_on
+from thetalab.training.devices import running_on
 
 #: The detector's window moves this far, and knows capitals of about this height.
 STRIDE, DETECTED_CAP = 4, 14.0

@@ -15,7 +15,6 @@ from thetalab.data.table import Layout
 from thetalab.errors import UserError
 from thetalab.features import FeatureOptions
 from thetalab.models import model_options
-from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline, features_for
 from thetalab.tasks.task import Task, Trained, register
@@ -73,6 +72,8 @@ class OCRTask(Task):
             )
         if job.optimizer.name != "auto" or job.optimizer.algorithm:
             raise UserError("model=ocr has an optimizer of its own. Use optimizer=auto.")
+        if job.cluster is not None:
+            raise UserError("model=ocr cannot run in several processes. Use trainer.devices=1.")
         if job.optimizer.augment:
             raise UserError("model=ocr draws and distorts its own pictures. Leave augment out.")
         model: Any = job.new_model(0, None)
@@ -98,9 +99,10 @@ class OCRTask(Task):
 
     def train(self, job: Job, dataset: Any) -> Trained:
         from thetalab.apps.ocr.scoring import ceilings, word_scores
+        from thetalab.apps.ocr.training import train_stages
 
         model: Any = job.new_model(0, None)
-        result = job.fit(model, Rows(torch.empty(0, 0)))
+        result = train_stages(job, model)
         result = replace(
             result, message=f"Trained the three stages for {result.iterations:,} passes."
         )

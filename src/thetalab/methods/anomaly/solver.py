@@ -32,7 +32,7 @@ class Moments(Solver):
         products = 3 * m * n * (1 if cast(Anomaly, model).diagonal else n)
         return Work(products, products)
 
-    def advance(self) -> float:
+    def step(self) -> float:
         if self.costs:
             return self.costs[-1]
         model = cast(Anomaly, self.objective.model)
@@ -41,7 +41,7 @@ class Moments(Solver):
         in_units.rows = replace(rows, x=divided(rows.x, units))
         return model.estimate(in_units.scatter(model.centre / units, model.diagonal))
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         return 0.0
 
     @torch.no_grad()

@@ -4,7 +4,6 @@ A step is two sparse products over the observed pairs, and no row's k × k matri
 A few steps are enough, since the other side soon moves anyway.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from thetalab.errors import ignoring_warnings
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.factors import Factorisation, Factors
 from thetalab.models.ranking import Ranking
@@ -63,7 +63,7 @@ class _Regressions:
         for first, stop in pairwise(sorted({*marks, *range(0, len(like), rows), len(like)})):
             entries, own = slice(int(starts[first]), int(starts[stop])), starts[first : stop + 1]
             others, shape = self.links.others[entries], (stop - first, len(self.other.factors))
-            with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta state"
+            with ignoring_warnings(message="Sparse "):  # "CSR support is in beta state"
                 pattern = torch.sparse_csr_tensor(
                     own - own[0], others, like.new_zeros(len(others)), shape, check_invariants=False
                 )

@@ -22,11 +22,11 @@ _OVER_RELAXATION = 1.4
 
 @register("als")
 class ALS(Solver):
-    """A pass improves all the users at once, and then all the items."""
+    """An epoch improves all the users at once, and then all the items."""
 
     default_max_iter = 200
     distributes = True
-    remembered = ("_sizes",)
+    checkpointed = ("_sizes",)
 
     @torch.no_grad()
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -45,11 +45,11 @@ class ALS(Solver):
         return None if own else "it solves the objectives of model=collaborative only"
 
     @torch.no_grad()
-    def advance(self) -> float:
+    def step(self) -> float:
         alternates = bool(self._model.items.factors.numel())
         # Each side goes past its own minimum, to where the other's reply will draw it. Along a
         # parabola, J still falls for any factor below 2.
-        relaxation = _OVER_RELAXATION if alternates and self.passes else 1
+        relaxation = _OVER_RELAXATION if alternates and self.epochs else 1
         self._users.improve(relaxation)
         if self._model.items.learned().numel():
             self._items.improve(relaxation)
@@ -58,15 +58,15 @@ class ALS(Solver):
         self._sizes.append(float(self._model.users.factors.norm()))
         return self._cost()
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         # Factors of 0 are a saddle, where J is flat too. Small ones that still grow are leaving it.
         if self._sizes[-1] > _GROWTH * self._sizes[-2]:
             return 1.0
         return self.relative(max(self.costs[-2] - self.costs[-1], 0))
 
     @torch.no_grad()
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
         self._cost()
 
     @torch.no_grad()

@@ -13,9 +13,9 @@ from thetalab.linalg.nearest import is_slight, middle_row
 from thetalab.methods.kmeans.screen import screen_for
 from thetalab.models import Model, same_objective
 from thetalab.models.kmeans import KMeans
+from thetalab.optim.distributed import ProcessGroup
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
-from thetalab.optim.process_group import ProcessGroup
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, Work, register
 
@@ -77,7 +77,7 @@ class Lloyd(Solver):
     """Only rows that change cluster touch the sums. The test is the share of rows that did."""
 
     distributes = True
-    remembered = ("_moved",)
+    checkpointed = ("_moved",)
     default_max_iter = 300
 
     @torch.no_grad()
@@ -115,7 +115,7 @@ class Lloyd(Solver):
         return Work(step, step * min(options.max_iter or 20, 20) * model.starts(rows.x))
 
     @torch.no_grad()
-    def advance(self) -> float:
+    def step(self) -> float:
         centroids = self.model.centroids
         if refilled := self._empty:
             (empty,) = torch.where(self._sums.sizes == 0)
@@ -126,18 +126,18 @@ class Lloyd(Solver):
         centroids.copy_(self._sums.means().where(self._sums.sizes[:, None] > 0, centroids))
         return self._measure(refilled + self._relabel(self._nearest(centroids)))
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         return self._moved / self.objective.count
 
     def stalled(self) -> bool:
         return False
 
-    def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"sums": vars(self._sums)}
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"sums": vars(self._sums)}
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        self._sums = ClusterSums(**snapshot["sums"])
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._sums = ClusterSums(**state["sums"])
         self._empty = int((self._sums.sizes == 0).sum())
         with torch.no_grad():
             self.labels = self._nearest(self.model.centroids)

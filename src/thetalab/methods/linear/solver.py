@@ -15,7 +15,7 @@ from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, Work, register
 
 _MAX_NUMBERS = 2**27  # in the triangular factor: 1 GiB
-_PASSES_WORK = 400  # multiplications of a QR that L-BFGS's passes over one stored value are worth
+_LBFGS_WORK = 400  # multiplications of a QR that L-BFGS's passes over one stored value are worth
 _SMALL_WORK, _MOST_WORK = 1e8, 2e11
 
 
@@ -23,7 +23,7 @@ _SMALL_WORK, _MOST_WORK = 1e8, 2e11
 class NormalEquation(Solver):
     """QR of the centred columns, in float64. Redundant columns get the minimum-norm solution.
 
-    A further pass, needed only where rounding shows in the gradient, refines the solution.
+    A further epoch, needed only where rounding shows in the gradient, refines the solution.
     """
 
     distributes = streams = True
@@ -52,7 +52,7 @@ class NormalEquation(Solver):
         products = 2 * m * n * min(m, n)
         return Work(products, products)
 
-    def advance(self) -> float:
+    def step(self) -> float:
         first = len(self.costs) == 1
         self.objective.theta = self._solve() if first else self.objective.theta - self._correction
         cost, gradient = self.objective.cost_and_gradient()
@@ -65,7 +65,7 @@ class NormalEquation(Solver):
         self._excess = float(whitened.square().sum() * self.objective.m + gradient[-1] ** 2) / 2
         return cost
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         return self.relative(self._excess)
 
     def details(self) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def _beats_lbfgs(rows: Rows) -> bool:
     if rows.stream is not None or (m < n and isinstance(x, Tensor)):
         return n <= 256 or work <= _MOST_WORK
     stored = m * n if isinstance(x, Tensor) else len(x.values)
-    return work <= _PASSES_WORK * stored + _SMALL_WORK
+    return work <= _LBFGS_WORK * stored + _SMALL_WORK
 
 
 def _means_and_triangle(objective: Objective) -> tuple[Tensor, Tensor]:

@@ -125,7 +125,7 @@ class StackedLBFGS(Solver):
         return None if isinstance(model, Stack) else "it serves the search for λ only"
 
     @torch.no_grad()
-    def advance(self) -> float:
+    def step(self) -> float:
         """Measure the curvature, then take a few steps: one costs less than a turn of the loop."""
         self._measure_curvature()
         before = self.cost
@@ -137,7 +137,7 @@ class StackedLBFGS(Solver):
         self._retire(gaps <= self.tol)
         return float(self.totals.sum()) / self.objective.m
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         return float(self.gaps.max())
 
     def stalled(self) -> bool:

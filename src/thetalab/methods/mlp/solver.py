@@ -2,39 +2,33 @@
 
 from typing import cast
 
-import torch
 from torch import Tensor
 
 from thetalab.models import Ensemble, Model
-from thetalab.optim import Objective, OptimizerOptions, Rows
+from thetalab.optim import Rows
 from thetalab.optim.mini_batch import Adaptive
 from thetalab.optim.solver import register
 
 _UPDATES = 1000
-_FEWEST_PASSES, _MOST_PASSES = 8, 50
+_FEWEST_EPOCHS, _MOST_EPOCHS = 8, 50
 _WORK = 5e8  # weights × updates, past which a wide table gets fewer updates
 _DECAY = 0.4
 _DECAYED_ROWS = 20_000  # more rows need less decay
-_MEMORY = 0.99  # the share of the average that an update leaves
 
 
 @register("averaged_adam")
 class AveragedAdam(Adaptive):
     """The average is free of the batches' noise, so a fit can stop early at a high rate.
 
-    Between passes the model holds the average, which is what gets validated and kept.
+    Between epochs the model holds the average, which is what gets validated and kept.
     """
 
-    algorithm, vectors = "AdamW", 10
-    remembered = (*Adaptive.remembered, "_aside", "_shows_average", "_made")
+    algorithm, weight_copies = "AdamW", 10
+    average_memory = 0.99
 
-    def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
-        self._model = cast(Ensemble, objective.model)
-        super().__init__(objective, options)
-        #: The average during a pass, and Adam's own weights between passes.
-        self._aside = [parameter.detach().clone() for parameter in objective.parameters]
-        self._shows_average, self._made = False, 0
-        self.optimizer.register_step_post_hook(self._follow)
+    @property
+    def _model(self) -> Ensemble:
+        return cast(Ensemble, self.objective.model)
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
@@ -45,7 +39,7 @@ class AveragedAdam(Adaptive):
 
     def parameter_groups(self, rate: float) -> list[dict[str, object]]:
         """The first layer has most of the weights and decays fastest. Gates learn fastest."""
-        model, usual = self._model, _DECAY * min(_DECAYED_ROWS / self.objective.count, 1)
+        model, usual = self._model, _DECAY * min(_DECAYED_ROWS / max(self.objective.count, 1), 1)
         decay, (first, *later) = self.options.arguments.get("weight_decay", usual), model.weights
         return [
             {"params": later, "weight_decay": decay},
@@ -54,31 +48,13 @@ class AveragedAdam(Adaptive):
             {"params": [model.gates], "weight_decay": 0, "lr": 3 * rate},
         ]
 
-    def batch_cost(self, batch: Rows) -> Tensor:
-        if self._shows_average:
-            self._swap()
-        # In the target's own unit, small gradients would vanish beside Adam's ε.
-        return super().batch_cost(batch) / self._model.target_scale**2
+    def loss(self, batch: Rows) -> Tensor:
+        cost = super().loss(batch)
+        if cost.requires_grad:  # in the target's own unit, small gradients would vanish beside ε
+            cost.register_hook(lambda gradient: gradient / self._model.target_scale**2)
+        return cost
 
-    def end_pass(self) -> None:
-        super().end_pass()
-        self._swap()
-
-    @torch.no_grad()
-    def _follow(self, *_: object) -> None:
-        self._made += 1
-        share = max(1 - _MEMORY, 5 / (self._made + 4))  # the random start is soon forgotten
-        for average, parameter in zip(self._aside, self.objective.parameters, strict=True):
-            average.lerp_(parameter, share)
-
-    @torch.no_grad()
-    def _swap(self) -> None:
-        for index, parameter in enumerate(self.objective.parameters):
-            shown, self._aside[index] = self._aside[index], parameter.clone()
-            parameter.copy_(shown)
-        self._shows_average = not self._shows_average
-
-    def choose_passes(self) -> int:
+    def choose_epochs(self) -> int:
         weights = sum(parameter.numel() for parameter in self.objective.parameters)
-        passes = round(min(_UPDATES, _WORK / weights) / self.steps_per_pass)
-        return min(max(passes, _FEWEST_PASSES), _MOST_PASSES)
+        epochs = round(min(_UPDATES, _WORK / weights) / self.updates_per_epoch)
+        return min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)

@@ -32,7 +32,7 @@ class Eigen(Solver):
         return Work(products, products)
 
     @torch.no_grad()
-    def advance(self) -> float:
+    def step(self) -> float:
         if self.costs:
             return self.costs[-1]
         model = cast(PCA, self.objective.model)
@@ -42,7 +42,7 @@ class Eigen(Solver):
         self.costs.append(float(spectrum.total))
         return max(float(spectrum.total - spectrum.variances.sum()), 0.0)
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         return 0.0
 
     def finish(self) -> float:

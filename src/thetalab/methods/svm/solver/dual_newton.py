@@ -7,19 +7,26 @@ import torch
 from torch import Tensor
 
 from thetalab.methods.svm.solver.hinge import HingeSolver, Round
-from thetalab.methods.svm.solver.margins import Problems, dot
-from thetalab.methods.svm.solver.proximal import FIRST_WIDTH, Point, next_width, proximal_step
-from thetalab.methods.svm.solver.row_space import RowSpace
-from thetalab.methods.svm.solver.shortlist import Part, Shortlist
-from thetalab.methods.svm.solver.working_set import WorkingSet
+from thetalab.methods.svm.solver.margins import (
+    FIRST_WIDTH,
+    Point,
+    Problems,
+    dot,
+    next_width,
+    packed,
+    proximal_step,
+    solve_positive,
+)
+from thetalab.methods.svm.solver.working_set import Chunk, Part, WorkingSet, times
 from thetalab.models import Model
+from thetalab.models.kernels.products import slices
 from thetalab.models.svm import SVM
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
 
 _SETBACKS = 3  # rounds in a row
-_MOST_STEPS = 40  # on one shortlist
-_LEFT = 0.05  # the share of the worst violation at which a shortlist has served
+_MOST_STEPS = 40  # on one chunk
+_LEFT = 0.05  # the share of the worst violation at which a chunk has served
 
 
 @register("dual_newton")
@@ -27,7 +34,7 @@ class DualNewton(HingeSolver):
     """Each round takes in the rows that are furthest from optimal, and solves for those held.
 
     The first rounds pivot, which is fast. Should that stop closing the gap, proximal steps take
-    over, which always converge. Once the memory budget is spent, they go on in shortlists.
+    over, which always converge. Once the memory budget is spent, they go on in chunks.
     """
 
     _store: Tensor | None = None
@@ -50,9 +57,9 @@ class DualNewton(HingeSolver):
         self._store = working.store  # new memory is slow to touch, so the batches share one
         point = yield from _pivoting_rounds(working, problems, active)
         point = yield from _proximal_rounds(working, problems, active, point)
-        del working  # with the store, which makes room for the shortlist
+        del working  # with the store, which makes room for the chunk
         self._store = None
-        yield from _shortlist_rounds(Shortlist(model, x, problems, point), problems, active, point)
+        yield from _chunk_rounds(Chunk(model, x, problems, point), problems, active, point)
 
     def weights(self, problems: Problems, theta: Tensor) -> Tensor:
         by_row = theta.new_zeros(len(theta), len(self.y)).scatter_add_(1, problems.rows, theta)
@@ -116,21 +123,21 @@ def _proximal_rounds(
     return point
 
 
-def _shortlist_rounds(
-    shortlist: Shortlist, problems: Problems, active: Tensor, point: Point
+def _chunk_rounds(
+    chunk: Chunk, problems: Problems, active: Tensor, point: Point
 ) -> Iterator[Round]:
     """A round is many proximal steps, which see only the listed rows."""
     while True:
         violation, rises = problems.pull(point.theta, point.h)
-        held = shortlist.renew(point.theta, violation, rises, active)
+        held = chunk.renew(point.theta, violation, rises, active)
         listed, moved = problems.part(held), _part(point, held)
-        steps = _proximal_rounds(Part(shortlist.gram(), listed, moved), listed, active, moved)
+        steps = _proximal_rounds(Part(chunk.gram(), listed, moved), listed, active, moved)
         for step in islice(steps, _MOST_STEPS):
             moved = step.point
             left = listed.pull(moved.theta, moved.h)[0].amax(1)
             if not (active & (left > _LEFT * violation.amax(1))).any():
                 break
-        point, norm = _whole(shortlist, point.theta, moved.theta, moved.bias)
+        point, norm = _whole(chunk, point.theta, moved.theta, moved.bias)
         yield Round(point, norm, point.theta, norm)
 
 
@@ -139,8 +146,89 @@ def _part(point: Point, held: Tensor) -> Point:
 
 
 def _whole(
-    working: WorkingSet | Shortlist | Part, rest: Tensor, held: Tensor, bias: Tensor
+    working: WorkingSet | Chunk | Part, rest: Tensor, held: Tensor, bias: Tensor
 ) -> tuple[Point, Tensor]:
     """The point on all rows whose θ is `held` in the working set, and its ‖θ‖²."""
     theta, products = rest.scatter(1, working.held, held), working.products(held)
     return Point(theta, bias, products + bias[:, None]), dot(theta, products)
+
+
+_PIVOTS = 2  # between two looks at the rows outside the working set
+
+
+class RowSpace:
+    """Newton's move where θ = Σ θᵢxᵢ is known only through Gram matrices."""
+
+    def __init__(self, gram: Tensor) -> None:
+        self.gram = gram  # (B, q, q)
+
+    def newton(
+        self, theta: Tensor, a: Tensor, curvature: Tensor, excess: Tensor, damping: Tensor
+    ) -> tuple[Point, Tensor, Tensor]:
+        free, wanted = curvature > 0, a - theta
+        jumps, surplus = wanted * ~free, excess - dot(wanted, free)
+        move = self._solve(free, 1 / curvature, wanted / curvature, jumps, surplus, damping)
+        dh = move.h - move.bias[:, None]
+        return move, dot(wanted, dh) + excess * move.bias, dot(move.theta, dh).clamp(min=0)
+
+    def distance(self, theta: Tensor, a: Tensor) -> Tensor:
+        return dot(theta - a, times(theta - a, self.gram)).abs()
+
+    def pivot(self, problems: Problems, point: Point, active: Tensor) -> Point:
+        """Guess which rows lie on the margin, and put them exactly there, whatever their bounds.
+
+        This is the primal-dual active-set method. It needs few steps where the kernel matrix is
+        well conditioned, and can go astray where it is not.
+        """
+        lower, upper = problems.lower, problems.upper
+        own_curvature = problems.softness * problems.inverse_cost
+        size = self.gram.diagonal(dim1=1, dim2=2).amax(1, keepdim=True).double()
+        softness = own_curvature + size * torch.finfo(self.gram.dtype).eps ** 0.7
+        for _ in range(_PIVOTS):
+            theta, slope = point.theta, problems.sign - point.h - own_curvature * point.theta
+            free = (theta > lower) & (theta < upper)
+            free |= (theta == lower) & (slope > 0) | (theta == upper) & (slope < 0)
+            free &= (problems.cost > 0) & active[:, None]
+            bounded = theta.clamp(lower, upper)
+            jumps = bounded - theta
+            damping = torch.zeros_like(point.bias).where(free.any(1), torch.inf)
+            move = self._solve(free, softness, slope, jumps, bounded.sum(1), damping)
+            theta = (theta + move.theta).where(free, bounded)
+            point = Point(theta, point.bias + move.bias, point.h + move.h)
+        return point
+
+    def _solve(
+        self,
+        free: Tensor,
+        softness: Tensor,
+        wanted: Tensor,
+        jumps: Tensor,
+        surplus: Tensor,
+        damping: Tensor,
+    ) -> Point:
+        """The move in which free rows meet Δh + softness · Δθ = wanted, and others make `jumps`.
+
+        The intercept moves so that the free rows' Δθ cancel `surplus`.
+        """
+        index, real = packed(free)
+        matrix = self._submatrices(index, real)
+        matrix.diagonal(dim1=1, dim2=2).add_(softness.gather(1, index).where(real, 1))
+        wanted = (wanted - times(jumps, self.gram)).gather(1, index).where(real, 0)
+        own, per_bias = solve_positive(matrix, torch.stack([wanted, real.double()], 2)).unbind(2)
+        bias = (surplus + own.sum(1)) / (per_bias.sum(1) + damping)
+        step = jumps.scatter_add(1, index, own - bias[:, None] * per_bias)
+        return Point(step, bias, times(step, self.gram) + bias[:, None])
+
+    def _submatrices(self, index: Tensor, real: Tensor) -> Tensor:
+        """The chosen rows and columns of each Gram matrix, with zeros for the padding.
+
+        Only the lower triangle is sure to be filled, as Cholesky's method reads no more.
+        """
+        (batch, side, _), count = self.gram.shape, index.shape[1]
+        flat = index + side * torch.arange(batch, device=index.device)[:, None]
+        chosen, stacked = self.gram.new_empty(batch, count, count), self.gram.flatten(0, 1)
+        for some in slices(count, batch * side, 2**28 if index.is_cuda else 2**18):
+            rows = stacked.index_select(0, flat[:, some].flatten()).view(batch, -1, side)
+            columns = index[:, None, : some.stop].expand(-1, rows.shape[1], -1)
+            torch.gather(rows, 2, columns, out=chosen[:, some, : some.stop])
+        return chosen if batch == 1 else chosen.mul_(real[:, None] & real[:, :, None])

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.methods.svm.solver.margins import Problems, packed
-from thetalab.methods.svm.solver.proximal import Point
+from thetalab.methods.svm.solver.margins import Point, Problems, packed
 from thetalab.models import SVM, Model, same_objective
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
@@ -34,7 +33,7 @@ class HingeSolver(Solver):
     """Keeps, for each two-class problem, the lowest primal and the highest dual value so far.
 
     The optimum lies between them, and the model always holds the weights of the lowest primal.
-    Problems are solved in batches. A pass is one round if a single batch holds them all, and
+    Problems are solved in batches. An epoch is one round if a single batch holds them all, and
     otherwise one batch, which gets up to `max_iter` rounds.
     """
 
@@ -69,7 +68,7 @@ class HingeSolver(Solver):
             for ids in self.batches:
                 self._start(ids)
         self.costs.append(self._cost())
-        self._passes, self._gave_up = self._run(), False
+        self._epochs, self._gave_up = self._run(), False
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
@@ -102,11 +101,11 @@ class HingeSolver(Solver):
         return False
 
     @torch.no_grad()
-    def advance(self) -> float:
-        next(self._passes, None)
+    def step(self) -> float:
+        next(self._epochs, None)
         return self._cost()
 
-    def gap(self) -> float:
+    def optimality(self) -> float:
         """The largest relative duality gap among the problems."""
         return float(self._gaps().max())
 
@@ -114,13 +113,17 @@ class HingeSolver(Solver):
         return self.stuck
 
     def finish(self) -> float:
-        self._passes.close()
+        self._epochs.close()
         self.model.support = self.is_support.nonzero()[:, 0].cpu()
         return self._cost()
 
     def details(self) -> dict[str, Any]:
         primal, dual = float(self.primal.sum()), float(self.dual.sum())
-        return {"duality_gap": self.gap(), "primal_objective": primal, "dual_objective": dual}
+        return {
+            "duality_gap": self.optimality(),
+            "primal_objective": primal,
+            "dual_objective": dual,
+        }
 
     def _run(self) -> Any:
         for ids in self.batches:

@@ -1,11 +1,16 @@
-"""A batch of two-class problems, each min C Σ hinge + ½‖θ‖², and its dual.
+"""A batch of two-class problems, each min C Σ hinge + ½‖θ‖², its dual, and a step towards both.
 
 The dual variable of row i is aᵢ = yᵢαᵢ. The dual is max Σ yᵢaᵢ − ½‖Σ aᵢxᵢ‖², over Σ aᵢ = 0 and
 0 ≤ αᵢ ≤ Cᵢ. The squared hinge has no upper bound, and pays Σ aᵢ²/4Cᵢ instead.
 """
 
+from dataclasses import dataclass
+from typing import Protocol
+
 import torch
 from torch import Tensor
+
+from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
 
 
 class Problems:
@@ -93,3 +98,137 @@ def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:
         damping *= 10
     half = torch.linalg.solve_triangular(factor, right.to(matrix.dtype), upper=False)
     return torch.linalg.solve_triangular(factor.mT, half, upper=True).double()
+
+
+_NEWTON_STEPS = 50
+_SLACK = 0.1  # the share of a step's possible gain in the dual that may be left
+FIRST_WIDTH = 2.0  # every row starts inside the band
+
+
+@dataclass
+class Point:
+    """Weights (B, d), intercepts (B,) and the outputs that they give, (B, r); or a move in them."""
+
+    theta: Tensor
+    bias: Tensor
+    h: Tensor
+
+    def moved(self, move: "Point", length: Tensor) -> "Point":
+        theta = self.theta.addcmul(move.theta, length[:, None])
+        return Point(theta, self.bias + length * move.bias, self.h.addcmul(move.h, length[:, None]))
+
+    def where(self, chosen: Tensor, other: "Point") -> "Point":
+        """This point in the chosen problems, and the other in the rest."""
+        theta, h = self.theta.where(chosen[:, None], other.theta), self.h
+        return Point(theta, self.bias.where(chosen, other.bias), h.where(chosen[:, None], other.h))
+
+
+class Space(Protocol):
+    """How θ is represented: by feature, or by training row."""
+
+    def newton(
+        self, theta: Tensor, a: Tensor, curvature: Tensor, excess: Tensor, damping: Tensor
+    ) -> tuple[Point, Tensor, Tensor]:
+        """Newton's move, the rate at which the objective falls along it, and its ‖Δθ‖².
+
+        `curvature` is each row's ∂²loss/∂h². The intercept's gradient is −`excess`, and
+        `damping` is added to its curvature.
+        """
+
+    def distance(self, theta: Tensor, a: Tensor) -> Tensor:
+        """‖θ − Σ aᵢxᵢ‖², (B,)."""
+
+
+def proximal_step(
+    space: Space,
+    problems: Problems,
+    point: Point,
+    centre: Tensor,
+    width: Tensor,
+    active: Tensor,
+    group: ProcessGroup = SINGLE_PROCESS,
+) -> tuple[Point, Tensor, Tensor]:
+    """The next primal point, the next feasible centre, and which problems got there.
+
+    It is a step of the augmented Lagrangian method. Holding the dual near a centre a⁰ rounds the
+    hinge's corner over a band of the given width. The primal is then piecewise quadratic, with
+    ∂loss/∂h = −clamp(a⁰ + C(y − h)/width), and only the rows inside the band enter its Hessian.
+    Its minimum gives the next centre, and the centres converge to the optimum of the true hinge.
+    """
+    lower, upper, band = problems.lower, problems.upper, width[:, None] + problems.softness
+    slope, inverse_slope = problems.cost / band, problems.inverse_cost * band
+    offset = centre * (width[:, None] / band) + slope * problems.sign
+    least_damping = 1e-6 * problems.cost.mean(1) + torch.finfo(centre.dtype).tiny
+
+    def error(dual: Tensor) -> Tensor:
+        """The rounded problem's duality gap between the current point and `dual`."""
+        pointwise = dot((a - dual) * inverse_slope, z - (a + dual) / 2)
+        return pointwise + space.distance(point.theta, dual) / 2
+
+    best, busy, straight_steps = centre, active, torch.zeros_like(width)
+    z = offset.addcmul(slope, point.h, value=-1)
+    a = z.clamp(lower, upper)
+    for step in range(_NEWTON_STEPS):
+        inside = (z > lower) & (z < upper) & busy[:, None]
+        curvature, excess = slope * inside, (a - centre).sum(1)
+        # With no row in the band nothing curves the intercept, which then tries a move of 1.
+        damping = (excess.abs() + least_damping) * ~inside.any(1)
+        move, fall, norm = space.newton(point.theta, a, curvature, excess, damping)
+        length, straight = _line_search(problems, z, slope * move.h, move.h, fall, norm)
+        length = group.agree(length)  # on a GPU, a running sum differs from one call to the next
+        predicted = a.addcmul(curvature, move.h, value=-1)
+        point = point.moved(move, length.where(busy, 0))
+        z = offset.addcmul(slope, point.h, value=-1)
+        a = z.clamp(lower, upper)
+        straight_steps += straight & (damping <= 2 * least_damping)
+        may_skip = step < _NEWTON_STEPS - 1 and not busy.is_cuda  # there, asking costs more
+        if may_skip and not (busy & (straight | (length > 0.5))).any():
+            continue
+        candidate = problems.feasible(predicted, centre)
+        left, whole = error(candidate), error(centre)
+        best = candidate.where((busy & (left < whole))[:, None], best)
+        # One move that crosses no corner solves the problem. More only polish its rounding.
+        busy = busy & (left > _SLACK * whole) & (straight_steps < 3)
+        if not busy.any():
+            break
+    return point, best, ~busy
+
+
+def next_width(
+    problems: Problems, a: Tensor, violation: Tensor, width: Tensor, arrived: Tensor
+) -> Tensor:
+    """A narrow band converges in fewer steps, but Newton's method needs it to hold the errors."""
+    narrower = (0.3 * violation.amax(1)).clamp(width / 10, (2 * width).clamp(min=FIRST_WIDTH))
+    # Rounding error in h reaches a multiplied by C/width, and must stay small beside a.
+    filled = (a.abs() * problems.inverse_cost).amax(1)
+    least = (1e-10 / filled).where(filled > 0, 10 * width)
+    return narrower.where(arrived, 4 * width).maximum(least)
+
+
+def _line_search(
+    problems: Problems, z: Tensor, speed: Tensor, dh: Tensor, fall: Tensor, norm: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The exact minimum for lengths from 0 to 1, and whether no row meets the band's edge.
+
+    The derivative is piecewise linear in the length: a row adds curvature while it is in the band.
+    """
+    one, other = (
+        ((z - edge) / speed).nan_to_num_(0).clamp_(0, 1)
+        for edge in (problems.lower, problems.upper)
+    )
+    stay, bend = (one - other).abs_(), speed * dh
+    always = norm + dot(bend, stay == 1)
+    real = (stay > 0) & (stay < 1)
+    if not real.is_cuda:  # a GPU sorts every row sooner than it says how many matter
+        index, real = packed(real)
+        one, other, bend = (part.gather(1, index) for part in (one, other, bend))
+    bend = bend * real * (other - one).sign()
+
+    ends = torch.stack([torch.zeros_like(fall), torch.ones_like(fall)], dim=1)
+    knots, order = torch.cat([ends, one, other], dim=1).sort(dim=1)
+    changes = torch.cat([ends.flip(1) * always[:, None], bend, -bend], dim=1)
+    curvature = changes.gather(1, order).cumsum(1)[:, :-1].clamp(min=0)
+    rises = curvature * knots.diff(dim=1)
+    still_falling = fall[:, None] - (rises.cumsum(1) - rises)
+    travelled = (still_falling / curvature).nan_to_num(0).clamp(min=0).minimum(knots.diff(dim=1))
+    return travelled.sum(1), ~real.any(1)

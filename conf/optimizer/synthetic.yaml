@@ -1,2 +1,0 @@
-# The optimizer of model=ocr, which auto chooses.
-name: synthetic
