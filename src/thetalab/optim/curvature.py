@@ -19,7 +19,6 @@ _EXACT_WORK = 4e9  # multiplications for the whole Hessian
 _EXACT_SIZE = 2048  # its side
 _SMALL_SIZE = 64  # a side at which it costs a few passes, however many rows there are
 _BLOCK_NUMBERS = 2**25  # in all the outputs' blocks together
-_PAIR_NUMBERS = 2**22  # products of two columns, from which one product makes every block
 _LEAST_BEND = 0.01
 
 
@@ -52,9 +51,6 @@ class Curvature:
             diagonal += _diagonal(rows.x, self.centre, own_bend)
             if matrices is not None and self.exact:
                 _add_lower_hessian(matrices[0], rows.x, self.centre, bend)
-            elif matrices is not None and len(rows) * (n + 1) ** 2 <= _PAIR_NUMBERS:
-                design = F.pad(dense(rows.x) - self.centre, (0, 1), value=1.0)
-                matrices += torch.tensordot(bend.T, design[:, :, None] * design[:, None], 1)
             elif matrices is not None:
                 count = max(max(4 * n, 2048) * len(rows) // objective.count, 64)
                 for c in range(k):

@@ -77,17 +77,17 @@ class Point:
     """The parameters, with the closure's loss and gradient where they stand."""
 
     def __init__(self, parameters: list[Tensor], closure: Closure, loss: Closure | None) -> None:
-        self.parameters, self._closure = parameters, torch.enable_grad()(closure)
-        self._loss = loss or self._closure
+        self.parameters, self._closure, self._loss = parameters, closure, loss or closure
         self.precision = parameters[0].dtype
 
     @property
     def theta(self) -> Tensor:
         return unrolled(self.parameters)
 
+    @torch.enable_grad()
     def evaluate(self) -> Any:
         if (loss := self._closure()) is not None:  # Lightning's way to skip a batch
-            self.cost = float(loss)
+            self.cost = _number(loss)
             slopes = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
             self.gradient = unrolled(slopes)
         return loss
@@ -97,10 +97,11 @@ class Point:
         self.evaluate()
         return self.cost
 
+    @torch.enable_grad()
     def probe(self, theta: Tensor) -> float:
         """The loss alone. `move_to` must follow."""
         assign(self.parameters, theta)
-        return float(self._loss())
+        return _number(self._loss())
 
 
 class Descent(Optimizer):
@@ -221,7 +222,7 @@ class ConjugateGradient(Descent):
             if beta > 0 and slope @ (direction + beta * last["direction"]) < 0:
                 direction += beta * last["direction"]
         length = last["length"] if last else self._first_length(point, slope, variables)
-        length = _wolfe_search(point, variables.unwhiten(direction), length, flatness=0.2)
+        length = _wolfe_search(point, variables.unwhiten(direction), length, flatness=0.1)
         self.memory = {"slope": slope, "direction": direction, "length": length}
         return length > 0
 
@@ -260,7 +261,11 @@ class Newton(Descent):
 def natural_rate(cost: float, gradient: Tensor) -> float:
     """The rate at which one step would bring J to 0 if J were linear."""
     steepness = float(gradient @ gradient)
-    return abs(cost) / steepness if cost and 0 < steepness < math.inf else 1.0
+    return abs(cost) / steepness if 0 < abs(cost) < math.inf and 0 < steepness < math.inf else 1.0
+
+
+def _number(loss: Tensor | float) -> float:
+    return loss.item() if isinstance(loss, Tensor) else loss
 
 
 def _hessian_by_differences(point: Point) -> Tensor:

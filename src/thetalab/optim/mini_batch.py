@@ -29,6 +29,7 @@ _WARM_UP = 0.15  # of all updates
 _ENDLESS_WARM_UP = 30  # updates, where their number is not known
 _STAND_IN_RATE = 1e-3  # until there are rows to try rates on
 _TRIALS = 60
+_LEARNED = 0.03  # of a batch's first loss
 _GPU = torch.device("cuda")
 _NO_PLAIN_GRADIENT = (torch.optim.LBFGS, torch.optim.SparseAdam, Descent)
 
@@ -239,8 +240,7 @@ class MiniBatch(GradientSolver):
         if self.awaits_trial:
             return _STAND_IN_RATE
         if not objective.is_complete:
-            # One batch is soon learned by heart, at any rate. Half of it is kept to judge by.
-            rows, self._sample = rows[::2], rows[min(len(rows) - 1, 1) :: 2]
+            self._sample = rows[:2048]
         # A short fit is not made to wait for trials that are longer than it is.
         updates = int(min(self.trial_updates, max(self.updates / 2, MiniBatch.trial_updates)))
         order = torch.randint(len(rows), (updates * self.batch_size,), generator=generator())
@@ -258,9 +258,14 @@ class MiniBatch(GradientSolver):
         as_found = {name: tensor.clone() for name, tensor in objective.model.state_dict().items()}
         objective.theta = self.first_theta
         cost, gradient = Objective(objective.model, self._sample).cost_and_gradient()
-        if any(objective.group.gather(bool(gradient.isnan().any()))):
+        if any(objective.group.gather(not math.isfinite(cost) or bool(gradient.isnan().any()))):
             self.refuse_nan()
-        rate = best_rate(cost_after, self._sample_cost(), natural_rate(cost, gradient))
+        first, guess, enough = self._sample_cost(), natural_rate(cost, gradient), -math.inf
+        if not objective.is_complete and first > 0:
+            # A single batch is learned by heart the sooner the higher the rate. So the search
+            # comes from below, and takes the lowest rate that nearly does it.
+            guess, enough = guess / 3**6, _LEARNED * first
+        rate = best_rate(cost_after, first, guess, enough)
         objective.model.load_state_dict(as_found)
         objective.model.zero_grad()
         return min(objective.group.gather(rate))
@@ -311,18 +316,25 @@ class _Schedule(LRScheduler):
         return {name: value for name, value in super().state_dict().items() if name != "_share"}
 
 
-def best_rate(cost_after: Callable[[float], float], first_cost: float, guess: float) -> float:
-    """The rate after which a short trial ends lowest, found from `guess` in steps of three."""
+def best_rate(
+    cost_after: Callable[[float], float], first_cost: float, guess: float, enough: float = -math.inf
+) -> float:
+    """The rate after which a short trial ends lowest, found from `guess` in steps of three.
+
+    Of the rates whose cost is as low as `enough`, it is the lowest.
+    """
 
     @cache
     def score(power: int) -> float:
         cost = cost_after(guess * 3.0**power)
-        return cost if math.isfinite(cost) else math.inf
+        return max(cost, enough) if math.isfinite(cost) else math.inf
 
     power = next((p for p in range(0, -_TRIALS, -1) if score(p) <= first_cost), -_TRIALS)
     for direction in (1, -1):
         while abs(power) < _TRIALS and score(power + direction) < score(power):
             power += direction
+    while power > -_TRIALS and score(power) == enough == score(power - 1):
+        power -= 1
     return guess * 3.0**power
 
 

@@ -183,12 +183,10 @@ _solvers = Registry[type[Solver]]("optimizer", "thetalab.optim", "solver")
 register = _solvers.register
 
 
-def takes_batches(options: OptimizerOptions, model: Model) -> bool:
-    """Whether these options mean a mini-batch solver, whatever the rows."""
-    if options.algorithm or (options.name == "auto" and options.augment):
-        return True
-    names = model.optimizers if options.name == "auto" else [options.name]
-    return bool(names) and _solvers[names[0]].takes_batches
+def candidates(options: OptimizerOptions, model: Model) -> list[type[Solver]]:
+    """The solvers that these options may mean, best first. The rows decide among them."""
+    names = model.optimizers or ["lbfgs"] if options.name == "auto" else [options.name]
+    return [_solvers[name] for name in (["adam"] if options.algorithm else names)]
 
 
 def choose_solver(

@@ -132,7 +132,8 @@ class Convergence(Callback):
                 self.status = "stalled"
                 if self.optimality is not None and math.isnan(self.optimality):
                     solver.refuse_nan()
-        learner.log_for_epoch({"cost": solver.costs[-1]})
+        if learner.logs_steps or trainer.loggers or trainer.progress_bar_callback:
+            learner.log_for_epoch({"cost": solver.costs[-1]})
 
     def _message(self, solver: Solver, status: Status, fell_short: bool) -> str:
         after = f"after {solver.epochs:,} {'pass' if solver.epochs == 1 else 'passes'}"

@@ -30,6 +30,7 @@ from thetalab.optim import (
 )
 from thetalab.optim.distributed import ProcessGroup
 from thetalab.optim.mini_batch import MiniBatch
+from thetalab.optim.solver import candidates
 from thetalab.randomness import generator
 from thetalab.training.arguments import check_honoured
 from thetalab.training.callbacks import Convergence, RunningAverage
@@ -106,9 +107,7 @@ class Learner(LightningModule):
         if solver.is_automatic:
             loss = cast(MiniBatch, solver).loss(self._rows(batch))
         elif solver.takes_batches or self.trainer.is_last_batch:
-            cost = solver.update(cast(Optimizer, self.optimizers()), self._rows(batch))
-            loss = torch.tensor(cost, dtype=torch.float64)
-            self._step_scheduler("step")
+            loss = self._solver_step(batch)
         else:
             return None  # the solver has gathered the rows, and steps once on all of them
         if self.logs_steps:
@@ -141,7 +140,9 @@ class Learner(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": cast(LRSchedulerConfigType, config)}
 
     def configure_callbacks(self) -> list[Callback]:
-        return [Convergence(), RunningAverage()]
+        solvers = [self._make_solver] if self._make_solver else candidates(self.options, self.model)
+        averages = any(getattr(solver, "average_memory", None) for solver in solvers)
+        return [Convergence(), RunningAverage()] if averages else [Convergence()]
 
     def setup(self, stage: str) -> None:
         """Start the solver. It comes before DDP, as some parameters take their shape from rows."""
@@ -165,6 +166,8 @@ class Learner(LightningModule):
             module.eval()
         self.solver = solver = make(objective, options)
         check_honoured(trainer, name, solver)
+        if isinstance(data, RowsDataModule) and trainer.max_epochs == -1:
+            trainer.fit_loop.max_epochs = solver.max_iter  # `fit` could not know it before
         if not self.overrides("training_step", "configure_optimizers"):
             self.automatic_optimization = solver.is_automatic
         if solver.costs and not math.isfinite(solver.costs[0]):
@@ -263,6 +266,7 @@ class Learner(LightningModule):
                 prog_bar=name in ("cost", "val_error"),
                 on_step=False,
                 on_epoch=True,
+                add_dataloader_idx=False,
                 batch_size=1,
                 rank_zero_only=True,
             )
@@ -300,6 +304,12 @@ class Learner(LightningModule):
             solver.scale_rate(factor := solver.choose_rate() / stand_in)
             if rates := getattr(self._scheduler, "base_lrs", None):
                 rates[:] = [factor * rate for rate in rates]
+
+    @torch.compiler.disable  # a solver branches on values at every turn
+    def _solver_step(self, batch: Batch) -> Tensor:
+        cost = self.solver.update(cast(Optimizer, self.optimizers()), self._rows(batch))
+        self._step_scheduler("step")
+        return torch.tensor(cost, dtype=torch.float64)
 
     def _step_scheduler(self, interval: str) -> None:
         """Lightning leaves this to the module under manual optimization."""

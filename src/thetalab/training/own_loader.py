@@ -13,7 +13,7 @@ from thetalab.models.base import overrides
 from thetalab.optim import Objective, OptimizerOptions, Rows, Solver, choose_solver
 from thetalab.optim.distributed import ProcessGroup, share_of
 from thetalab.optim.full_batch import FullBatch, on_own_closure
-from thetalab.optim.solver import takes_batches
+from thetalab.optim.solver import candidates
 from thetalab.training.arguments import rows_precision
 from thetalab.training.data import count_rows, gather_rows, held_rows, is_own_share
 from thetalab.training.devices import prepare
@@ -42,10 +42,15 @@ def plan_for_loader(learner: "Learner", options: OptimizerOptions) -> LoaderPlan
     is_own = _has_own_steps(learner)
     rows = held_rows(loader)
     has_length = rows is not None or trainer.num_training_batches < math.inf
-    if options.name == "auto" and (is_own or not has_length) and not takes_batches(options, model):
-        options = replace(options, name="adam")
+    takes_batches = candidates(options, model)[0].takes_batches
+    if (
+        options.name == "auto"
+        and not takes_batches
+        and (is_own or options.augment or not has_length)
+    ):
+        options, takes_batches = replace(options, name="adam"), True
 
-    if _needs_all_rows(model) or not (is_own or takes_batches(options, model)):
+    if _needs_all_rows(model) or not (is_own or takes_batches):
         if not has_length:
             user = type(model).__name__ if _needs_all_rows(model) else f"optimizer={options.name}"
             raise UserError(

@@ -124,14 +124,6 @@ class _Patient(EarlyStopping):
         self.patience = self.patience or max(10, cast(Learner, module).solver.max_iter // 4)
 
 
-class _PlannedEpochs(Callback):
-    """The solver settles their number only once the Trainer exists."""
-
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.max_epochs == -1:
-            trainer.fit_loop.max_epochs = cast(Learner, module).solver.max_iter
-
-
 def new_learner(
     model: Model, name: str, solver: Any, options: OptimizerOptions, positive: int = 1
 ) -> Learner:
@@ -173,8 +165,7 @@ def run_trainer(
             module.training = any(trained) or not trained
     with quiet_lightning(), _torch_flags_kept(settings):
         try:
-            every = [_PlannedEpochs(), *callbacks]
-            trainer = Trainer(logger=list(loggers) or False, callbacks=every, **settings)
+            trainer = Trainer(logger=list(loggers) or False, callbacks=[*callbacks], **settings)
         except (TypeError, ValueError) as error:
             raise UserError(f"The Trainer refused its arguments: {error}") from error
         # Under SLURM it would load any hpc_ckpt_*.ckpt in its folder, and no argument stops that.

@@ -106,11 +106,9 @@ def _orthonormal_basis(model: SVM, landmarks: Matrix) -> Tensor:
     return vectors[:, kept] / values[kept].sqrt()
 
 
-def _times(x: Matrix, vectors: Tensor) -> Tensor:
-    """vectors xᵀ, by the faster matrix-vector routine where there is one vector."""
-    if len(vectors) == 1:
-        return (x @ vectors[0])[None]
-    return vectors @ x.T if isinstance(x, Tensor) else (x @ vectors.T).T
+def _times(x: Matrix, rows: Tensor) -> Tensor:
+    """rows xᵀ."""
+    return rows @ x.T if isinstance(x, Tensor) else (x @ rows.T).T
 
 
 class SharedDesign(Design):

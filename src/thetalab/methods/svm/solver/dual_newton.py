@@ -19,7 +19,6 @@ from thetalab.methods.svm.solver.margins import (
 )
 from thetalab.methods.svm.solver.working_set import Chunk, Part, WorkingSet, times
 from thetalab.models import Model
-from thetalab.models.kernels.products import slices
 from thetalab.models.svm import SVM
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
@@ -37,8 +36,6 @@ class DualNewton(HingeSolver):
     over, which always converge. Once the memory budget is spent, they go on in chunks.
     """
 
-    _store: Tensor | None = None
-
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
         if isinstance(model, SVM) and model.is_dual:
@@ -53,12 +50,10 @@ class DualNewton(HingeSolver):
 
     def rounds(self, problems: Problems, active: Tensor) -> Iterator[Round]:
         model, x = self.model, self.objective.rows.x
-        working = WorkingSet(model, x, problems, self._store)
-        self._store = working.store  # new memory is slow to touch, so the batches share one
+        working = WorkingSet(model, x, problems)
         point = yield from _pivoting_rounds(working, problems, active)
         point = yield from _proximal_rounds(working, problems, active, point)
-        del working  # with the store, which makes room for the chunk
-        self._store = None
+        del working  # its kernel values make room for the chunk
         yield from _chunk_rounds(Chunk(model, x, problems, point), problems, active, point)
 
     def weights(self, problems: Problems, theta: Tensor) -> Tensor:
@@ -71,7 +66,7 @@ class DualNewton(HingeSolver):
         return single
 
     def finish(self) -> float:
-        cost, self._store = super().finish(), None
+        cost = super().finish()
         self.model.keep_support_vectors()
         return cost
 
@@ -220,15 +215,7 @@ class RowSpace:
         return Point(step, bias, times(step, self.gram) + bias[:, None])
 
     def _submatrices(self, index: Tensor, real: Tensor) -> Tensor:
-        """The chosen rows and columns of each Gram matrix, with zeros for the padding.
-
-        Only the lower triangle is sure to be filled, as Cholesky's method reads no more.
-        """
-        (batch, side, _), count = self.gram.shape, index.shape[1]
-        flat = index + side * torch.arange(batch, device=index.device)[:, None]
-        chosen, stacked = self.gram.new_empty(batch, count, count), self.gram.flatten(0, 1)
-        for some in slices(count, batch * side, 2**28 if index.is_cuda else 2**18):
-            rows = stacked.index_select(0, flat[:, some].flatten()).view(batch, -1, side)
-            columns = index[:, None, : some.stop].expand(-1, rows.shape[1], -1)
-            torch.gather(rows, 2, columns, out=chosen[:, some, : some.stop])
-        return chosen if batch == 1 else chosen.mul_(real[:, None] & real[:, :, None])
+        """The chosen rows and columns of each Gram matrix, with zeros for the padding."""
+        problem = torch.arange(len(index), device=index.device)[:, None]
+        chosen = self.gram[problem, index].gather(2, index[:, None].expand(-1, index.shape[1], -1))
+        return chosen if len(index) == 1 else chosen.mul_(real[:, None] & real[:, :, None])

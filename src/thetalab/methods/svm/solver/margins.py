@@ -75,9 +75,6 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
     """The positions that each row of a mask marks, padded to one length, and which are real."""
-    if len(mask) == 1:
-        (position,) = torch.where(mask[0])
-        return position[None], torch.ones_like(position, dtype=torch.bool)[None]
     counts = mask.sum(1)
     real = torch.arange(int(counts.max()), device=mask.device) < counts[:, None]
     if mask.is_cuda:  # `nonzero` would wait for it a second time
@@ -168,7 +165,7 @@ def proximal_step(
     best, busy, straight_steps = centre, active, torch.zeros_like(width)
     z = offset.addcmul(slope, point.h, value=-1)
     a = z.clamp(lower, upper)
-    for step in range(_NEWTON_STEPS):
+    for _ in range(_NEWTON_STEPS):
         inside = (z > lower) & (z < upper) & busy[:, None]
         curvature, excess = slope * inside, (a - centre).sum(1)
         # With no row in the band nothing curves the intercept, which then tries a move of 1.
@@ -181,9 +178,6 @@ def proximal_step(
         z = offset.addcmul(slope, point.h, value=-1)
         a = z.clamp(lower, upper)
         straight_steps += straight & (damping <= 2 * least_damping)
-        may_skip = step < _NEWTON_STEPS - 1 and not busy.is_cuda  # there, asking costs more
-        if may_skip and not (busy & (straight | (length > 0.5))).any():
-            continue
         candidate = problems.feasible(predicted, centre)
         left, whole = error(candidate), error(centre)
         best = candidate.where((busy & (left < whole))[:, None], best)

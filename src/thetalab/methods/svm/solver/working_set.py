@@ -19,7 +19,7 @@ _SQUARES = 4  # q × q matrices alive at once: the Gram matrix, a part of it, an
 class WorkingSet:
     """q of each problem's r rows. A row's kernel values with all r are kept from when it joins."""
 
-    def __init__(self, model: SVM, x: Matrix, problems: Problems, store: Tensor | None) -> None:
+    def __init__(self, model: SVM, x: Matrix, problems: Problems) -> None:
         self.model, self.x, self.problems, self.numbers = model, x, problems, model.block_numbers()
         (batch, r), precision = problems.rows.shape, model.weight.dtype
         each = model.budget() / precision.itemsize / batch
@@ -30,12 +30,8 @@ class WorkingSet:
                 f"memory_megabytes is too small for the kernel values of {r:,} rows. Raise it, "
                 "or set n_landmarks."
             )
-        size = batch * self.capacity * (r + self.capacity)
-        if store is None or store.dtype != precision or len(store) < size:
-            store = torch.empty(size, dtype=precision, device=x.device)
-        self.store, middle = store, batch * self.capacity * r
-        self.values = store[:middle].view(batch, self.capacity, r)
-        self._gram = store[middle:size].view(batch, self.capacity, self.capacity)
+        self.values = model.weight.new_empty(batch, self.capacity, r)
+        self._gram = model.weight.new_empty(batch, self.capacity, self.capacity)
         self.similarities = [model.kernel.against(take(model, x, rows)) for rows in problems.rows]
         self.held = problems.rows[:, :0]
 
@@ -86,10 +82,7 @@ def take(model: SVM, x: Matrix, rows: Tensor) -> Matrix:
 
 def times(vectors: Tensor, matrices: Tensor) -> Tensor:
     """(B, q), (B, q, r) → (B, r), in the matrices' precision and returned in float64."""
-    vectors = vectors.to(matrices.dtype)
-    if len(vectors) == 1:
-        return (vectors[0] @ matrices[0])[None].double()
-    return (vectors[:, None] @ matrices)[:, 0].double()
+    return (vectors.to(matrices.dtype)[:, None] @ matrices)[:, 0].double()
 
 
 def precise_times(vectors: Tensor, matrices: Tensor) -> Tensor:
