@@ -97,7 +97,7 @@ def test_a_solver_that_needs_every_row_refuses_a_loader_without_a_length(model, 
 def test_batches_may_be_dicts(optimizer):
     rows = [{"x": x, "y": y, "name": "a row"} for x, y in zip(X, Y, strict=True)]
     learner = Learner(Linear(3), optimizer)
-    trainer(max_epochs=20).fit(learner, DataLoader(rows, 16), DataLoader(rows, 32))
+    trainer(max_epochs=40).fit(learner, DataLoader(rows, 16), DataLoader(rows, 32))
     torch.testing.assert_close(learner.model.weight[0], TRUTH, atol=0.02, rtol=0)
 
 

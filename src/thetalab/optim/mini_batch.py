@@ -29,7 +29,7 @@ _WARM_UP = 0.15  # of all updates
 _ENDLESS_WARM_UP = 30  # updates, where their number is not known
 _STAND_IN_RATE = 1e-3  # until there are rows to try rates on
 _TRIALS = 60
-_LEARNED = 0.03  # of a batch's first loss
+_LEARNED = 0.003  # of a batch's first loss
 _GPU = torch.device("cuda")
 _NO_PLAIN_GRADIENT = (torch.optim.LBFGS, torch.optim.SparseAdam, Descent)
 

@@ -133,7 +133,7 @@ class Objective:
             return cause
         if not len(self.rows):
             return None
-        sample = self if self.is_complete else Objective(self.model, self.rows, self.group)
+        sample = self if self.is_complete else Objective(self.model, self.rows[:], self.group)
         cost, gradient = sample.cost_and_gradient()
         if not math.isfinite(cost):
             return f"the model's loss or penalty is {cost}, though the rows are finite"

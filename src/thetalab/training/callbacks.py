@@ -1,13 +1,13 @@
-"""When training stops and why, and which weights it ends on."""
+"""When training stops and why, and which weights it ends on: the callbacks of a Learner."""
 
 import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 from torch import Tensor, nn
 
 from thetalab.errors import DivergenceError
@@ -16,9 +16,6 @@ from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.solver import nan_error
 from thetalab.training.data import rows_in
 from thetalab.training.result import FitResult, Status
-
-if TYPE_CHECKING:
-    from thetalab.training.learner import Learner
 
 _CLOSE_ENOUGH = 1e-3  # a fit that ends this near its optimum needs no warning
 _STEPS_BETWEEN_READS = 100  # where reading the loss would wait for a GPU or another process
@@ -37,9 +34,8 @@ class Convergence(Callback):
         self._steps = 0
 
     def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Trainer, learner: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        learner = cast("Learner", module)
         loss = outputs if isinstance(outputs, Tensor) else (outputs or {}).get("loss")
         if loss is not None:
             self._total, self._steps = self._total + loss.double(), self._steps + 1
@@ -48,12 +44,11 @@ class Convergence(Callback):
         if trainer.is_last_batch:  # before validation, which must see the epoch's outcome
             self._end_epoch(learner)
 
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._end_epoch(cast("Learner", module))  # if a limit on steps or time has cut it short
+    def on_train_epoch_end(self, trainer: Trainer, learner: Any) -> None:
+        self._end_epoch(learner)  # if a limit on steps or time has cut it short
         trainer.should_stop |= self.status is not None
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        learner = cast("Learner", module)
+    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
         if not (solver := learner.solver).costs:
             return
         if _has_risen(solver, solver.costs[-1], times=1) or getattr(solver, "undid_nan", False):
@@ -94,7 +89,7 @@ class Convergence(Callback):
         """Lightning has divided each loss by the number of batches that it accumulates."""
         return float(self._total) / self._steps * trainer.accumulate_grad_batches
 
-    def _watch_batch(self, learner: "Learner", batch: object) -> None:
+    def _watch_batch(self, learner: Any, batch: object) -> None:
         """An epoch may never end, and its batches cannot be read again to look for a cause."""
         solver, trainer, group = cast(MiniBatch, learner.solver), learner.trainer, learner.group
         is_quick = solver.device.type == "cpu" and group.size == 1
@@ -112,7 +107,7 @@ class Convergence(Callback):
         solver.costs.append(loss)
         _diverge(solver)
 
-    def _end_epoch(self, learner: "Learner") -> None:
+    def _end_epoch(self, learner: Any) -> None:
         solver, trainer = learner.solver, learner.trainer
         if not self._steps:
             return
@@ -204,15 +199,13 @@ class BestWeights(Callback):
         self.monitor, self.sign = monitor, 1 if mode == "min" else -1
         self.best, self.best_epoch, self.weights = math.inf, 0, dict[str, Tensor]()
 
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        learner = cast("Learner", module)
+    def on_train_epoch_end(self, trainer: Trainer, learner: Any) -> None:
         value = self.sign * float(trainer.callback_metrics.get(self.monitor, math.nan))
         if value < self.best:
             self.best, self.best_epoch = value, learner.solver.epochs
             self.weights = {name: w.clone() for name, w in learner.model.state_dict().items()}
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        learner = cast("Learner", module)
+    def on_train_end(self, trainer: Trainer, learner: Any) -> None:
         if 0 < self.best_epoch < learner.solver.epochs:
             learner.model.load_state_dict(self.weights)
             watched = "validation error" if self.monitor == "val_error" else self.monitor
@@ -241,8 +234,8 @@ class RunningAverage(Callback):
         self.shows_average, self.updates = False, 0
         self._memory: float | None = None
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        solver = cast("Learner", module).solver
+    def on_train_start(self, trainer: Trainer, learner: Any) -> None:
+        solver = learner.solver
         self._memory = getattr(solver, "average_memory", None)
         self._weights, self._last_step = solver.objective.parameters, trainer.global_step
         if self._memory is not None:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
 from torch.utils.data import (
     DataLoader,
@@ -18,9 +19,15 @@ from torch.utils.data import (
 )
 
 from thetalab.errors import UserError
-from thetalab.optim import Objective, Rows
-from thetalab.optim.distributed import ProcessGroup
+from thetalab.models import Model
+from thetalab.models.base import overrides
+from thetalab.optim import Objective, OptimizerOptions, Rows, Solver, choose_solver
+from thetalab.optim.distributed import ProcessGroup, share_of
+from thetalab.optim.full_batch import FullBatch, on_own_closure
 from thetalab.optim.rows import Stream
+from thetalab.optim.solver import candidates
+from thetalab.training.arguments import rows_precision
+from thetalab.training.devices import prepare
 
 Batch = Rows | Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 #: As many rows at a time as memory holds, each time with the order in which to take them.
@@ -161,7 +168,77 @@ def with_x(batch: Batch, x: Tensor) -> Batch:
     return {**batch, "x": x} if isinstance(batch, Mapping) else (x, *batch[1:])
 
 
-def held_rows(loader: object) -> Rows | None:
+class LoaderPlan(NamedTuple):
+    name: str
+    solver: type[Solver]
+    options: OptimizerOptions
+    objective: Objective
+    #: What the model goes back to afterwards, if it trains in another precision.
+    precision: torch.dtype | None
+
+
+def plan_for_loader(
+    trainer: Trainer, model: Model, options: OptimizerOptions, m: int | None, is_own: bool
+) -> LoaderPlan:
+    """Which solver trains from the user's loader, and what it may know of the rows beforehand.
+
+    `is_own` says that the user's code has a say in the batches, the loss or the update.
+    """
+    group = ProcessGroup(trainer.global_rank, trainer.world_size)
+    trainer.fit_loop.setup_data()
+    if (loader := trainer.train_dataloader) is None:
+        raise UserError("trainer.limit_train_batches=0 leaves nothing to train on.")
+    options = options.within(trainer.max_epochs, trainer.max_steps)
+    rows = _held_rows(loader)
+    has_length = rows is not None or trainer.num_training_batches < math.inf
+    takes_batches = candidates(options, model)[0].takes_batches
+    if (
+        options.name == "auto"
+        and not takes_batches
+        and (is_own or options.augment or not has_length)
+    ):
+        options, takes_batches = replace(options, name="adam"), True
+
+    gathers = _needs_all_rows(model) or not (is_own or takes_batches)
+    if gathers:
+        if not has_length:
+            user = type(model).__name__ if _needs_all_rows(model) else f"optimizer={options.name}"
+            raise UserError(
+                f"{user} needs every row, and this loader has no length, so it may never end. "
+                "Give it a length, or train a network or a linear model with optimizer=adam."
+            )
+        rows = _gather_rows(loader) if rows is None else rows
+    elif is_own:
+        rows = None
+
+    if rows is None:
+        like = next(model.parameters())
+        empty = Rows(torch.empty(0, 0, dtype=like.dtype, device=trainer.strategy.root_device))
+        objective, precision = Objective(model.to(empty.x.device), empty, group, None, False), None
+        objective.count = objective.m = m or _count_rows(loader, group)
+        name, solver = choose_solver(options, model, empty, group.size)
+    else:
+        is_share = _is_own_share(loader, group)
+        if gathers and is_share and all(group.gather(rows.stream is None)):
+            rows, is_share = Rows.joined(group.gather(rows.to(torch.device("cpu")))), False
+        name, solver = group.gather(choose_solver(options, model, rows, group.size))[0]
+        precision = rows.x.dtype if rows.x.dtype.is_floating_point else None
+        if not is_own:
+            rows = rows.to(rows.x.device, rows_precision(trainer.precision, model, rows))
+        prepare(model, rows, group)
+        share = (rows if is_share else share_of(rows, group)).to(trainer.strategy.root_device)
+        objective = Objective(model.to(share.x.device), share, group, rows, not is_own)
+
+    if is_own and not solver.is_automatic:
+        solver = _on_own_steps(name, solver, trainer.num_training_batches, group)
+    if "batch_size" in solver.uses and (size := getattr(loader, "batch_size", None)):
+        if options.batch_size not in (None, size):
+            raise UserError(f"The DataLoader's batch_size is {size}. Leave ours out.")
+        options = replace(options, batch_size=size * group.size)
+    return LoaderPlan(name, solver, options, objective, precision)
+
+
+def _held_rows(loader: object) -> Rows | None:
     """All the rows of a loader, if it hands out unchanged ones that it holds already."""
     dataset = getattr(loader, "dataset", None)
     if isinstance(known := getattr(dataset, "rows", None), Rows):
@@ -172,7 +249,7 @@ def held_rows(loader: object) -> Rows | None:
     return rows_in(dataset.tensors) if is_plain and _chosen_rows(loader) is None else None
 
 
-def count_rows(loader: object, group: ProcessGroup) -> int:
+def _count_rows(loader: object, group: ProcessGroup) -> int:
     """The rows of an epoch in all processes, or 0 if that cannot be told without reading them."""
     if not isinstance(loader, DataLoader) or not (loader.batch_size or loader.batch_sampler):
         return 0
@@ -183,14 +260,14 @@ def count_rows(loader: object, group: ProcessGroup) -> int:
     return sum(group.gather(len(loader.sampler))) if isinstance(loader.sampler, Sized) else 0
 
 
-def is_own_share(loader: object, group: ProcessGroup) -> bool:
+def _is_own_share(loader: object, group: ProcessGroup) -> bool:
     """Whether the user has given each process other rows, and not a sampler over the same."""
     if isinstance(getattr(getattr(loader, "dataset", None), "rows", None), Rows):
         return False
     return group.size > 1 and not isinstance(getattr(loader, "sampler", None), DistributedSampler)
 
 
-def gather_rows(loader: Iterable[Batch]) -> Rows:
+def _gather_rows(loader: Iterable[Batch]) -> Rows:
     """Every row that the loader can give. Past 1 GB, a stream that reads them again."""
     is_indexed = not isinstance(getattr(loader, "dataset", None), IterableDataset)
     if isinstance(loader, DataLoader) and is_indexed and loader.batch_size:
@@ -223,3 +300,20 @@ def _chosen_rows(loader: DataLoader) -> list[int] | None:
         return sorted(inner[index] for index in range(len(inner)))  # type: ignore[arg-type]
     every = isinstance(sampler, SequentialSampler | RandomSampler | DistributedSampler)
     return None if every else sorted(sampler)
+
+
+def _needs_all_rows(model: Model) -> bool:
+    """Whether its parameters are made from the rows, or finished on them, as centroids are."""
+    sizes = [parameter.numel() for parameter in model.parameters()]
+    return not min(sizes, default=0) or overrides(model, Model, ["conclude"])
+
+
+def _on_own_steps(
+    name: str, solver: type[Solver], batches: float, group: ProcessGroup
+) -> type[Solver]:
+    problem = f"optimizer={name} would bypass the steps that this Learner's subclass overrides"
+    if not issubclass(solver, FullBatch):
+        raise UserError(f"{problem}. Use optimizer=adam or optimizer=mini_batch.")
+    if batches > 1 or group.size > 1:
+        raise UserError(f"{problem}, unless one batch holds all the rows. Or use optimizer=adam.")
+    return on_own_closure(solver)

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, LightningDataModule, LightningModule
 from lightning.pytorch.utilities.types import LRSchedulerConfigType, OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -18,6 +18,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from thetalab.errors import UserError
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models import Model
+from thetalab.models.base import overrides
 from thetalab.optim import (
     LBFGS,
     ConjugateGradient,
@@ -34,15 +35,15 @@ from thetalab.optim.solver import candidates
 from thetalab.randomness import generator
 from thetalab.training.arguments import check_honoured
 from thetalab.training.callbacks import Convergence, RunningAverage
-from thetalab.training.data import Batch, RowsDataModule, as_rows, rows_in, with_x
+from thetalab.training.data import Batch, RowsDataModule, as_rows, plan_for_loader, rows_in, with_x
 from thetalab.training.devices import make_room_for, prepare
-from thetalab.training.own_loader import plan_for_loader
 from thetalab.training.result import FitResult
 from thetalab.training.scores import Scores
 
 MakeSolver = Callable[[Objective, OptimizerOptions], Solver]
 
 _NAMES: dict[object, str] = {LBFGS: "lbfgs", ConjugateGradient: "cg", Newton: "newton"}
+_BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
 class Learner(LightningModule):
@@ -156,7 +157,10 @@ class Learner(LightningModule):
         if isinstance(data, RowsDataModule) and make is not None:
             objective, self._is_prepared = data.train, True
         else:
-            name, make, options, objective, self._given_precision = plan_for_loader(self, options)
+            is_own = self._overrides("training_step", "configure_optimizers", *_BATCH_HOOKS)
+            is_own |= data is not None and overrides(data, LightningDataModule, _BATCH_HOOKS)
+            plan = plan_for_loader(trainer, self.model, options, self.m, is_own)
+            name, make, options, objective, self._given_precision = plan
             self._is_prepared |= bool(len(objective.rows))
         self.optimizer_name, self._counts_rows = name, not objective.count
 
@@ -168,7 +172,7 @@ class Learner(LightningModule):
         check_honoured(trainer, name, solver)
         if isinstance(data, RowsDataModule) and trainer.max_epochs == -1:
             trainer.fit_loop.max_epochs = solver.max_iter  # `fit` could not know it before
-        if not self.overrides("training_step", "configure_optimizers"):
+        if not self._overrides("training_step", "configure_optimizers"):
             self.automatic_optimization = solver.is_automatic
         if solver.costs and not math.isfinite(solver.costs[0]):
             solver.refuse_nan()
@@ -243,9 +247,6 @@ class Learner(LightningModule):
             self.validation_errors = state["validation_errors"]
             generator().set_state(state["random"].cpu())
 
-    def overrides(self, *methods: str) -> bool:
-        return any(getattr(type(self), name) is not getattr(Learner, name) for name in methods)
-
     def plan_steps(self, batches: float) -> tuple[float, float]:
         """The steps of the fit and of an epoch of this many batches, over which schedules run."""
         trainer, solver = self.trainer, self.solver
@@ -275,6 +276,9 @@ class Learner(LightningModule):
     def group(self) -> ProcessGroup:
         return ProcessGroup(self.global_rank, self.trainer.world_size)
 
+    def _overrides(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(Learner, name) for name in methods)
+
     def _rows(self, batch: Batch) -> Rows:
         """The batch in the model's precision."""
         rows, like = as_rows(batch), next(self.model.parameters())
@@ -294,7 +298,7 @@ class Learner(LightningModule):
     @torch.no_grad()
     def _start_from(self, first: Rows, solver: MiniBatch) -> None:
         """Where no rows are held, the model's scaling and the rate come from the first batch."""
-        solver.objective.rows = first
+        solver.objective.rows = replace(first, stream=solver.objective.rows.stream)
         if not self._is_prepared:
             prepare(self.model, first, self.group)
             self._is_prepared = True
