@@ -236,6 +236,11 @@ def test_the_tuner_finds_a_rate_that_the_fit_then_uses(rows, tmp_path):
     assert learner.result.iterations == 10 and learner.result.costs[-1] < learner.result.costs[1]
 
 
+def test_the_tuner_is_refused_where_there_is_no_rate(tmp_path):
+    with pytest.raises(UserError, match="lr_find cannot sweep"):
+        Tuner(trainer(default_root_dir=tmp_path)).lr_find(Learner(Linear(3)), loader())
+
+
 def backbone_and_head():
     backbone = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
     return Custom(nn.Sequential(backbone, nn.Linear(4, 1)), squared_error), backbone

@@ -78,6 +78,7 @@ def rows_precision(precision: object, model: Model, rows: Rows) -> torch.dtype |
 def check_honoured(trainer: "Trainer", name: str, solver: Solver) -> None:
     """Refuse what would have no effect on this solver, or would spoil it."""
     given: dict[str, object] = {}
+    callbacks = [type(callback).__name__ for callback in vars(trainer)["callbacks"]]
     if not solver.is_automatic:
         given |= {
             "gradient_clip_val": trainer.gradient_clip_val,
@@ -98,6 +99,8 @@ def check_honoured(trainer: "Trainer", name: str, solver: Solver) -> None:
                 f"optimizer={name} cannot honour trainer.{argument}, which is for gradient steps "
                 "on mini-batches. Leave it out, or use optimizer=adam or optimizer=mini_batch."
             )
+    if not solver.is_automatic and "LearningRateFinder" in callbacks:
+        raise UserError(f"lr_find cannot sweep the rate of optimizer={name}. Use optimizer=adam.")
     if trainer.limit_train_batches == 0:
         raise UserError("trainer.limit_train_batches=0 leaves nothing to train on.")
 

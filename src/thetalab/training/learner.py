@@ -299,6 +299,8 @@ class Learner(LightningModule):
     def _start_from(self, first: Rows, solver: MiniBatch) -> None:
         """Where no rows are held, the model's scaling and the rate come from the first batch."""
         solver.objective.rows = replace(first, stream=solver.objective.rows.stream)
+        if solver.is_automatic and not solver.options.batch_size:
+            solver.batch_size = len(first) * self.group.size
         if not self._is_prepared:
             prepare(self.model, first, self.group)
             self._is_prepared = True
@@ -327,6 +329,7 @@ class Learner(LightningModule):
         elif self.solver.epochs > 1:
             raise UserError(f"The scheduler watches {wanted.monitor}, which is not logged.")
 
+    @torch.compiler.disable  # it reads values back, and adds them up in NumPy
     def _score(self, batch: Batch, loader: int) -> None:
         if loader not in self._scores:
             self._scores[loader] = Scores(self.model, self.positive, self.logs_metrics)

@@ -63,14 +63,14 @@ def _one_forward_pass(model: Model) -> Iterator[None]:
         return
     forward, outputs = model.forward, dict[int, tuple[object, Tensor]]()
 
-    def remembered(x: object, *more: object, **options: object) -> Tensor:
+    def cached(x: object, *more: object, **options: object) -> Tensor:
         if more or options:
             return forward(x, *more, **options)
         if id(x) not in outputs:
             outputs[id(x)] = x, forward(x)  # x is kept, so that nothing else gets its id
         return outputs[id(x)][1]
 
-    vars(model)["forward"] = remembered
+    vars(model)["forward"] = cached
     try:
         yield
     finally:

@@ -81,7 +81,7 @@ class ALS(Solver):
     def _balance(self) -> None:
         """Move to the basis ΘM, XM⁻ᵀ with the least penalty. It leaves every θ·x as it is.
 
-        Alternation alone creeps along this valley for dozens of passes. The new columns are also
+        Alternation alone creeps along this valley for dozens of epochs. The new columns are also
         orthogonal, which suits a diagonal preconditioner.
         """
         grams: Tensor = torch.stack([self._users.gram(), self._items.gram()]).double()

@@ -117,7 +117,7 @@ class StackedLBFGS(Solver):
         self.reach = torch.ones_like(self.cost, dtype=torch.float32)
         #: The last few steps, and what they changed in the gradient, (L, memory, k·d).
         self.moves = self.changes = self.theta.flatten(1)[:, None][:, :0]
-        self.totals, self.gaps = self.cost.clone(), torch.ones_like(self.cost)
+        self.totals, self.excess = self.cost.clone(), torch.ones_like(self.cost)
         self.costs.append(float(self.totals.sum()) / objective.m)
 
     @classmethod
@@ -132,13 +132,13 @@ class StackedLBFGS(Solver):
         for _ in range(_STEPS):
             promised = self._step()
         # An approximate Hessian can flatter, so J must also have stopped falling.
-        gaps = (before - self.cost).maximum(promised) / self.cost
-        self.totals[self.active], self.gaps[self.active] = self.cost, gaps
-        self._retire(gaps <= self.tol)
+        excess = (before - self.cost).maximum(promised) / self.cost
+        self.totals[self.active], self.excess[self.active] = self.cost, excess
+        self._retire(excess <= self.tol)
         return float(self.totals.sum()) / self.objective.m
 
     def optimality(self) -> float:
-        return float(self.gaps.max())
+        return float(self.excess.max())
 
     def stalled(self) -> bool:
         return bool((self.reach < 1e-9).all())
@@ -150,7 +150,7 @@ class StackedLBFGS(Solver):
 
     def details(self) -> dict[str, Any]:
         costs = self.totals / self.objective.m
-        return {"objectives": costs.tolist(), "converged": (self.gaps <= self.tol).tolist()}
+        return {"objectives": costs.tolist(), "converged": (self.excess <= self.tol).tolist()}
 
     def _evaluate(self, theta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each member's cost, its gradient, and ∂loss/∂h for each row, (L, k, m)."""

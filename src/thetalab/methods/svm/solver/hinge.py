@@ -68,7 +68,7 @@ class HingeSolver(Solver):
             for ids in self.batches:
                 self._start(ids)
         self.costs.append(self._cost())
-        self._epochs, self._gave_up = self._run(), False
+        self._progress, self._gave_up = self._run(), False
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
@@ -102,7 +102,7 @@ class HingeSolver(Solver):
 
     @torch.no_grad()
     def step(self) -> float:
-        next(self._epochs, None)
+        next(self._progress, None)
         return self._cost()
 
     def optimality(self) -> float:
@@ -113,7 +113,7 @@ class HingeSolver(Solver):
         return self.stuck
 
     def finish(self) -> float:
-        self._epochs.close()
+        self._progress.close()
         self.model.support = self.is_support.nonzero()[:, 0].cpu()
         return self._cost()
 
