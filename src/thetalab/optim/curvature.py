@@ -1,4 +1,4 @@
-"""The Hessian of an affine model's J, as a change of variables. See whitening.py."""
+"""The Hessian of an affine model's J, as a change of variables. See optimality.py."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,15 +11,14 @@ from thetalab.linalg.products import column_sums, gram
 from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models import AffineModel
 from thetalab.models.base import overrides
+from thetalab.optim.distributed import ProcessGroup
 from thetalab.optim.objective import Objective
-from thetalab.optim.process_group import ProcessGroup
 from thetalab.optim.rows import Rows
 
 _EXACT_WORK = 4e9  # multiplications for the whole Hessian
 _EXACT_SIZE = 2048  # its side
 _SMALL_SIZE = 64  # a side at which it costs a few passes, however many rows there are
 _BLOCK_NUMBERS = 2**25  # in all the outputs' blocks together
-_PAIR_NUMBERS = 2**22  # products of two columns, from which one product makes every block
 _LEAST_BEND = 0.01
 
 
@@ -29,6 +28,8 @@ class Curvature:
     It is exact where that is cheap or, if asked to be `whole`, affordable. Larger problems get one
     block per output, from the rows that curve it most, and the widest get the diagonal.
     """
+
+    is_hessian = True
 
     def __init__(self, objective: Objective, model: AffineModel, whole: bool = False) -> None:
         x, group, (k, n) = objective.rows.x, objective.group, model.weight.shape
@@ -50,9 +51,6 @@ class Curvature:
             diagonal += _diagonal(rows.x, self.centre, own_bend)
             if matrices is not None and self.exact:
                 _add_lower_hessian(matrices[0], rows.x, self.centre, bend)
-            elif matrices is not None and len(rows) * (n + 1) ** 2 <= _PAIR_NUMBERS:
-                design = F.pad(dense(rows.x) - self.centre, (0, 1), value=1.0)
-                matrices += torch.tensordot(bend.T, design[:, :, None] * design[:, None], 1)
             elif matrices is not None:
                 count = max(max(4 * n, 2048) * len(rows) // objective.count, 64)
                 for c in range(k):
