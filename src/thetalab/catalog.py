@@ -140,7 +140,6 @@ METHODS = {
     ),
     "ocr": Method(
         models={"ocr": "apps.ocr.model"},
-        solvers={"synthetic": "apps.ocr.solver"},
         tasks={"ocr": "apps.ocr.task"},
         reports={"ocr": "apps.ocr.report"},
     ),
