@@ -244,9 +244,8 @@ class MiniBatch(GradientSolver):
         # A short fit is not made to wait for trials that are longer than it is.
         updates = int(min(self.trial_updates, max(self.updates / 2, MiniBatch.trial_updates)))
         order = torch.randint(len(rows), (updates * self.batch_size,), generator=generator())
-        parts = order.to(self.device).split(
-            self.rows_per_step(objective.count, self.device, self.options)
-        )
+        # sgd takes all its trial's rows in one step.
+        parts = order.to(self.device).split(self.batch_size if self.is_automatic else len(order))
 
         def cost_after(rate: float) -> float:
             objective.theta, optimizer = self.first_theta, self.make_optimizer(rate)
