@@ -11,7 +11,7 @@ import torch
 from benchmarks.datasets import fashion_mnist, fashion_mnist_folder
 from benchmarks.harness import Row, contest, watched, workload
 from thetalab.optim.options import Transform
-from thetalab.optim.rows import Pictures, Rows
+from thetalab.optim.rows import ImageLayout, Rows
 from thetalab.training.augment import distorted, ready_made
 
 
@@ -32,7 +32,7 @@ def augment() -> Iterator[Row]:
 
     def ours(steps: list[Transform]) -> None:
         for seed, batch in enumerate(x.split(256)):
-            distorted(Rows(batch), Pictures((28, 28)), steps, seed)
+            distorted(Rows(batch), ImageLayout((28, 28)), steps, seed)
 
     def one_by_one(steps: list[Transform]) -> None:
         for picture in x.view(-1, 1, 28, 28):

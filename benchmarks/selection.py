@@ -20,8 +20,7 @@ from thetalab.cli import train
 from thetalab.cli.launch import launch
 from thetalab.data import DataOptions
 from thetalab.diagnostics.selection import select
-from thetalab.diagnostics.splits import k_folds
-from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.study import Study, k_folds
 from thetalab.tasks import Job
 
 

@@ -13,7 +13,7 @@ import thetalab
 from thetalab.catalog import METHODS, modules_of
 from thetalab.data.columns.base import _kinds
 from thetalab.data.sources import Source
-from thetalab.diagnostics.knobs import Tuning
+from thetalab.diagnostics.tuning import Tuning
 from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator
 from thetalab.models.registry import _models

@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics as sk
 
 from thetalab import metrics
-from thetalab.metrics import default_metric, tally
+from thetalab.metrics import default_metric, running_metrics
 
 
 def classified(k, m=400, dtype=np.float64):
@@ -22,10 +22,14 @@ def classified(k, m=400, dtype=np.float64):
 
 def in_pieces(empty, *columns):
     """Three batches in one process and two in another, which sends its tally."""
-    tallies = [empty(), empty(), empty()]
+    accumulators = [empty(), empty(), empty()]
     for index, rows in enumerate(np.array_split(np.arange(len(columns[0])), 5)):
-        tallies[index % 2].add(*(None if column is None else column[rows] for column in columns))
-    return (tallies[2] + tallies[0] + pickle.loads(pickle.dumps(tallies[1]))).metrics()
+        accumulators[index % 2].add(
+            *(None if column is None else column[rows] for column in columns)
+        )
+    return (
+        accumulators[2] + accumulators[0] + pickle.loads(pickle.dumps(accumulators[1]))
+    ).metrics()
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -46,14 +50,16 @@ def test_class_metrics_are_scikit_learns(k, positive, dtype, weighted):
         ),
         "log_loss": sk.log_loss(y, p, sample_weight=weight),
     }
-    found = in_pieces(lambda: tally(k, positive), y, predicted, p, weight)
+    found = in_pieces(lambda: running_metrics(k, positive), y, predicted, p, weight)
     assert found == pytest.approx(expected, rel=1e-6 if dtype == np.float32 else 1e-12)
 
 
 def test_a_common_positive_class_adds_balanced_accuracy():
     y, predicted = np.arange(100) > 9, np.arange(100) > 3
     expected = sk.balanced_accuracy_score(y, predicted)
-    assert tally(2).add(y, predicted).metrics()["balanced_accuracy"] == pytest.approx(expected)
+    assert running_metrics(2).add(y, predicted).metrics()["balanced_accuracy"] == pytest.approx(
+        expected
+    )
 
 
 def test_errors_are_scikit_learns_far_from_zero():
@@ -65,14 +71,23 @@ def test_errors_are_scikit_learns_far_from_zero():
         "mae": sk.mean_absolute_error(y, predicted, sample_weight=weight),
         "r2": sk.r2_score(y, predicted, sample_weight=weight),
     }
-    assert in_pieces(lambda: tally(None), y, predicted, None, weight) == pytest.approx(expected)
+    assert in_pieces(lambda: running_metrics(None), y, predicted, None, weight) == pytest.approx(
+        expected
+    )
 
 
 def test_what_the_rows_cannot_tell_is_left_out():
-    assert tally(None).metrics() == tally(3).metrics() == {}
-    assert "r2" not in tally(None).add(np.full(3, 0.1), np.zeros(3)).metrics()
-    assert "roc_auc" not in tally(2).add(np.ones(2), np.ones(2), np.full((2, 2), 0.5)).metrics()
-    ranked = tally(2).add(np.arange(2), np.ones(2), margins=np.array([[-1, 1], [-2, 2]])).metrics()
+    assert running_metrics(None).metrics() == running_metrics(3).metrics() == {}
+    assert "r2" not in running_metrics(None).add(np.full(3, 0.1), np.zeros(3)).metrics()
+    assert (
+        "roc_auc"
+        not in running_metrics(2).add(np.ones(2), np.ones(2), np.full((2, 2), 0.5)).metrics()
+    )
+    ranked = (
+        running_metrics(2)
+        .add(np.arange(2), np.ones(2), margins=np.array([[-1, 1], [-2, 2]]))
+        .metrics()
+    )
     assert ranked["roc_auc"] == 1
     assert "log_loss" not in ranked
 
@@ -81,11 +96,11 @@ def test_what_the_rows_cannot_tell_is_left_out():
 def test_a_bounded_tally_stops_growing_and_rounds_only_the_area(k, monkeypatch):
     columns = classified(k, m=4000)
     monkeypatch.setattr(metrics, "KEPT_SCORES", 3000)
-    exact = tally(k, bounded=False).add(*columns).metrics()
-    binned = in_pieces(lambda: tally(k), *columns)
+    exact = running_metrics(k, bounded=False).add(*columns).metrics()
+    binned = in_pieces(lambda: running_metrics(k), *columns)
     assert binned.pop("roc_auc") == pytest.approx(exact.pop("roc_auc"), abs=5e-4)
     assert binned == pytest.approx(exact)
-    growing = tally(k).add(*columns)
+    growing = running_metrics(k).add(*columns)
     size = len(pickle.dumps(growing))
     assert len(pickle.dumps(growing.add(*columns).add(*columns))) < size + 20
 
@@ -93,7 +108,7 @@ def test_a_bounded_tally_stops_growing_and_rounds_only_the_area(k, monkeypatch):
 def test_many_classes_need_no_square_table():
     y = np.arange(20_000) % 5000
     tracemalloc.start()
-    found = tally(5000).add(y, np.where(y < 1000, y, 0)).metrics()
+    found = running_metrics(5000).add(y, np.where(y < 1000, y, 0)).metrics()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found["recall"] == pytest.approx(0.2)

@@ -1,4 +1,4 @@
-"""Errors that the user can put right. The command line prints them without a traceback."""
+"""Errors that the user can put right, and the phrases that they share with notes."""
 
 import re
 import warnings
@@ -39,3 +39,19 @@ def ignoring_warnings(message: str = "", module: str = "") -> Iterator[None]:
     finally:
         with suppress(ValueError):  # the filters have been reset meanwhile
             filters.remove(own)
+
+
+def quoted(value: object) -> str:
+    """Users' text, shortened, with control characters spelled out."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(values: Iterable[object], most: int = 10) -> str:
+    items = list(values)
+    shown = ", ".join(quoted(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

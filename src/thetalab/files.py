@@ -1,17 +1,25 @@
-"""Files that appear whole or not at all, and are named when they cannot be written."""
+"""Files that appear whole or not at all, and inputs that are named without their folders."""
 
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 #: What a killed process leaves behind.
 PARTIAL = f".{'[0-9a-f]' * 32}.partial"
 
 _written = ContextVar[list[Path] | None]("written", default=None)
+#: By group, the options whose value is a file or a folder to read.
+PATH_OPTIONS = {
+    "data": ("path", "test_path", "dir", "titles", "item_features"),
+    "model": ("fonts",),
+}
+
+_inputs = ContextVar[set[Path] | None]("inputs", default=None)
 
 
 class WriteError(OSError):
@@ -68,3 +76,44 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with writing(path) as file:
         file.write(text.encode())
+
+
+def paths_in(config: dict[str, Any]) -> Iterator[Path]:
+    for group, keys in PATH_OPTIONS.items():
+        if isinstance(options := config.get(group), dict):
+            yield from (Path(options[key]) for key in keys if isinstance(options.get(key), str))
+
+
+@contextmanager
+def recording_inputs(config: dict[str, Any]) -> Iterator[None]:
+    """While a command runs, its inputs are those of its config and those that readers record."""
+    token = _inputs.set({*paths_in(config)})
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def record_input(path: Path) -> None:
+    if (inputs := _inputs.get()) is not None:
+        inputs.add(path)
+
+
+def input_namer(others: Iterable[Path] = ()) -> Callable[[str], str]:
+    """What puts names for the inputs' absolute paths in a text.
+
+    Only these are touched, since a column or a value may look like a path.
+    """
+    inputs = (path.absolute() for path in [*(_inputs.get() or ()), *others])
+    longest_first = sorted({p for p in inputs if p.name}, key=lambda p: -len(str(p)))
+    folders = [
+        rf"{_pattern(str(path).removesuffix(path.name))}(?={_pattern(path.name)}(?![\w-]))"
+        for path in longest_first
+    ]
+    known = re.compile(rf"(?<![\w.])(?:{'|'.join(folders)})")
+    return lambda text: known.sub("", text)
+
+
+def _pattern(text: str) -> str:
+    """In a command line, an apostrophe is escaped for Hydra and again for the shell."""
+    return re.escape(text).replace("'", r"""[\\'"]+""")

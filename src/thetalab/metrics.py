@@ -20,12 +20,14 @@ KEPT_SCORES = 2**21
 _BINS, _REACH = 2**13, 20.0  # log odds in steps of 0.005
 
 
-def tally(n_classes: int | None, positive: int = 1, bounded: bool = True) -> "Tally":
+def running_metrics(
+    n_classes: int | None, positive: int = 1, bounded: bool = True
+) -> "RunningMetrics":
     """An empty tally, for regression if there are no classes.
 
     Every figure is exact, except a bounded tally's ROC AUC of more than `KEPT_SCORES` scores.
     """
-    return ClassTally(n_classes, positive, bounded) if n_classes else ErrorTally()
+    return ClassificationMetrics(n_classes, positive, bounded) if n_classes else RegressionMetrics()
 
 
 def default_metric(shares: np.ndarray | None, positive: int = 1) -> str:
@@ -48,7 +50,7 @@ def row_losses(metric: str, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return predicted != y
 
 
-class Tally:
+class RunningMetrics:
     def add(
         self,
         y: np.ndarray,
@@ -91,13 +93,13 @@ class Tally:
         raise NotImplementedError
 
 
-class ErrorTally(Tally):
+class RegressionMetrics(RunningMetrics):
     def __init__(self) -> None:
         self.weight = self.squared = self.absolute = self.mean = self.spread = 0.0
         self.lowest, self.highest = math.inf, -math.inf
 
     def _add(self, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, *_: object) -> None:
-        y, batch = y.astype(np.float64), ErrorTally()
+        y, batch = y.astype(np.float64), RegressionMetrics()
         batch.weight = float(weight.sum())
         batch.squared = float(row_losses("rmse", y, predicted) @ weight)
         batch.absolute = float(row_losses("mae", y, predicted) @ weight)
@@ -106,7 +108,7 @@ class ErrorTally(Tally):
         batch.lowest, batch.highest = y.min(), y.max()
         self._merge(batch)
 
-    def _merge(self, other: "ErrorTally") -> None:
+    def _merge(self, other: "RegressionMetrics") -> None:
         # Chan's update, so that the spread of targets far from 0 keeps its digits.
         share, step = other.weight / (self.weight + other.weight or 1), other.mean - self.mean
         self.spread += other.spread + self.weight * share * step * step
@@ -124,7 +126,7 @@ class ErrorTally(Tally):
         return metrics | ({"r2": 1 - self.squared / self.spread} if varies else {})
 
 
-class ClassTally(Tally):
+class ClassificationMetrics(RunningMetrics):
     """Precision, recall and F1 are the positive class's of two, and else means over classes."""
 
     def __init__(self, n_classes: int, positive: int, bounded: bool) -> None:
@@ -153,7 +155,7 @@ class ClassTally(Tally):
         elif margins is not None:
             self.ranks.add([_Batch(y, weight, margins[:, self.scored], False)])
 
-    def _merge(self, other: "ClassTally") -> None:
+    def _merge(self, other: "ClassificationMetrics") -> None:
         self.counts += other.counts
         if other.log_loss is not None:
             self.log_loss = (self.log_loss or 0.0) + other.log_loss

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from thetalab.cli import online
-from thetalab.data.readers import arrivals
+from thetalab.data.readers import pieces
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(90, 2)).round(3)
@@ -78,16 +78,16 @@ def test_each_costs_one_row_wherever_it_stands(learn, monkeypatch):
 
 def test_a_cell_of_several_lines_is_one_row_and_keeps_later_numbers():
     lines = ['1,"a\n', "b,c\n", 'd",2\n', '2,"open,3\n', "3,x,4\n", '4,"y",5\n', '5,6" nail,7\n']
-    assert arrivals.Arrivals(lines).take(99) == ['1,"a b,c d",2\n', "\n", "\n", *lines[3:]]
+    assert pieces.Arrivals(lines).take(99) == ['1,"a b,c d",2\n', "\n", "\n", *lines[3:]]
 
 
 def test_an_open_quote_does_not_hold_up_a_live_pipe(monkeypatch):
-    monkeypatch.setattr(arrivals, "_PATIENCE", 0.01)
+    monkeypatch.setattr(pieces, "_PATIENCE", 0.01)
     silence = threading.Event()
 
     def pipe():
         yield from ('1,"2\n', "3,4\n")
         silence.wait()
 
-    assert arrivals.Arrivals(pipe()).take(2) == ['1,"2\n', "3,4\n"]
+    assert pieces.Arrivals(pipe()).take(2) == ['1,"2\n', "3,4\n"]
     silence.set()

@@ -11,8 +11,8 @@ import torch
 import yaml
 
 from thetalab.errors import UserError
-from thetalab.runs.guard import check_output, list_output
-from thetalab.runs.schema import FORMAT
+from thetalab.runs.folder import check_output, list_output
+from thetalab.runs.storage import FORMAT
 
 FORMAT_2 = Path(__file__).parents[1] / "fixtures" / "format-2"
 DATA = f"data.path={FORMAT_2.parent}/format-1/customers.csv"

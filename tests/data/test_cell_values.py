@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from thetalab.data import Encoder, Table, as_table, read_numbers
-from thetalab.data.columns.cells import without_gaps
+from thetalab.data.columns.cells import null_where_missing
 from thetalab.errors import UserError
 
 MONTHS = pd.date_range("2021-01-01", periods=30, freq="MS")
@@ -153,7 +153,7 @@ def test_sliced_cells_stay_whole(gap, cell):
     cells = pa.chunked_array([[cell, one, gap, cell] * 9, [one, gap, cell, cell]]).slice(33, 6)
     values = read_numbers(Table("", {"x": cells}, np.arange(6)), "x")
     np.testing.assert_array_equal(values, [1, np.nan, 6.5] * 2)
-    assert without_gaps(cells).to_pylist() == ["1", None, str(cell)] * 2
+    assert null_where_missing(cells).to_pylist() == ["1", None, str(cell)] * 2
 
 
 def test_a_counter_without_a_header_is_left_out_unless_wanted(load, later):

@@ -209,6 +209,6 @@ def test_a_refit_finds_cycles_and_gaps_in_its_own_rows(write):
     rows = [["day", "x"]] + [[day, "" if i > 790 else i] for i, day in enumerate(days)]
     table, early = read_table(DataOptions(path=write(rows))), np.arange(30)
     day, x = Date.fit(table, "day", early), Number.fit(table, "x", early)
-    assert (day.cycles, x.marks_gaps) == (["week"], False)
+    assert (day.cycles, x.marks_missing) == (["week"], False)
     day, x = (column.refitted(table, np.arange(800)) for column in (day, x))
-    assert (day.cycles, day.day_first, x.marks_gaps) == (["year", "week"], True, True)
+    assert (day.cycles, day.day_first, x.marks_missing) == (["year", "week"], True, True)

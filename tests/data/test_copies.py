@@ -12,8 +12,7 @@ from thetalab.data import DataOptions, load_dataset
 from thetalab.data.copies import copies_in_matrix
 from thetalab.data.split import deal_folds, divide_at_random
 from thetalab.data.stream import load_stream
-from thetalab.diagnostics.splits import k_folds
-from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.study import Study, k_folds
 from thetalab.optim import OptimizerOptions, Rows
 
 

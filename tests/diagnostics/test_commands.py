@@ -19,12 +19,11 @@ from sklearn.preprocessing import StandardScaler
 import thetalab
 from thetalab import tasks
 from thetalab.cli import course, train
-from thetalab.cli.course_answers import EXERCISES
+from thetalab.cli.course import EXERCISES
 from thetalab.data import DataOptions
 from thetalab.diagnostics.diagnosis import DiagnoseOptions, diagnose
 from thetalab.diagnostics.selection import select
-from thetalab.diagnostics.splits import k_folds
-from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.study import Study, k_folds
 
 SKEWED = "data.path=skewed.csv data.target=y"
 

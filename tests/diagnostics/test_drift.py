@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from thetalab.diagnostics.diagnosis import DiagnoseOptions, diagnose
-from thetalab.diagnostics.knobs import Tuning
+from thetalab.diagnostics.tuning import Tuning
 
 
 @pytest.fixture(autouse=True)

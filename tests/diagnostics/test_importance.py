@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 
 from thetalab import tasks
 from thetalab.data.encoder import take
-from thetalab.diagnostics import importance, swaps
+from thetalab.diagnostics import importance
 
 
 def trained(job):
@@ -105,13 +105,13 @@ def test_close_leaders_are_settled_and_the_rest_cost_little(job_on, monkeypatch)
     frame["flag"] = np.arange(6000) % 300 == 0  # rare enough for a first look to miss it
     frame["y"] = frame.iloc[:, :5] @ [1, 0.9, 0.8, 0.7, 0.6] + 30 * frame.flag
     pipeline, dataset = trained(job_on(frame, {"model": "linear"}, split=[0.3, 0.7, 0]))
-    drawn, outputs = Counter(), swaps.Swaps.outputs
+    drawn, outputs = Counter(), importance.Swaps.outputs
 
     def counted(self, name, rows, donors):
         drawn[name] += len(rows)
         return outputs(self, name, rows, donors)
 
-    monkeypatch.setattr(swaps.Swaps, "outputs", counted)
+    monkeypatch.setattr(importance.Swaps, "outputs", counted)
     monkeypatch.setattr(importance, "_FIRST_WORK", 0)
     for seed in range(3):
         found = importance.explain(pipeline, dataset, seed)

@@ -11,7 +11,7 @@ from thetalab import LinearRegression, tasks
 from thetalab.data import DataOptions
 from thetalab.data.dataset import dataset_of
 from thetalab.data.readers.arrays import from_array
-from thetalab.diagnostics.landscape import landscapes
+from thetalab.diagnostics.descent import landscapes
 from thetalab.features import FeatureOptions
 from thetalab.optim import OptimizerOptions
 

@@ -13,12 +13,10 @@ from sklearn.linear_model import LogisticRegression
 
 from thetalab.data import Part
 from thetalab.diagnostics.curves import Point, gain_from_doubling
-from thetalab.diagnostics.knobs import model_advice
 from thetalab.diagnostics.mistakes import Predictions, weak_groups, worst_rows
-from thetalab.diagnostics.screening import ranking
-from thetalab.diagnostics.splits import k_folds, repeated
-from thetalab.diagnostics.study import Split, Study
-from thetalab.diagnostics.trials import Bench
+from thetalab.diagnostics.study import Split, Study, k_folds, ranking, repeated
+from thetalab.diagnostics.trials import TrialRunner
+from thetalab.diagnostics.tuning import model_advice
 from thetalab.methods.logistic.stack import Stack
 from thetalab.models import Logistic
 from thetalab.optim import Objective, Rows
@@ -64,7 +62,7 @@ def test_preprocessing_comes_from_a_folds_training_rows_alone(job_on):
     fold = study.fold(Split(np.arange(4), np.arange(4, 8)))
     assert fold.dataset.parts["val"].x[3, 0] == 2  # the median of 1, 2 and 3
     assert "town=c" not in fold.dataset.encoder.feature_names
-    trial = Bench(study, Measure("rmse", "RMSE")).one({}, [fold], keep=True)
+    trial = TrialRunner(study, Measure("rmse", "RMSE")).one({}, [fold], keep=True)
     assert trial.fits[0].pipeline.features.scale.mean[0] == 2
 
 
@@ -144,7 +142,7 @@ def test_errors_are_traced_to_their_group_and_their_rows(job_on, extra_noise):
     frame.loc[41, "y"] = 60
     study = Study(job_on(frame, LINEAR, split=[1, 0, 0]))
     folds = [study.fold(split) for split in k_folds(study, 2, seed=0)]
-    trial = Bench(study, Measure("rmse", "RMSE")).one({}, folds, keep=True)
+    trial = TrialRunner(study, Measure("rmse", "RMSE")).one({}, folds, keep=True)
     found = Predictions.of(study, folds, trial)
     names = [group.name for group in weak_groups(study, found) if "y" not in group.name]
     assert names == (["shop=west"] if extra_noise else [])

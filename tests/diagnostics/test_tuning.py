@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from thetalab.diagnostics.knobs import COURSE_L2, tuning_of, tunings
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import COURSE_L2, tuning_of, tunings
 from thetalab.models import MLP, AffineModel, register
 
 
@@ -36,7 +36,7 @@ def test_knobs_and_the_default_grid(job_on, changes, keys, grid):
     pipeline, rows = study.task_of(job).start(job, study.fold(study.given_split()).dataset)
     pipeline.model.place(rows.x).prepare(rows.x, rows.y, None)
     tuning = tuning_of(job)
-    found = [knob.key for knob in tuning.knobs(study, pipeline)]
+    found = [hyperparameter.key for hyperparameter in tuning.hyperparameters(study, pipeline)]
     bins = ["features.bins"] * isinstance(pipeline.model, AffineModel)
     assert found == [*(f"model.{key}" for key in keys), "features.degree", *bins]
     assert list(tuning.default_grid()) == [f"model.{key}" for key in grid]

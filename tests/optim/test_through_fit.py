@@ -14,8 +14,7 @@ from torch.testing import assert_close
 
 from thetalab.data import DataOptions
 from thetalab.diagnostics.selection import select
-from thetalab.diagnostics.splits import k_folds
-from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.study import Study, k_folds
 from thetalab.models import MLP, PCA, SVM, Anomaly, Collaborative, Ensemble, Linear, Logistic, Model
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.randomness import drawing_from

@@ -8,16 +8,15 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 from thetalab.diagnostics.curves import Point
-from thetalab.diagnostics.descent import Descent
-from thetalab.diagnostics.landscape import Landscape, Route
+from thetalab.diagnostics.descent import Descent, Landscape, Route
 from thetalab.diagnostics.mistakes import Group, OperatingPoint, WorstRow
 from thetalab.diagnostics.remedies import Remedy
 from thetalab.report import descent, diagnosis, leaderboard, selection
 from thetalab.report.findings import findings, overall
 from thetalab.report.page import Page
 from thetalab.report.plots import save_online_plot
+from thetalab.tasks.measures import Comparison
 from thetalab.tasks.other_splits import OtherSplit
-from thetalab.tasks.verdict import Comparison
 
 
 def by_title(sections):
@@ -41,7 +40,9 @@ def test_a_diagnosis(monkeypatch):
     point = OperatingPoint("this model", 0.5, 1, 2 / 3)
     monkeypatch.setattr(diagnosis, "operating_points", lambda *_: [point])
     points = [Point(10, 1, 0, 8, 0), Point(20, 2, 0, 6, 0)]
-    curve = Stub(points=lambda: points, trials=[10, 20], knob=Stub(symbol="λ", current=20))
+    curve = Stub(
+        points=lambda: points, trials=[10, 20], hyperparameter=Stub(symbol="λ", current=20)
+    )
     found = Stub(
         measure=Stub(label="error", positive=0),
         remedies=[Remedy("Larger λ", "variance", 0.25, 0.01, 6, ["model.l2=3"])],

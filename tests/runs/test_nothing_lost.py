@@ -14,7 +14,7 @@ import thetalab
 from thetalab.data.output import text_rows, write_csv
 from thetalab.errors import UserError
 from thetalab.files import replacing, write_text
-from thetalab.runs.guard import check_output
+from thetalab.runs.folder import check_output
 
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
 

@@ -6,16 +6,16 @@ import pytest
 
 from thetalab.data import Encoder
 from thetalab.data.columns.base import Column
-from thetalab.data.columns.derived import Factor
+from thetalab.data.columns.numbers import Factor
 from thetalab.data.table import Layout
 from thetalab.data.target import Target
 from thetalab.features import FeatureOptions
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder
-from thetalab.runs.schema import FORMAT
+from thetalab.runs.storage import FORMAT
 from thetalab.tasks.calibration import Calibration
 from thetalab.tasks.intervals import HeldOutErrors, Spread
 
-QUANTITY = "name fill span marks_gaps trend"
+QUANTITY = "name fill span marks_missing trend"
 COLUMNS = {
     "number": f"{QUANTITY} decimal",
     "boolean": QUANTITY,
@@ -23,7 +23,7 @@ COLUMNS = {
     "duration": f"{QUANTITY} lead",
     "time": f"{QUANTITY} lead harmonics",
     "derived": f"{QUANTITY} factors",
-    "category": "name values pooled fill exact merges_missing gap_name rare shares",
+    "category": "name values pooled fill exact merges_missing missing_name rare shares",
     "text": "name idf merges_missing",
     "substrings": "name vocabulary merges_missing",
     "image": "name shape white",

@@ -9,9 +9,8 @@ import pytest
 from scipy import stats
 
 from thetalab.data import Part
-from thetalab.tasks.forecasts import naive_forecasts
-from thetalab.tasks.measures import RowErrors
-from thetalab.tasks.verdict import Comparison
+from thetalab.tasks.measures import Comparison, RowErrors
+from thetalab.tasks.supervised import naive_forecasts
 
 
 def tone(run):

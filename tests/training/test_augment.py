@@ -13,18 +13,18 @@ from torchvision.transforms import v2
 import thetalab
 from thetalab.models import CNN
 from thetalab.optim import OptimizerOptions, Rows
-from thetalab.optim.rows import Pictures
+from thetalab.optim.rows import ImageLayout
 from thetalab.training.augment import distorted, ready_made
 from thetalab.training.fit import fit
 
 CHOICES = ["affine", "colour", "erase", "flip", "shift"]
 SHAPE = (12, 16, 3)
-PICTURE = torch.rand(SHAPE, generator=torch.Generator().manual_seed(0))
+PHOTO = torch.rand(SHAPE, generator=torch.Generator().manual_seed(0))
 
 
 def copies(transforms, seed=0, m=40, device="cpu"):
-    batch = Rows(PICTURE.flatten().repeat(m, 1).to(device))
-    return distorted(batch, Pictures(SHAPE), transforms, seed).x.view(m, *SHAPE).cpu()
+    batch = Rows(PHOTO.flatten().repeat(m, 1).to(device))
+    return distorted(batch, ImageLayout(SHAPE), transforms, seed).x.view(m, *SHAPE).cpu()
 
 
 @pytest.mark.parametrize("name", CHOICES)
@@ -46,7 +46,7 @@ def test_each_picture_has_its_own_draw_and_a_seed_repeats_it(name, device):
     ],
 )
 def test_a_whole_batch_is_distorted_as_torchvision_distorts_one_picture(transform):
-    expected = transform(PICTURE.permute(2, 0, 1)).permute(1, 2, 0)
+    expected = transform(PHOTO.permute(2, 0, 1)).permute(1, 2, 0)
     inside = (slice(3, -3), slice(4, -4))  # torchvision fades the edge twice
     torch.testing.assert_close(copies([transform])[7][inside], expected[inside], atol=1e-4, rtol=0)
 
@@ -54,15 +54,15 @@ def test_a_whole_batch_is_distorted_as_torchvision_distorts_one_picture(transfor
 def test_shifts_are_those_that_torchvision_draws():
     shift = v2.RandomAffine((90, 90), translate=(0.1, 0.1))
     torch.manual_seed(0)
-    theirs = torch.stack([shift(PICTURE.permute(2, 0, 1)).permute(1, 2, 0) for _ in range(300)])
+    theirs = torch.stack([shift(PHOTO.permute(2, 0, 1)).permute(1, 2, 0) for _ in range(300)])
     assert torch.equal(copies([shift], m=300).unique(dim=0), theirs.unique(dim=0))
 
 
 def test_scaled_pixels_are_distorted_as_pixels():
-    mean, spread = torch.rand(2, PICTURE.numel()) + 0.5
-    batch = Rows((PICTURE.view(1, -1) - mean) / spread)
-    found = distorted(batch, Pictures(SHAPE, mean, spread), [v2.RandomHorizontalFlip(1)], 0).x
-    torch.testing.assert_close(found * spread + mean, PICTURE.flip(1).reshape(1, -1))
+    mean, spread = torch.rand(2, PHOTO.numel()) + 0.5
+    batch = Rows((PHOTO.view(1, -1) - mean) / spread)
+    found = distorted(batch, ImageLayout(SHAPE, mean, spread), [v2.RandomHorizontalFlip(1)], 0).x
+    torch.testing.assert_close(found * spread + mean, PHOTO.flip(1).reshape(1, -1))
 
 
 @pytest.mark.parametrize("optimizer", ["auto", "sgd", "own trainer"])

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from thetalab.data import DataOptions, spool, stream
+from thetalab.data import DataOptions, stream
 from thetalab.data.readers import pieces
 from thetalab.models import Linear
 from thetalab.optim import Objective, Rows
@@ -24,8 +24,8 @@ M = 3000
 def table(cli, monkeypatch):
     """Rows sorted by label, in a file of many pieces and with a sample of two thirds."""
     monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
-    monkeypatch.setattr(spool, "RUN_BYTES", 1000)
-    monkeypatch.setattr(spool, "RUNS_PER_PIECE", 40)
+    monkeypatch.setattr(stream, "RUN_BYTES", 1000)
+    monkeypatch.setattr(stream, "RUNS_PER_PIECE", 40)
     monkeypatch.setattr(stream, "SAMPLE_CELLS", 1)
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(M, 2)).round(4), columns=["a", "b"])

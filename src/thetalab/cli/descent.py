@@ -7,8 +7,7 @@ from thetalab import tasks
 from thetalab.cli.settings import Settings, options_from, repeatable_config
 from thetalab.cli.studies import FORMAT, spinner, study_job
 from thetalab.cli.terminal import say, show, show_notes
-from thetalab.diagnostics.descent import descents
-from thetalab.diagnostics.landscape import landscapes
+from thetalab.diagnostics.descent import descents, landscapes
 from thetalab.errors import UserError
 from thetalab.report.descent import results_table, sections
 from thetalab.report.findings import Tone

@@ -18,7 +18,7 @@ from thetalab.diagnostics.diagnosis import DiagnoseOptions, Diagnosis, diagnose
 from thetalab.diagnostics.mistakes import operating_points
 from thetalab.diagnostics.remedies import Remedy
 from thetalab.diagnostics.verdict import TITLES
-from thetalab.paths import PATH_OPTIONS
+from thetalab.files import PATH_OPTIONS
 from thetalab.report.diagnosis import groups_table, remedies_table, sections
 from thetalab.report.findings import Finding, findings, overall
 from thetalab.report.page import Page, job_title
@@ -86,7 +86,8 @@ def _plain(found: Diagnosis) -> dict[str, Any]:
         "rows": len(found.study),
         "learning_curve": list(map(asdict, found.learning_curve)),
         "validation_curves": {
-            curve.knob.key: list(map(asdict, curve.points())) for curve in found.validation_curves
+            curve.hyperparameter.key: list(map(asdict, curve.points()))
+            for curve in found.validation_curves
         },
         "operating_points": list(map(asdict, operating_points(found.study, found.predictions))),
         "worst_rows": list(map(asdict, found.worst_rows)),

@@ -6,8 +6,7 @@ from thetalab.cli.predict import open_run_for_data
 from thetalab.cli.settings import Settings
 from thetalab.cli.terminal import show, show_notes
 from thetalab.data.stream import labelled_pieces
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 from thetalab.report.tables import Grid
 from thetalab.runs.folder import write_json
 

@@ -9,7 +9,7 @@ from thetalab.errors import UserError
 from thetalab.files import writing
 from thetalab.report.tables import Grid
 from thetalab.runs import load
-from thetalab.runs.guard import check_output
+from thetalab.runs.folder import check_output
 
 MOST_SHOWN = 20
 

@@ -14,12 +14,11 @@ from thetalab.cli.settings import Settings, refuse_unknown
 from thetalab.cli.terminal import say
 from thetalab.data.output import write_csv
 from thetalab.data.readers.images import image_files
-from thetalab.data.wording import counted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted
 from thetalab.files import writing
 from thetalab.report.tables import printable
 from thetalab.runs import load
-from thetalab.runs.guard import check_output, check_way_to
+from thetalab.runs.folder import check_output, check_way_to
 
 _READER_KEYS = ("word_list", "cropped", "min_confidence")
 _SUFFIX = ".words.jpg"
@@ -28,7 +27,7 @@ _SUFFIX = ".words.jpg"
 def main(settings: Settings) -> None:
     refuse_unknown(settings, ("run", "data", "out", "annotate", "device", *_READER_KEYS))
     if not isinstance(settings["data"], dict):
-        raise UserError("Give data.path=PICTURE or data.path=FOLDER.")
+        raise UserError("Give data.path=PHOTO or data.path=FOLDER.")
     refuse_unknown(settings["data"], ["path"], "data.")
     source, out = (Path(str(p)).expanduser() for p in (settings["data"]["path"], settings["out"]))
     if out.suffix.lower() != ".csv" or out.is_dir():
@@ -36,7 +35,7 @@ def main(settings: Settings) -> None:
     if settings["annotate"] not in (True, False):
         raise UserError(f"annotate must be true or false, not {settings['annotate']!r}.")
     check_output(str(out), str(settings["run"]))
-    pictures = _pictures(source)
+    images = _images(source)
     model = load(str(settings["run"]), settings["device"]).module_
     if not isinstance(model, PhotoOCR):
         raise UserError(f"{settings['run']} is no OCR run. Make one: thetalab train experiment=ocr")
@@ -48,14 +47,14 @@ def main(settings: Settings) -> None:
     counts, unreadable = list[int](), list[str]()
 
     def rows() -> Iterator[tuple[object, ...]]:
-        for name, picture in _readable(pictures, unreadable):
-            words = reader(picture)
+        for name, image in _readable(images, unreadable):
+            words = reader(image)
             counts.append(len(words))
             if folder is not None:
                 check_way_to(copy := folder / (name + _SUFFIX))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with writing(copy) as file:
-                    annotated(picture, words).save(file, "JPEG", quality=90)
+                    annotated(image, words).save(file, "JPEG", quality=90)
             # A file name need not be valid Unicode.
             yield from ((name.encode(errors="replace").decode(), *astuple(w)) for w in words)
         if not counts:
@@ -74,13 +73,13 @@ def _readable(files: dict[str, Path], unreadable: list[str]) -> Iterator[tuple[s
     """Every page, by name. A file that cannot be read is named and passed over."""
     for name, path in files.items():
         try:
-            yield from ((name + page, picture) for page, picture in pages(path))
+            yield from ((name + page, image) for page, image in pages(path))
         except UserError as error:
             unreadable.append(name)
             print(f"Skipped: {printable(str(error))}", file=sys.stderr)
 
 
-def _pictures(source: Path) -> dict[str, Path]:
+def _images(source: Path) -> dict[str, Path]:
     """By name. A folder's annotated copies from an earlier call are left out."""
     if source.is_file():
         return {source.name: source}

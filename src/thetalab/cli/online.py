@@ -5,25 +5,27 @@ import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from thetalab import tasks
 from thetalab.cli.settings import Settings, given_keys, job_from, repeatable_config
-from thetalab.data import Table, price_drift
-from thetalab.data.output import text_rows, with_ids
-from thetalab.data.readers.arrivals import Arrivals
-from thetalab.data.readers.pieces import TextPieces
+from thetalab.data import Table, generated
+from thetalab.data.output import text_rows, with_ids, write_csv
+from thetalab.data.readers.pieces import Arrivals, TextPieces
 from thetalab.data.readers.request import Request
 from thetalab.data.stream import MOST_NOTES
 from thetalab.data.table import RowError
-from thetalab.data.wording import counted
-from thetalab.errors import DivergenceError, UserError
+from thetalab.errors import DivergenceError, UserError, counted
 from thetalab.models.base import non_negative
+from thetalab.optim.sgd import Experience
 from thetalab.report.plots import save_online_plot
 from thetalab.report.tables import printable
 from thetalab.runs import folder as files
 from thetalab.runs import load
-from thetalab.runs.online import experience_of, save_online
+from thetalab.runs.storage import FORMAT, save_pipeline
+from thetalab.runs.summary import versions, write_coefficients
 from thetalab.tasks.online import OnlineLearner, check_online
 
 _STEP = 100  # rows between points of the cost curve
@@ -42,7 +44,7 @@ def main(settings: Settings) -> None:
     _check(job, run, warm_up)
     if settings["out"] is not None:
         files.check_free(settings["out"])
-    lines = price_drift.visits(job.seed) if simulated else _standard_input(job.data.encoding)
+    lines = generated.visits(job.seed) if simulated else _standard_input(job.data.encoding)
     learner, tables = _start(job, lines, run, warm_up)
 
     write = (lambda columns: None) if simulated else text_rows(sys.stdout)
@@ -163,3 +165,36 @@ def _save(folder: Path, learner: OnlineLearner, costs: list[tuple[int, float]]) 
 
 def _tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def save_online(folder: Path, learner: OnlineLearner, costs: list[tuple[int, float]]) -> None:
+    pipeline, first = learner.pipeline, next(learner.pipeline.model.parameters())
+    if not all(parameter.isfinite().all() for parameter in pipeline.model.parameters()):
+        raise DivergenceError("Training diverged. Try a tenth of lr, or leave it unset.")
+    save_pipeline(folder, learner.task_name, pipeline)
+    write_coefficients(folder / files.COEFFICIENTS, pipeline)
+    write_csv(folder / files.METRICS, ["cost", "step"], ((cost, rows) for rows, cost in costs))
+    result = {
+        "format": FORMAT,
+        "status": "max_iter",
+        "message": "Learned once from each row that has arrived.",
+        "objective": learner.running_cost,
+        "iterations": learner.experience.updates,
+        "model": pipeline.name,
+        "optimizer": "online",
+        "experience": asdict(learner.experience),
+        "device": "gpu" if first.is_cuda else "cpu",
+        "rows": {"train": learner.learned, "val": 0, "test": 0},
+        "metrics": {"train": {"running_cost": learner.running_cost}},
+        "versions": versions(),
+    }
+    if (classes := pipeline.encoder.classes) and len(classes) == 2:
+        result["positive"] = classes[pipeline.encoder.positive]
+    files.write_json(folder / files.RESULT, result)
+
+
+def experience_of(result: dict[str, Any]) -> Experience:
+    """What a run has learned from, so that new rows do not sweep it away."""
+    rows = result["refit"]["rows"] if "refit" in result else result["rows"]["train"]
+    stored = result.get("experience", {"updates": rows, "m": rows})
+    return Experience(**{name: stored[name] for name in vars(Experience()) if name in stored})

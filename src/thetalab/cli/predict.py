@@ -6,14 +6,13 @@ from typing import Any
 from thetalab.cli.settings import Settings, options_from, refuse_unknown
 from thetalab.cli.terminal import say, show_notes
 from thetalab.data import DataOptions, Table
-from thetalab.data.oddities import Oddities
+from thetalab.data.columns.base import UnusualCells
 from thetalab.data.output import write_pieces
 from thetalab.data.readers.pieces import read_pieces
 from thetalab.data.stream import collect_notes
-from thetalab.data.wording import counted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted
 from thetalab.runs import Run, load
-from thetalab.runs.guard import check_output
+from thetalab.runs.folder import check_output
 
 
 def main(settings: Settings) -> None:
@@ -21,18 +20,18 @@ def main(settings: Settings) -> None:
     run, options = open_run_for_data(settings)
     if interval is not None:
         run.held_out_errors().radius(interval)  # a refusal comes before the file is read
-    encoder, notes, oddities = run.pipeline.encoder, list[str](), Oddities()
+    encoder, notes, unusual_cells = run.pipeline.encoder, list[str](), UnusualCells()
 
     def pieces() -> Iterator[tuple[dict[str, Any], Table]]:
         tables = (
             read_pieces(options, encoder) if options.stream else [run.task.read(options, encoder)]
         )
         for table in tables:
-            yield run.counted_outputs(table, oddities, interval), table
+            yield run.counted_outputs(table, unusual_cells, interval), table
             collect_notes(notes, table)
 
     count = write_pieces(settings["out"], pieces(), options)
-    show_notes([*notes, *oddities.notes()])
+    show_notes([*notes, *unusual_cells.notes()])
     if interval is not None:
         show_notes([run.held_out_errors().promise(interval)])
     say(f"Wrote {counted(count, 'row')} to {settings['out']}")

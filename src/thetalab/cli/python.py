@@ -9,7 +9,7 @@ import numpy as np
 from thetalab.cli.arguments import quoted
 from thetalab.cli.launch import execute
 from thetalab.cli.processes import MAY_START_OTHERS
-from thetalab.data.readers import memory
+from thetalab.data.readers import frames
 from thetalab.diagnostics.changes import written
 from thetalab.errors import UserError
 from thetalab.runs import Run, load
@@ -39,11 +39,11 @@ def train(
     if isinstance(table, str | os.PathLike):
         arguments.append(f"data.path={quoted(os.fspath(table))}")
     elif table is not None:
-        arguments += [f"data.name={quoted(memory.NAME)}", "data.path=null"]
+        arguments += [f"data.name={quoted(frames.NAME)}", "data.path=null"]
 
     token = MAY_START_OTHERS.set(False)
     try:
-        with memory.offering(table):
+        with frames.offering(table):
             folder = execute("train", arguments)
     finally:
         MAY_START_OTHERS.reset(token)

@@ -8,15 +8,14 @@ import numpy as np
 from thetalab.cli.settings import Settings, refuse_unknown
 from thetalab.cli.terminal import say, show, show_notes
 from thetalab.data import DataOptions, Table, write_predictions
-from thetalab.data.wording import counted, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted, quoted
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder
 from thetalab.methods.collaborative.data.items import read_titles
 from thetalab.methods.collaborative.lists import ranking_of
 from thetalab.methods.collaborative.task import Ratings, recommender
 from thetalab.report.tables import Grid
 from thetalab.runs import load
-from thetalab.runs.guard import check_output
+from thetalab.runs.folder import check_output
 
 MOST_SHOWN = 1000
 _KEYS = "run user item items ratings n order min_ratings titles out device"

@@ -1,22 +1,31 @@
-"""From a command's settings to typed options, and back to the config that a run keeps."""
+"""From a command's settings to a job and its callbacks, and back to a run's config."""
 
 import inspect
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
-from thetalab.cli.interpolation import RUN_FOLDER, UNRESOLVED, Settings, storable
-from thetalab.cli.targets import TARGET, check_targets, entries, made, target
+from thetalab.cli.interpolation import RUN_FOLDER, UNRESOLVED, Settings, member, storable
+from thetalab.cli.targets import (
+    PATH_ARGUMENT,
+    TARGET,
+    check_targets,
+    entries,
+    factory,
+    made,
+    target,
+)
 from thetalab.data import DataOptions
+from thetalab.data.generated import PREFIX
 from thetalab.errors import UserError, unknown
 from thetalab.features import FeatureOptions
+from thetalab.files import PATH_OPTIONS
 from thetalab.models import model_options
 from thetalab.optim import OptimizerOptions, Scheduler
-from thetalab.paths import PATH_OPTIONS
 from thetalab.tasks import Job
 from thetalab.training.devices import checked_seed, resolve_device
 
@@ -43,6 +52,15 @@ _UNUSABLE = {
     "online": ((*_LIGHTNING, "refit"), "learns from each row as it comes"),
     "descent": (("trainer.max_epochs", "callbacks"), "follows each fit for descent.passes"),
 }
+_PROFILERS = {
+    "simple": "SimpleProfiler",
+    "advanced": "AdvancedProfiler",
+    "pytorch": "PyTorchProfiler",
+}
+_RECORDING_ARGUMENTS = (
+    *("profiler", "default_root_dir", "log_every_n_steps"),
+    *("enable_checkpointing", "enable_progress_bar", "enable_model_summary"),
+)
 
 
 def refuse_unknown(settings: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
@@ -165,3 +183,57 @@ def stored_config(settings: Settings) -> Settings:
 
 def repeatable_config(settings: Settings) -> str:
     return OmegaConf.to_yaml(stored_config(settings))
+
+
+def with_callbacks(job: Job, settings: Settings, folder: Path) -> Job:
+    """The job as a run makes it."""
+    trainer = job.trainer | {"default_root_dir": folder.absolute()}
+    if profiler := trainer.get("profiler"):
+        if not isinstance(profiler, dict):
+            if str(profiler) not in _PROFILERS:
+                raise unknown("trainer.profiler", profiler, _PROFILERS)
+            profiler = {TARGET: f"lightning.pytorch.profilers.{_PROFILERS[str(profiler)]}"}
+        inside = {"filename": "profile"} | profiler | {"dirpath": RUN_FOLDER}
+        trainer["profiler"] = factory("trainer.profiler", inside, folder)()
+    callbacks = [factory(*entry, folder) for entry in entries(settings, "callbacks").items()]
+    loggers = [factory(*entry, folder)() for entry in entries(settings, "logger").items()]
+    return replace(job, trainer=trainer, callbacks=callbacks, loggers=loggers)
+
+
+def without_logging(job: Job, settings: Settings) -> Job:
+    """The job as a study makes it, many times over: with only what can change the outcome."""
+    left_out = set(recording_keys(settings))
+    trainer = {key: value for key, value in job.trainer.items() if key not in _RECORDING_ARGUMENTS}
+    kept = (entry for entry in entries(settings, "callbacks").items() if entry[0] not in left_out)
+    return replace(job, trainer=trainer, callbacks=[factory(*entry, Path()) for entry in kept])
+
+
+def recording_keys(settings: Settings) -> Iterator[str]:
+    """The options that ask for a fit to be shown or recorded."""
+    yield from (f"trainer.{key}" for key in _RECORDING_ARGUMENTS if settings["trainer"].get(key))
+    yield from entries(settings, "logger")
+    for key, entry in entries(settings, "callbacks").items():
+        from lightning.pytorch import callbacks as stock
+
+        cls, arguments = target(key, entry)
+        shown = (stock.ProgressBar, stock.ModelSummary)
+        recorded = (stock.Checkpoint, stock.LearningRateMonitor, stock.DeviceStatsMonitor)
+        writes = RUN_FOLDER in str(arguments) or any(map(PATH_ARGUMENT.fullmatch, arguments))
+        if writes or issubclass(cls, shown + recorded):
+            yield key
+
+
+def file_or_stand_in(settings: Settings) -> Settings:
+    """An experiment names both. Only the one that is used stays, so that its run can be repeated.
+
+    A file that the user has pointed to is never replaced: if it is missing, that is an error.
+    """
+    data, given = settings["data"], given_keys()
+    name, path = member(data, "name"), member(data, "path")
+    if not (path and str(name).startswith(PREFIX)):
+        return settings
+    pointed_to = data.get("dir") is not None or "data.path" in given or name != f"{PREFIX}{path}"
+    if pointed_to or Path(path).exists():
+        return settings | {"data": data | {"name": None}}
+    test_path = data.get("test_path") if "data.test_path" in given else None
+    return settings | {"data": data | {"path": None, "test_path": test_path}}

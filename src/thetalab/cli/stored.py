@@ -18,7 +18,7 @@ from thetalab.errors import UserError
 Key = tuple[str, ...]
 
 WITHHELD = "(withheld)"
-WATCHERS = ("callbacks", "logger")
+CALLBACK_GROUPS = ("callbacks", "logger")
 _DESTINATIONS = (("out",), ("resume",), ("trainer", "model_registry"))
 #: The classes that write only where their path arguments say, and by default in the run's folder.
 _KNOWN = re.compile(
@@ -64,7 +64,7 @@ class Stored:
         wanted = {_dotted(key): value for key, value in left.items()}
         wanted |= dict(leaves(self.helpers)) if references(left) & self.helpers.keys() else {}
         overrides = shlex.join(f"++{key}={_as_override(value)}" for key, value in wanted.items())
-        without = " ".join(f"{g}=none" for g in WATCHERS if any(key[0] == g for key in left))
+        without = " ".join(f"{g}=none" for g in CALLBACK_GROUPS if any(key[0] == g for key in left))
         raise UserError(
             f"In the run's config, {' and '.join(causes)}. A run may be anyone's, so that takes "
             f"effect only if you give it again. If you trust it, add:\n  {overrides}"
@@ -75,7 +75,7 @@ class Stored:
 def with_named_entries(config: Settings) -> Settings:
     """A copy in which a list of callbacks or loggers has names, so that overrides reach them."""
     config = deepcopy(config)
-    for group in WATCHERS:
+    for group in CALLBACK_GROUPS:
         if isinstance(config.get(group), list | tuple):
             config[group] = {str(index): entry for index, entry in enumerate(config[group])}
     return config
@@ -83,12 +83,12 @@ def with_named_entries(config: Settings) -> Settings:
 
 def _acting(group: Settings, above: Key) -> Iterator[tuple[Key, Any]]:
     """The values that would be resolved, or that could make anything write outside the run."""
-    is_watcher = TARGET in group and not {*WATCHERS, "profiler"}.isdisjoint(above)
+    is_callback = TARGET in group and not {*CALLBACK_GROUPS, "profiler"}.isdisjoint(above)
     for name, value in group.items():
         key = (*above, name)
         if value is None:
             continue
-        if key in _DESTINATIONS or (is_watcher and not _stays_inside(group[TARGET], name, value)):
+        if key in _DESTINATIONS or (is_callback and not _stays_inside(group[TARGET], name, value)):
             yield key, value
         elif isinstance(value, dict):
             yield from _acting(value, key)

@@ -8,8 +8,7 @@ from rich.status import Status
 
 from thetalab.cli.interpolation import Settings
 from thetalab.cli.processes import process_count
-from thetalab.cli.settings import job_from
-from thetalab.cli.watchers import recording_keys, unwatched
+from thetalab.cli.settings import job_from, recording_keys, without_logging
 from thetalab.errors import UserError
 from thetalab.models.base import non_negative
 from thetalab.runs.folder import check_free
@@ -33,7 +32,7 @@ def study_job(settings: Settings, command: str, ends_in_run: bool = False) -> Jo
     non_negative("checkpoint_seconds", settings["checkpoint_seconds"])
     if settings["out"] is not None:
         check_free(settings["out"])
-    return unwatched(job, settings)
+    return without_logging(job, settings)
 
 
 def training_settings(settings: Settings, command: str) -> Settings:

@@ -1,22 +1,33 @@
-"""thetalab train"""
+"""thetalab train, from the start or with resume=DIR."""
 
+import hashlib
 import sys
 from contextlib import chdir, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
+from omegaconf import OmegaConf
 
 from thetalab import tasks
 from thetalab.cli.gradcheck import check_job
-from thetalab.cli.interpolation import Settings
+from thetalab.cli.interpolation import UNRESOLVED, Settings, leaves, member, resolved
 from thetalab.cli.processes import cluster_for
-from thetalab.cli.resume import resumable, resumed_settings
-from thetalab.cli.settings import job_from, repeatable_config, with_absolute_paths
+from thetalab.cli.settings import (
+    given_keys,
+    job_from,
+    repeatable_config,
+    stored_config,
+    with_absolute_paths,
+    with_callbacks,
+    without_logging,
+)
+from thetalab.cli.stored import CALLBACK_GROUPS, WITHHELD, Stored, with_named_entries
+from thetalab.cli.targets import TARGET
 from thetalab.cli.terminal import say, show, show_findings, show_notes
-from thetalab.cli.watchers import unwatched, watched
 from thetalab.diagnostics.importance import explain
 from thetalab.errors import UserError
 from thetalab.models.base import non_negative
@@ -25,13 +36,17 @@ from thetalab.report.page import Subject
 from thetalab.report.run import importance_table, write_report
 from thetalab.report.tables import coefficients_table, columns_table, metrics_table, write_table
 from thetalab.runs import folder as files
-from thetalab.runs.checkpoint import Checkpoint
-from thetalab.runs.storage import save_pipeline
+from thetalab.runs.storage import Checkpoint, save_pipeline
 from thetalab.runs.summary import after_refit, summarise, write_coefficients
 from thetalab.tasks.other_splits import score_other_splits
 from thetalab.tasks.refit import refit, rows_for_refit
 from thetalab.tasks.supervised import Supervised
 from thetalab.training.devices import NO_CARD
+
+#: The data may have moved: its hash is checked once it has been read.
+_MAY_CHANGE = ("device", "checkpoint_seconds", "data.path", "data.test_path", "data.dir")
+_ENVIRONMENT = "environment_sha256"
+_CHECKED_APART = ("resume", "out", "experiment", "hydra", *CALLBACK_GROUPS)
 
 
 def main(settings: Settings, is_compared: bool = False) -> Path:
@@ -76,7 +91,10 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         placed = _in_folder(job, settings, folder, resumed)
         with chdir(folder) if HydraConfig.get().job.chdir else nullcontext():
             trained = task.train(placed, dataset)
-        aside, verdict = unwatched(job, settings), task.compare(job, trained.pipeline, dataset)
+        aside, verdict = (
+            without_logging(job, settings),
+            task.compare(job, trained.pipeline, dataset),
+        )
         others = score_other_splits(task, aside, dataset, verdict)
         summary = summarise(task, trained, dataset, verdict, others)
         subject = Subject(job, dataset, trained, [*findings(verdict, others, dataset.giveaways)])
@@ -126,7 +144,7 @@ def _in_folder(
     from thetalab.training.checkpoints import Checkpoints, MetricsFile
 
     folder = folder.absolute()
-    job = watched(job, settings, folder)
+    job = with_callbacks(job, settings, folder)
     save, saved = partial(checkpoint.save, folder), (checkpoint.fit, checkpoint.state)
     return replace(
         job,
@@ -134,3 +152,84 @@ def _in_folder(
         loggers=[MetricsFile(folder), *job.loggers],
         checkpoints=Checkpoints(save, settings["checkpoint_seconds"], saved),
     )
+
+
+def resumable(settings: Settings) -> Settings:
+    """What a checkpoint keeps."""
+    return stored_config(settings) | {_ENVIRONMENT: _environment_digest(settings)}
+
+
+def resumed_settings(stored: Settings, given: Settings) -> Settings:
+    """They are compared as they are stored, with what the environment gives unresolved."""
+    if given["out"] not in (None, given["resume"]):
+        raise UserError("A resumed run stays in its folder. Leave out `out`.")
+    again = with_named_entries(stored_config(given))
+    data = Stored.of(stored | {"out": None, "resume": None}, given.keys() - {"code", UNRESOLVED})
+    config = again | data.config
+    for group in CALLBACK_GROUPS:
+        config[group] = _callbacks_or_loggers(
+            group, data.config.get(group) or {}, again.get(group) or {}
+        )
+    for (*groups, last), value in data.withheld.items():
+        holder = reduce(member, groups, config)
+        if member(holder, last) == WITHHELD and reduce(member, [*groups, last], again) == value:
+            holder[last] = value
+    for key in given_keys():
+        *groups, last = path = key.split(".")
+        if path[0].split("/")[0] in _CHECKED_APART:
+            continue
+        if key in ("model", "optimizer", "data"):
+            path = [key, "name"]
+        elif key in ("trainer", "debug"):  # a choice of options that may be anywhere
+            for inner, value in leaves(again["trainer"], "trainer."):
+                _check_same(inner, reduce(member, inner.split("."), stored), value)
+            continue
+        if key in _MAY_CHANGE:
+            reduce(member, groups, config)[last] = reduce(member, path, again)
+        else:
+            _check_same(key, *(reduce(member, path, side) for side in (stored, again)))
+    data.check_given(config)
+    settings = resolved(OmegaConf.create(config), given) | {"code": given["code"]}
+    if stored.get(_ENVIRONMENT) not in (None, _environment_digest(settings)):
+        raise UserError(
+            "An option reads an environment variable that has changed since the run was started. "
+            "Set it as it was, or start a new run."
+        )
+    return settings
+
+
+def _environment_digest(settings: Settings) -> str:
+    """Of what the environment gave to the options that decide the fit, which are no secrets."""
+    deciding = ("model", "optimizer", "scheduler", "augment", "features", "seed")
+    paths = sorted(path for path in settings[UNRESOLVED].values if path[0] in deciding)
+    return hashlib.sha256(repr([reduce(member, p, settings) for p in paths]).encode()).hexdigest()
+
+
+def _callbacks_or_loggers(group: str, stored: Any, given: Any) -> Any:
+    """The stored callbacks or loggers, under those that the command line gives."""
+    if not isinstance(stored, dict) or not isinstance(given, dict):
+        return given or stored
+    if TARGET in stored | given:  # a single one, with no name
+        return _callback_or_logger(group, stored, given)
+    return {
+        n: _callback_or_logger(f"{group}.{n}", stored.get(n), given.get(n)) for n in stored | given
+    }
+
+
+def _callback_or_logger(key: str, stored: Any, given: Any) -> Any:
+    group = key.partition(".")[0]
+    if WITHHELD not in str(stored):
+        if given and group == "callbacks":  # unlike a logger, one can change the result
+            _check_same(key, stored, given)
+    elif not given and group in given_keys():
+        return None
+    is_partial = isinstance(stored, dict) and isinstance(given, dict) and TARGET not in given
+    return stored | given if is_partial else given or stored
+
+
+def _check_same(key: str, then: object, now: object) -> None:
+    if then != now:
+        raise UserError(
+            f"The run was started with {key}={then}, and cannot go on with {now}. "
+            "Give resume=DIR alone, or start a new run."
+        )

@@ -14,23 +14,44 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from thetalab.data.columns.base import UnusualCells
 from thetalab.data.columns.dates import Date
 from thetalab.data.copies import copies_in_table
 from thetalab.data.encoder import Encoder, Part
-from thetalab.data.fitting import FITTERS, Fitters, declared_types, fit_encoder, set_aside
+from thetalab.data.fitting import (
+    FITTERS,
+    Fitters,
+    declared_types,
+    fit_encoder,
+    one_table,
+    refitted,
+    set_aside,
+)
 from thetalab.data.leaks import giveaways
-from thetalab.data.oddities import Oddities
 from thetalab.data.options import DataOptions
-from thetalab.data.other_splits import groups_in, other_splits
 from thetalab.data.readers import read_table
-from thetalab.data.refitting import one_table, refitted
 from thetalab.data.sources import sources
-from thetalab.data.split import PARTS, Division, SplitColumn, divide_at_random, shares_beside, times
+from thetalab.data.split import (
+    PARTS,
+    Division,
+    SplitColumn,
+    divide_at_random,
+    groups_in,
+    other_splits,
+    shares_beside,
+    times,
+)
 from thetalab.data.table import Matrix, Table
-from thetalab.data.target import LAST, Target, TargetKind, choose_target, rows_with_target
-from thetalab.data.weights import read_weights, weights_of_classes
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError
+from thetalab.data.target import (
+    LAST,
+    Target,
+    TargetKind,
+    choose_target,
+    read_weights,
+    rows_with_target,
+    weights_of_classes,
+)
+from thetalab.errors import UserError, counted, listing, quoted
 
 ROLES = {"train": "training", "val": "validation", "test": "test"}
 
@@ -164,7 +185,7 @@ class RawRows:
         return _with_positive(table, target, positive if is_carried else self.options.positive)
 
     def revised(self, encoder: Encoder) -> Encoder:
-        encoder = encoder.without_gap_marks() if self.target_kind == "optional" else encoder
+        encoder = encoder.without_missing_marks() if self.target_kind == "optional" else encoder
         return self.revise(encoder) if self.revise else encoder
 
     def in_parts(
@@ -224,7 +245,7 @@ def dataset_of(
     outcome = raw.outcome(table, rows["train"], None)
     encoder = raw.revised(fit_encoder(table, rows["train"], outcome, options, fitters))
     blocks = encoder.blocks(table)
-    for sentence in Oddities().add(encoder.columns, table).notes(["filled"]):
+    for sentence in UnusualCells().add(encoder.columns, table).notes(["filled"]):
         table.note(sentence)
     is_random = raw.by is None and target_kind != "optional" and len(rows) > 1
     others = other_splits(table, encoder) if is_random else []

@@ -18,10 +18,8 @@ from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Quantity
 from thetalab.data.stored import SchemaError, from_plain, to_plain
 from thetalab.data.table import Layout, Matrix, Table, fold
-from thetalab.data.target import Label, Target, rows_with_target
-from thetalab.data.weights import read_weights
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError
+from thetalab.data.target import Label, Target, read_weights, rows_with_target
+from thetalab.errors import UserError, counted, listing, quoted
 
 # Rows are gathered in blocks of about this many values, which stay in the processor's cache.
 BLOCK_VALUES = 2**19
@@ -142,10 +140,10 @@ class Encoder:
         unused = (name for name in self.layout.names if name in self.unused)
         return lines + [(name, "not used", self.unused[name]) for name in unused]
 
-    def without_gap_marks(self) -> "Encoder":
+    def without_missing_marks(self) -> "Encoder":
         """With no target to predict, a gap would only set its row apart from the others."""
         plain = [
-            replace(c, marks_gaps=False) if isinstance(c, Quantity) else c for c in self.columns
+            replace(c, marks_missing=False) if isinstance(c, Quantity) else c for c in self.columns
         ]
         return replace(self, columns=plain)
 

@@ -1,6 +1,7 @@
-"""Choosing the feature columns, and fitting each on the training rows."""
+"""Choosing the feature columns, and fitting them on the training rows, or again on others."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -11,21 +12,18 @@ from scipy import sparse
 
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
-from thetalab.data.columns.dates import Date, Duration, TimeOfDay
-from thetalab.data.columns.derived import Derived
+from thetalab.data.columns.dates import CYCLE_DAYS, Date, Duration, TimeOfDay
 from thetalab.data.columns.infer import infer, is_counter
 from thetalab.data.columns.matrices import Pixels, SparseFeatures
-from thetalab.data.columns.numbers import Boolean, Number
+from thetalab.data.columns.numbers import Boolean, Derived, Number
 from thetalab.data.columns.numerals import plain_numbers
 from thetalab.data.columns.text import Text
 from thetalab.data.encoder import Encoder
-from thetalab.data.limits import MAX_ONE_HOT_WIDTH
-from thetalab.data.options import DataOptions
-from thetalab.data.table import Table
-from thetalab.data.target import Target
-from thetalab.data.trends import mark_season, mark_trends
-from thetalab.data.wording import listing, quoted
-from thetalab.errors import UserError, unknown
+from thetalab.data.options import MAX_ONE_HOT_WIDTH, DataOptions
+from thetalab.data.readers.folders import stacked
+from thetalab.data.table import Cells, Table, fold
+from thetalab.data.target import Target, read_weights
+from thetalab.errors import UserError, listing, quoted, unknown
 
 Fitters = dict[str, Callable[[Table, str, np.ndarray], Column]]
 FITTERS: Fitters = {
@@ -41,6 +39,9 @@ FITTERS: Fitters = {
 NOT_LEARNED = {"identifier": "an identifier", "empty": "no value in the training rows"}
 # Features are kept sparse past this many indicators, or this many indicators × rows.
 DENSE_INDICATORS, DENSE_VALUES = 1000, 50_000_000
+FEWEST_MOMENTS, SAMPLE = 10, 2000
+MOST_YEAR_HARMONICS = 6  # enough for any twelve months
+TIME_NAME = re.compile(r".*(time|date|epoch|stamp).*|(.*[\W_])?(ts|at|t)")
 
 
 def declared_types(table: Table, options: DataOptions) -> dict[str, str]:
@@ -152,3 +153,134 @@ def _needs_sparse(columns: list[Column], rows: int) -> bool:
     width += sum(len(column.idf) for column in columns if isinstance(column, Text))
     wide = width > DENSE_INDICATORS or (width > 100 and width * rows > DENSE_VALUES)
     return wide or any(column.always_sparse for column in columns)
+
+
+def mark_trends(
+    columns: list[Column], table: Table, rows: np.ndarray, time: str | None, exempt: Container[str]
+) -> None:
+    """Mark the numbers that are the time, and those that only grow or only shrink as it passes.
+
+    `time` is the column that the rows are split by.
+    """
+    numbers = [c for c in columns if isinstance(c, Number) and c.name not in exempt]
+    clocks: list[Date | Number] = [column for column in columns if isinstance(column, Date)]
+    for column in numbers:
+        # The curve of a sole column is the whole model, and is meant to go on.
+        column.trend = is_unix_time(column) or (column.name == time and len(columns) > 1)
+        clocks += [column] * column.trend
+    for clock in clocks:
+        times = clock.values(table)
+        for column in numbers:
+            tests = (rows[:: 1 + len(rows) // SAMPLE], rows)  # most fail on a sample
+            column.trend |= all(_follows(column.values(table)[r], times[r]) for r in tests)
+
+
+def mark_season(columns: list[Column], table: Table, rows: np.ndarray, time: str | None) -> None:
+    """A forecast needs the shape of the year, which the time shows once it has spanned two."""
+    for column in columns:
+        if isinstance(column, Date) and column.name == time:
+            days, year = np.unique(column.values(table)[rows]), CYCLE_DAYS["year"]
+            column.year_harmonics = 1
+            if len(days) > 1 and np.ptp(days) > 1.9 * year:
+                steps = round(year / np.median(np.diff(days)))
+                column.year_harmonics = int(np.clip(steps // 2, 1, MOST_YEAR_HARMONICS))
+
+
+def is_unix_time(column: Number) -> bool:
+    low, high = column.span or (0, 0)
+    # Without a telling name, only the years 2001 to 2039 are taken for one.
+    first, last = (6e8, 4e9) if TIME_NAME.fullmatch(fold(column.name)) else (1e9, 2.2e9)
+    whole = low % 1 == 0 == high % 1 or first < 1e9
+    return whole and any(first * unit < low and high < last * unit for unit in (1, 1e3, 1e6, 1e9))
+
+
+def _follows(values: np.ndarray, times: np.ndarray) -> bool:
+    present = ~np.isnan(values + times)
+    values, times = values[present], times[present]
+    if len(np.unique(times)) < FEWEST_MOMENTS or values.min() == values.max():
+        return False
+    elapsed = (times - times.min()) / np.ptp(times)
+    correlation = np.corrcoef(values / abs(values).max(), elapsed)[0, 1]
+    if abs(correlation) < 0.5:  # as of a flag that was raised on the last day
+        return False
+    values = values * np.sign(correlation)
+    return bool((np.diff(values[np.lexsort((values, times))]) >= 0).all())
+
+
+def learns_from_rows(encoder: Encoder, table: Table) -> bool:
+    """Whether fewer training rows could give other features. Numbers without gaps cannot."""
+
+    def learns(column: Column) -> bool:
+        if isinstance(column, Number | Boolean):
+            return column.trend or bool(np.isnan(column.values(table)).any())
+        return True
+
+    return table.matrix is None and any(map(learns, encoder.columns))
+
+
+def refitted(
+    like: Encoder, table: Table, rows: np.ndarray, options: DataOptions, fitters: Fitters
+) -> Encoder:
+    """Fills, categories and words from these rows. Each column keeps its type and its role."""
+    if like.whole_row or table.matrix is not None:
+        return replace(
+            like, columns=fit_encoder(table, rows, like.outcome, options, fitters).columns
+        )
+    columns = [column.refitted(table, rows) for column in like.columns]
+    mark_season(columns, table, rows, options.time and table.find(options.time))
+    if NOT_LEARNED["empty"] not in like.unused.values():
+        return replace(like, columns=columns)
+    # A column that was empty may have values in these rows.
+    empty = {name for name, reason in like.unused.items() if reason == NOT_LEARNED["empty"]}
+    anew = fit_encoder(table, rows, like.outcome, options, fitters).columns
+    columns += [column for column in anew if column.name in empty]
+    unused = {n: why for n, why in like.unused.items() if all(n != c.name for c in columns)}
+    return replace(like, columns=columns, unused=unused)
+
+
+def one_table(tables: list[Table], encoder: Encoder) -> Table:
+    """The training file's rows and then those of the others, however each was written."""
+    first, *others = tables
+    tables = [_as_read(t, first, encoder) for t in (first, *map(encoder.aligned, others))]
+    whole, column = stacked(tables), encoder.columns[0]
+    if encoder.weight:
+        whole.weights = read_weights(whole, encoder.weight)
+    if isinstance(column, Pixels):
+        pixels = [encoder.encode(table) * column.white for table in (first, *others)]
+        whole.matrix = np.concatenate(pixels).clip(max=column.white)
+    elif isinstance(column, SparseFeatures):
+        numbered = [(t.first_index, t.matrix) for t in others if not t.by_position]
+        last = max((start + x.shape[1] for start, x in numbered if x is not None), default=0)
+        wider = replace(
+            encoder, columns=[replace(column, width=max(column.width, last - column.first))]
+        )
+        whole.matrix = sparse.vstack([*map(wider.encode, (first, *others))], format="csr")
+    return whole
+
+
+def _as_read(table: Table, first: Table, encoder: Encoder) -> Table:
+    """With the first's columns. Numbers and dates are typed, as files may spell them apart."""
+    learned = {column.name: column for column in encoder.columns}
+
+    def cells(name: str) -> Cells:
+        column = learned.get(name)
+        if table.find(name) is None:
+            values = pa.repeat(1.0 if name == encoder.weight else None, len(table))
+        elif name == encoder.weight:
+            values = pa.array(read_weights(table, name))
+        elif name == encoder.target and encoder.outcome and encoder.outcome.cells == "number":
+            values = pa.array(replace(encoder.outcome, classes=None).encode(table))
+        elif isinstance(column, Number):
+            values = pa.array(column.values(table))
+        elif isinstance(column, Date):
+            microseconds = np.rint(column.values(table) * 86_400e6)
+            values = pa.array(microseconds.astype("datetime64[us]"), from_pandas=True)
+        else:
+            return table[name]
+        return pa.chunked_array([values])
+
+    if encoder.whole_row:  # its kind has its own way to bring every table to one form
+        first, table = encoder.aligned(first), encoder.aligned(table)
+        names = dict.fromkeys([*first.columns, *filter(None, [encoder.weight])])
+        return replace(table, columns={name: cells(name) for name in names})
+    return replace(table, columns={name: cells(name) for name in first.columns})

@@ -1,6 +1,6 @@
 """Seeded stand-ins for the course's files. Each has its file's shape and its lesson."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 import numpy as np
@@ -12,9 +12,10 @@ from thetalab.data.table import Table
 
 #: The set that stands in for a file is named this, and then the file's name.
 PREFIX = "generated/"
-PICTURE = f"{PREFIX}bird_small.png"
+PHOTO = f"{PREFIX}bird_small.png"
 #: By part, X and y.
 Parts = dict[str, tuple[np.ndarray, np.ndarray | None]]
+VISITS = 8000
 
 
 def note(name: str) -> str:
@@ -38,7 +39,7 @@ def read(options: DataOptions) -> Table:
     return table
 
 
-def picture() -> np.ndarray:
+def image() -> np.ndarray:
     """Shaded balls under a sky, (128, 128, 3): thousands of colours, of which 16 tell the story."""
     random = default_rng(0)
     down, across = np.mgrid[0:1:128j, 0:1:128j][..., None]
@@ -92,7 +93,7 @@ def _dam(random: Generator) -> Parts:
     return {"train": rows(12), "val": rows(21), "test": rows(21)}
 
 
-def _gap_and_outlier(random: Generator) -> Parts:
+def _missing_and_outlier(random: Generator) -> Parts:
     """A wide gap, and one row on its far side, which only a large C gives way to."""
     y = (np.arange(51) >= 30).astype(int)
     along, across = random.uniform(-1.4, 1.4, 51), (2 * y - 1) * random.uniform(0.45, 1.3, 51)
@@ -158,7 +159,7 @@ _BY_FILE: dict[str, Callable[[Generator], Parts]] = {
     "ex2data1.txt": _admissions,
     "ex2data2.txt": _microchips,
     "ex5data1.mat": _dam,
-    "ex6data1.mat": _gap_and_outlier,
+    "ex6data1.mat": _missing_and_outlier,
     "ex6data2.mat": _winding,
     "ex6data3.mat": _overlapping,
     "spamTrain.mat": _word_indicators,
@@ -168,3 +169,17 @@ _BY_FILE: dict[str, Callable[[Generator], Parts]] = {
     "ex8data2.mat": lambda random: _servers(random, n=11, m=1000, m_val=100, faults=10, reach=5.5),
 }
 STAND_INS = {PREFIX + file: make for file, make in _BY_FILE.items()}
+
+
+def indifferent_price(visit: np.ndarray) -> np.ndarray:
+    """The price at which half of the customers buy."""
+    return np.interp(visit / VISITS, [0, 0.2, 0.5, 0.7, 1], [45, 45, 75, 75, 55])
+
+
+def visits(seed: int) -> Iterator[str]:
+    """CSV lines: the price that each visitor was offered, and whether they bought."""
+    random = np.random.default_rng(seed)
+    prices = random.uniform(20, 100, VISITS)
+    bought = prices < random.logistic(indifferent_price(np.arange(VISITS)), 6)
+    yield "price,bought\n"
+    yield from (f"{price:.2f},{int(buys)}\n" for price, buys in zip(prices, bought, strict=True))

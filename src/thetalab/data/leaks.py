@@ -18,7 +18,7 @@ from thetalab.data.columns.numbers import Quantity
 from thetalab.data.columns.text import Text
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.table import Matrix, Table
-from thetalab.data.wording import quoted
+from thetalab.errors import quoted
 
 #: Rows for a first look at a number, and for a decision.
 GLANCE, SAMPLE = 256, 10_000
@@ -129,12 +129,12 @@ def _is_suspect(column: Column, block: Matrix, targets: _Targets) -> bool:
         return isinstance(column, Category | Text)
     sample = targets.sample(max(GLANCE, 8 * len(targets.counts)))
     values, labels = block[sample.rows, 0], sample.labels
-    if column.marks_gaps:
-        gaps = block[sample.rows, -1] == 1
-        for is_its, wrong in _against_gaps(gaps, labels):
+    if column.marks_missing:
+        missing = block[sample.rows, -1] == 1
+        for is_its, wrong in _against_missing(missing, labels):
             if 2 * wrong.sum() <= min(is_its.sum(), (~is_its).sum()):
                 return True
-        values, labels = values[~gaps], labels[~gaps]
+        values, labels = values[~missing], labels[~missing]
     if len(labels) < FEWEST_RANKED:
         return True
     order = values.argsort(kind="stable")
@@ -150,7 +150,7 @@ def _how(column: Column, block: Matrix, sample: _Sample) -> str | None:
     block, how = block[sample.rows], None
     if isinstance(column, Category):
         codes = np.rint(block @ np.arange(block.shape[1])).astype(int)
-        gaps = codes == (column.values.index("") if "" in column.values else -1)
+        missing = codes == (column.values.index("") if "" in column.values else -1)
         # The target of a customer or a patient may well be the same in all their rows.
         is_id = named_as_id(column.name) and len(column.values) > FEW_VALUES
         named = codes < len(column.values)  # and not pooled
@@ -162,14 +162,14 @@ def _how(column: Column, block: Matrix, sample: _Sample) -> str | None:
         ):
             how = "each of its values goes with one outcome"
     elif isinstance(column, Quantity):
-        gaps = column.marks_gaps & (block[:, -1] == 1)
-        if gaps.mean() < 0.5 and not _is_empty_for_one(gaps, sample):
-            how = _how_by_number(column, block[~gaps, 0].astype(np.float64), sample[~gaps])
+        missing = column.marks_missing & (block[:, -1] == 1)
+        if missing.mean() < 0.5 and not _is_empty_for_one(missing, sample):
+            how = _how_by_number(column, block[~missing, 0].astype(np.float64), sample[~missing])
     else:
-        gaps = np.diff(block.indptr) == 0
+        missing = np.diff(block.indptr) == 0
         if sample.is_discrete and block.nnz and _words_decide(block, sample):
             how = "a word in it tells the outcome"
-    if how is None and _is_empty_for_one(gaps, sample):
+    if how is None and _is_empty_for_one(missing, sample):
         return "it is empty for one outcome and filled for the others, or the reverse"
     return how
 
@@ -209,16 +209,18 @@ def _is_rescaled(values: np.ndarray, sample: _Sample) -> bool:
     return abs(match) > 1 - 1e-9 and sample.has_evidence(COPY_EVIDENCE)
 
 
-def _is_empty_for_one(gaps: np.ndarray, sample: _Sample) -> bool:
+def _is_empty_for_one(missing: np.ndarray, sample: _Sample) -> bool:
     """Whether the gaps, or the other rows, are those of one class or of one number."""
-    matches = _against_gaps(gaps, sample.labels)
+    matches = _against_missing(missing, sample.labels)
     return any(replace(sample, y=is_its).excuses(wrong) for is_its, wrong in matches)
 
 
-def _against_gaps(gaps: np.ndarray, labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _against_missing(
+    missing: np.ndarray, labels: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For the gaps and for the other rows: their commonest label's rows, and where those differ."""
-    if gaps.any() and not gaps.all():
-        for side in (gaps, ~gaps):
+    if missing.any() and not missing.all():
+        for side in (missing, ~missing):
             is_its = labels == np.bincount(labels[side]).argmax()
             yield is_its, side != is_its
 

@@ -1,4 +1,4 @@
-"""The `data.*` options, put into one form however the shell or YAML spelled them."""
+"""The `data.*` options in one form, and the sizes past which input is refused."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from thetalab.errors import UserError
+
+MAX_COLUMNS = 100_000
+MAX_ONE_HOT_WIDTH = 100_000
+MAX_SPARSE_WIDTH = 20_000_000
+MAX_IMAGE_PIXELS = 150_000_000
+MAX_IMAGE_SIDE = 1024
 
 
 @dataclass
@@ -150,3 +156,20 @@ def _class_weight(value: object) -> str | dict[str, float] | None:
         "data.class_weight must be balanced, or a weight of 0 or more for each class, "
         f"such as [spam:5,ham:1], not {value!r}."
     )
+
+
+def check_unpacked(source: object, size: float, options: DataOptions) -> None:
+    """Refuse a file whose contents would take more than `data.max_megabytes` bytes."""
+    if size > options.max_megabytes * 2**20:
+        raise UserError(
+            f"{source} unpacks to more than the limit of {options.max_megabytes:,g} MB. "
+            "Raise data.max_megabytes or, for CSV and Parquet, give data.stream=true."
+        )
+
+
+def check_columns(source: object, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(
+            f"{source} has {count:,} columns; the limit is {MAX_COLUMNS:,}. "
+            "Save data this wide in LIBSVM format."
+        )

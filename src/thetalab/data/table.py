@@ -12,8 +12,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from thetalab.data.wording import listing, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, listing, quoted
 from thetalab.linalg.moments import are_repeats, in_rows
 
 Cells: TypeAlias = pa.ChunkedArray

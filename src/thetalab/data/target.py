@@ -1,18 +1,17 @@
-"""The column to predict: a number, or one of several classes."""
+"""The column to predict, a number or a class, and the weights of rows and of classes."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from thetalab.data.columns import spellings
-from thetalab.data.columns.cells import CERTAIN_GAPS, GAPS, is_text, read_labels
+from thetalab.data.columns.categories import case_matters, label_positions, merge_spellings
+from thetalab.data.columns.cells import ALWAYS_MISSING, MISSING_MARKS, is_text, read_labels
 from thetalab.data.columns.infer import infer
 from thetalab.data.columns.numbers import BOOLEAN_WORDS, TRUTH, Mark, read_booleans
 from thetalab.data.columns.numerals import read_numbers, read_with_mark
 from thetalab.data.table import Table, fold
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError, unknown
+from thetalab.errors import UserError, counted, listing, quoted, unknown
 
 TargetKind = Literal["number", "class", "auto", "optional"]
 Label = str | int | float | bool
@@ -21,7 +20,7 @@ FEW_CLASSES, MAX_CLASSES = 20, 1000
 LARGEST = 1e150
 MEANS_YES = {"1", "+1", "true", "yes", "spam", "是"}
 #: A flag is written only where it holds, so every gap in it means no.
-FLAG_TRUTH = TRUTH | dict.fromkeys("x✓✔√", 1.0) | dict.fromkeys(GAPS, 0.0)
+FLAG_TRUTH = TRUTH | dict.fromkeys("x✓✔√", 1.0) | dict.fromkeys(MISSING_MARKS, 0.0)
 #: As data.positive, the class that sorts last.
 LAST = "(last)"
 
@@ -51,15 +50,19 @@ def choose_target(table: Table, named: str | None, kind: TargetKind) -> str | No
     return name
 
 
-def _yes_beside_gaps(table: Table, name: str, written: str) -> Literal["flag", "label"] | None:
+def _yes_beside_missing(table: Table, name: str, written: str) -> Literal["flag", "label"] | None:
     """How to read a target that would have one class without its gaps, if that class is yes."""
     if written == "number" and (abs(read_numbers(table, name) - 1) > 0).any():
         return None  # spares writing a long column of numbers as text
     words = {label.casefold() for label in read_labels(table, name)[0]}
-    if not words & GAPS or any(FLAG_TRUTH.get(word) != 1 for word in words - GAPS):
+    if not words & MISSING_MARKS or any(
+        FLAG_TRUTH.get(word) != 1 for word in words - MISSING_MARKS
+    ):
         return None
     # Beside an answer such as none, an empty cell is a row that nobody has labelled.
-    has_both = words & CERTAIN_GAPS and words & (GAPS - CERTAIN_GAPS) and written != "number"
+    has_both = (
+        words & ALWAYS_MISSING and words & (MISSING_MARKS - ALWAYS_MISSING) and written != "number"
+    )
     return "label" if has_both else "flag"
 
 
@@ -79,7 +82,7 @@ class Target:
         written = "number" if written == "duration" else written
         if written == "empty":
             raise UserError(f"{table.source} has no value in the target column {quoted(name)}.")
-        if not declared and (cells := _yes_beside_gaps(table, name, written)):
+        if not declared and (cells := _yes_beside_missing(table, name, written)):
             target = cls(name, cells if kind != "number" else "flag", ".", False, None)
             if target.cells == "flag":
                 table.note(f"The target {quoted(name)} only ever says yes, so a gap in it is a no.")
@@ -152,13 +155,13 @@ class Target:
 
     def _labels(self, table: Table) -> tuple[list[str], np.ndarray]:
         labels, codes = read_labels(table, self.name)
-        digits = all(label.isdigit() or label.casefold() in GAPS for label in labels)
-        gaps = GAPS if digits and any(map(str.isdigit, labels)) else CERTAIN_GAPS
+        digits = all(label.isdigit() or label.casefold() in MISSING_MARKS for label in labels)
+        marks = MISSING_MARKS if digits and any(map(str.isdigit, labels)) else ALWAYS_MISSING
         if any(label.isdigit() and label[0] == "0" != label for label in labels):
-            gaps = CERTAIN_GAPS  # 007 is a code, and NA may be another
+            marks = ALWAYS_MISSING  # 007 is a code, and NA may be another
         if all(len(label) <= 1 for label in labels) and len(labels) > FEW_CLASSES:
-            gaps = frozenset()  # an alphabet, in which ? is a character
-        return ["" if label.casefold() in gaps else label for label in labels], codes
+            marks = frozenset()  # an alphabet, in which ? is a character
+        return ["" if label.casefold() in marks else label for label in labels], codes
 
     def present(self, table: Table) -> np.ndarray:
         """Which rows have a target."""
@@ -181,8 +184,8 @@ class Target:
         else:
             labels, codes = self._labels(table)
             counts = np.bincount(codes[rows], minlength=len(labels))
-            exact = exact or spellings.case_matters(labels, counts, slips=0)
-            classes = list(spellings.merge(table, self.name, labels, counts, exact))
+            exact = exact or case_matters(labels, counts, slips=0)
+            classes = list(merge_spellings(table, self.name, labels, counts, exact))
             if "NA" in classes:
                 table.note("'NA' is taken as a class; empty those cells if they are gaps.")
         return Target(self.name, self.cells, self.decimal, exact, classes)
@@ -194,7 +197,7 @@ class Target:
         classes: list[Label] = []
         for value in np.unique(truth):
             counts = np.bincount(codes[rows][truth == value], minlength=len(labels))
-            seen = spellings.merge(table, self.name, labels, counts, exact=False)
+            seen = merge_spellings(table, self.name, labels, counts, exact=False)
             classes.append(max(seen, key=seen.__getitem__, default=""))
         if self.cells == "flag" and classes[-1] == "1":
             return [int(value) for value in np.unique(truth)]
@@ -239,7 +242,7 @@ class Target:
         known = [str(label) for label in self.classes or []]
         if truth := self._truth:
             known, labels = ([str(truth.get(fold(x), x)) for x in xs] for xs in (known, labels))
-        return spellings.positions(labels, known, self.exact, typed)[codes]
+        return label_positions(labels, known, self.exact, typed)[codes]
 
     def detail(self) -> str:
         if self.classes is None:
@@ -257,3 +260,34 @@ def rows_with_target(table: Table, target: Target) -> np.ndarray:
             f"Left out {counted(missing, 'row')} of {table.source} with no {quoted(target.name)}."
         )
     return rows
+
+
+def read_weights(table: Table, name: str) -> np.ndarray:
+    weights = read_numbers(table, name)
+    if (invalid := ~(weights >= 0)).any():
+        raise table.fault(name, int(invalid.argmax()), "is not a weight, which must be 0 or more.")
+    return weights
+
+
+def weights_of_classes(
+    y: np.ndarray | None,
+    weight: np.ndarray | None,
+    target: Target | None,
+    option: str | dict[str, float],
+) -> np.ndarray:
+    """What data.class_weight gives each class. Balanced classes have equal total weight."""
+    if y is None or target is None or target.classes is None:
+        raise UserError("data.class_weight needs a target with classes. Use data.weight for rows.")
+    factors = np.ones(len(target.classes))
+    if isinstance(option, str):
+        totals = np.bincount(y, weight, minlength=len(factors))
+        np.divide(totals.mean(), totals, out=factors, where=totals > 0)
+    else:
+        positions = target.positions(list(option), np.arange(len(option)))
+        if (positions < 0).any():
+            raise UserError(
+                f"data.class_weight names {quoted(list(option)[positions.argmin()])}, "
+                f"but the classes are {listing(target.classes, 30)}."
+            )
+        factors[positions] = list(option.values())
+    return factors

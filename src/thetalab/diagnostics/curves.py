@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from thetalab.diagnostics.knobs import Knob
 from thetalab.diagnostics.study import Fold, Split
-from thetalab.diagnostics.trials import Bench, Trial
+from thetalab.diagnostics.trials import Trial, TrialRunner
+from thetalab.diagnostics.tuning import Hyperparameter
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
 _FEWEST_ROWS = 3
@@ -33,7 +33,7 @@ class Point:
 
 @dataclass
 class ValidationCurve:
-    knob: Knob
+    hyperparameter: Hyperparameter
     #: By value, in rising order.
     trials: dict[Any, Trial] = field(default_factory=dict)
 
@@ -44,9 +44,9 @@ class ValidationCurve:
         return min(self.trials, key=lambda value: self.trials[value].val_error)
 
 
-def learning_curve(bench: Bench, folds: Sequence[Fold], whole: Trial) -> list[Point]:
+def learning_curve(runner: TrialRunner, folds: Sequence[Fold], whole: Trial) -> list[Point]:
     """Errors against training rows. `whole` is the trial on all of each fold's."""
-    study, points = bench.study, []
+    study, points = runner.study, []
     m = round(np.mean([len(fold.split.train) for fold in folds]))
     least = max(_FEWEST_ROWS, 2 * len(study.classes or []))
     for size in sorted({max(round(share * m), least) for share in _SHARES}):
@@ -56,32 +56,38 @@ def learning_curve(bench: Bench, folds: Sequence[Fold], whole: Trial) -> list[Po
             Split(study.subset(fold.split.train, size, study.job.seed + repeat), fold.split.val)
             for repeat, fold in enumerate(folds)
         )
-        (trial,) = bench.run([{}], map(study.fold, subsets))
+        (trial,) = runner.run([{}], map(study.fold, subsets))
         if trial.failure is None:
             points.append(Point.of(size, trial))
     return [*points, Point.of(m, whole)]
 
 
 def validation_curve(
-    bench: Bench, folds: Sequence[Fold], knob: Knob, current: Trial, refine: bool
+    runner: TrialRunner,
+    folds: Sequence[Fold],
+    hyperparameter: Hyperparameter,
+    current: Trial,
+    refine: bool,
 ) -> ValidationCurve:
     """Errors against one setting. A scale is followed past its grid while the error falls."""
-    curve = ValidationCurve(knob, {knob.current: current})
+    curve = ValidationCurve(hyperparameter, {hyperparameter.current: current})
 
     def add(values: Sequence[Any]) -> None:
         new = [value for value in dict.fromkeys(values) if value not in curve.trials]
-        tried = zip(new, bench.run([knob.changes(value) for value in new], folds), strict=True)
+        tried = zip(
+            new, runner.run([hyperparameter.changes(value) for value in new], folds), strict=True
+        )
         trials = curve.trials | {value: trial for value, trial in tried if trial.failure is None}
         curve.trials = dict(sorted(trials.items(), key=lambda item: item[0]))
 
-    add(knob.values)
-    for _ in range(_FURTHEST if knob.is_scale else 0):
+    add(hyperparameter.values)
+    for _ in range(_FURTHEST if hyperparameter.is_scale else 0):
         values, best = list(curve.trials), curve.best()
         errors = sorted(trial.val_error for trial in curve.trials.values())
         if not best or best in values[1:-1] or len(errors) < 2 or errors[0] > 0.99 * errors[1]:
             break
         add([_rounded(best * (10 if best == values[-1] else 0.1))])
-    if refine and knob.is_scale and (best := curve.best()):
+    if refine and hyperparameter.is_scale and (best := curve.best()):
         nearby = (_rounded(best * factor) for factor in (0.3, 3))
         add([v for v in nearby if not any(2 / 3 < known / v < 1.5 for known in curve.trials)])
     return curve

@@ -12,20 +12,18 @@ from thetalab.data.encoder import take
 from thetalab.diagnostics import remedies
 from thetalab.diagnostics.changes import changed, default_optimizer
 from thetalab.diagnostics.curves import Point, ValidationCurve, learning_curve, validation_curve
-from thetalab.diagnostics.knobs import Tuning, model_advice, tuning_of, tunings
 from thetalab.diagnostics.mistakes import Group, Predictions, WorstRow, weak_groups, worst_rows
 from thetalab.diagnostics.remedies import Remedy, Tried
-from thetalab.diagnostics.splits import natural_folds, repeated
-from thetalab.diagnostics.study import Fold, Split, Study
-from thetalab.diagnostics.trials import Bench, Trial, open_options
+from thetalab.diagnostics.study import Fold, Split, Study, natural_folds, repeated
+from thetalab.diagnostics.trials import Trial, TrialRunner, open_options
+from thetalab.diagnostics.tuning import Tuning, model_advice, tuning_of, tunings
 from thetalab.diagnostics.verdict import Evidence, judge, slack, stopped_short
 from thetalab.errors import UserError
 from thetalab.models import model_class
 from thetalab.models.base import non_negative
 from thetalab.tasks import Job
-from thetalab.tasks.measures import Measure, RowErrors
+from thetalab.tasks.measures import Comparison, Measure, RowErrors
 from thetalab.tasks.other_splits import OtherSplit, score_without_test_rows
-from thetalab.tasks.verdict import Comparison
 
 FEWEST_ROWS, MOST_REPEATS = 10, 100
 
@@ -113,35 +111,37 @@ def diagnose(
     constant, notes = _constant_error(study, measure, folds), [*whole.notes, *tuning.notes()]
 
     tell("Fitting the model")
-    bench = Bench(study, measure, open_options(study) | tuning.pinned(study) | tuning.shortcuts())
-    own = bench.one({}, folds, keep=True)
-    further = None if tuning.shortcuts() else _trained_further(bench, folds, own)
+    runner = TrialRunner(
+        study, measure, open_options(study) | tuning.pinned(study) | tuning.shortcuts()
+    )
+    own = runner.one({}, folds, keep=True)
+    further = None if tuning.shortcuts() else _trained_further(runner, folds, own)
     unfinished = further is not None and stopped_short(own, further, slack(measure, constant))
     base, tried = own, list[Tried]()
     if further is not None and (unfinished or not slow):
         # The rest is done with an optimizer that gets there, and each remedy's overrides say so.
-        base, bench.common = further, further.changes
+        base, runner.common = further, further.changes
 
     tell("Learning curve")
-    curve, curves = learning_curve(bench, folds, base), []
+    curve, curves = learning_curve(runner, folds, base), []
     assert own.fits[0].pipeline is not None
-    for knob in tuning.knobs(study, own.fits[0].pipeline):
-        tell(f"Curve over {knob.symbol}")
-        curves.append(validation_curve(bench, folds, knob, base, refine=not slow))
+    for hyperparameter in tuning.hyperparameters(study, own.fits[0].pipeline):
+        tell(f"Curve over {hyperparameter.symbol}")
+        curves.append(validation_curve(runner, folds, hyperparameter, base, refine=not slow))
         tried += remedies.from_curve(curves[-1])
     tell("Fewer features, and more flexible models")
-    tried += _other_models(bench, folds, tuning) if tuning.has_features else []
+    tried += _other_models(runner, folds, tuning) if tuning.has_features else []
     best = min([base, *(trial for _, _, trial in tried)], key=lambda trial: trial.val_error)
-    tried += _other_inputs(bench, folds, most) if tuning.has_features else []
+    tried += _other_inputs(runner, folds, most) if tuning.has_features else []
 
     judged = own
     if study is whole:
-        same_period = _in_same_period(bench, folds[0], len(folds))
+        same_period = _in_same_period(runner, folds[0], len(folds))
     else:
         tell("Fitting the model on all rows")
         everything = [whole.fold(repeated(whole, 1)[0])]
-        judged = replace(bench, study=whole).one({}, everything)
-        same_period = _in_same_period(replace(bench, study=whole), everything[0], 1)
+        judged = replace(runner, study=whole).one({}, everything)
+        same_period = _in_same_period(replace(runner, study=whole), everything[0], 1)
         constant = _constant_error(whole, measure, everything)
         curve.append(Point.of(len(everything[0].split.train), judged))
         notes.append(
@@ -209,14 +209,14 @@ def _constant_error(study: Study, measure: Measure, folds: Sequence[Fold]) -> fl
     return RowErrors.joined(errors).value
 
 
-def _in_same_period(bench: Bench, own: Fold, repeats: int) -> RowErrors | None:
+def _in_same_period(runner: TrialRunner, own: Fold, repeats: int) -> RowErrors | None:
     """The errors on unseen rows from among the training rows, where validation rows are later."""
-    study, rows = bench.study, own.split.train
+    study, rows = runner.study, own.split.train
     if not study.job.data.time:
         return None
     kept = (study.subset(rows, int(0.9 * len(rows)), study.job.seed + r) for r in range(repeats))
     splits = [Split(train, np.setdiff1d(rows, train)) for train in kept if len(train) < len(rows)]
-    (trial,) = bench.run([{}], map(study.fold, splits))
+    (trial,) = runner.run([{}], map(study.fold, splits))
     return trial.val if trial.fits and trial.failure is None else None
 
 
@@ -228,9 +228,9 @@ def _repeats(study: Study, slow: bool) -> int:
     return 2 * k if len(study) <= 60 and not slow else max(k, 3)
 
 
-def _trained_further(bench: Bench, folds: Sequence[Fold], own: Trial) -> Trial | None:
+def _trained_further(runner: TrialRunner, folds: Sequence[Fold], own: Trial) -> Trial | None:
     """The same model under the default optimizer or, if that ran out of passes, with more."""
-    changes = default_optimizer(bench.study.job)
+    changes = default_optimizer(runner.study.job)
     results = [fit.result for fit in own.fits]
     late = [
         result.status == "max_iter" or (errors and min(errors[-len(errors) // 5 :]) == min(errors))
@@ -240,12 +240,12 @@ def _trained_further(bench: Bench, folds: Sequence[Fold], own: Trial) -> Trial |
         changes = {"optimizer.max_iter": 4 * max(result.iterations for result in results)}
     if not changes:
         return None
-    (trial,) = bench.run([changes], folds)
+    (trial,) = runner.run([changes], folds)
     return trial if trial.failure is None else None
 
 
-def _other_models(bench: Bench, folds: Sequence[Fold], tuning: Tuning) -> Iterator[Tried]:
-    study, job = bench.study, bench.study.job
+def _other_models(runner: TrialRunner, folds: Sequence[Fold], tuning: Tuning) -> Iterator[Tried]:
+    study, job = runner.study, runner.study.job
     variants = [("Fewer features", "variance", changes) for changes in tuning.fewer_features(study)]
     if study.encoder.image_shape and not job.optimizer.augment:
         # Only a trial can say whether a mirror image keeps its class.
@@ -254,35 +254,39 @@ def _other_models(bench: Bench, folds: Sequence[Fold], tuning: Tuning) -> Iterat
         variants += [("Distorted copies", "variance", batched | {"augment": one}) for one in wanted]
     probes = (probe for method in tunings() for probe in method.probes(study))
     variants += [(name, "either", c) for name, c in probes if changed(job, c) != job]
-    trials = bench.run([changes for _, _, changes in variants], folds)
+    trials = runner.run([changes for _, _, changes in variants], folds)
     for (name, treats, _), trial in zip(variants, trials, strict=True):
         if trial.failure is None:
             yield name, treats, trial
 
 
-def _other_inputs(bench: Bench, folds: Sequence[Fold], most: int) -> Iterator[Tried]:
+def _other_inputs(runner: TrialRunner, folds: Sequence[Fold], most: int) -> Iterator[Tried]:
     """Remedies that say nothing of bias: a threshold, a log, and other columns or encodings."""
-    job, trials = bench.study.job, list[Tried]()
-    if bench.measure.metric == "f1" and job.threshold is None:
-        trials.append(("Move the threshold", "skew", bench.run([{"threshold": "f1"}], folds)[0]))
-    if job.data.target_transform or _has_long_tail(bench.study):
+    job, trials = runner.study.job, list[Tried]()
+    if runner.measure.metric == "f1" and job.threshold is None:
+        trials.append(("Move the threshold", "skew", runner.run([{"threshold": "f1"}], folds)[0]))
+    if job.data.target_transform or _has_long_tail(runner.study):
         undone = job.data.target_transform is not None
         name = "The target itself" if undone else "The logarithm of the target"
-        (trial,) = bench.run([{"data.target_transform": None if undone else "log"}], folds)
+        (trial,) = runner.run([{"data.target_transform": None if undone else "log"}], folds)
         trials.append((name, "skew", trial))
     if job.features.pca:
         trials.append(
-            ("More features: no PCA", "bias", bench.run([{"features.pca": None}], folds)[0])
+            ("More features: no PCA", "bias", runner.run([{"features.pca": None}], folds)[0])
         )
     if job.data.features:
         wider = Study(replace(job, data=replace(job.data, features=[])))
         wider = wider.sample(most) if len(wider) > most else wider
         same_rows = (wider.fold(fold.split) for fold in folds)
-        (trial,) = replace(bench, study=wider).run([{"data.features": []}], same_rows)
+        (trial,) = replace(runner, study=wider).run([{"data.features": []}], same_rows)
         trials.append(("More features: every column", "bias", trial))
-    for name, changes in (other for method in tunings() for other in method.encodings(bench.study)):
-        study = bench.study.encoded_with(**{k.removeprefix("data."): v for k, v in changes.items()})
-        (trial,) = replace(bench, study=study).run([{}], (study.fold(f.split) for f in folds))
+    for name, changes in (
+        other for method in tunings() for other in method.encodings(runner.study)
+    ):
+        study = runner.study.encoded_with(
+            **{k.removeprefix("data."): v for k, v in changes.items()}
+        )
+        (trial,) = replace(runner, study=study).run([{}], (study.fold(f.split) for f in folds))
         trials.append((name, "either", replace(trial, changes=trial.changes | changes)))
     return (entry for entry in trials if entry[2].failure is None)
 

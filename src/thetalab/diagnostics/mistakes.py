@@ -11,12 +11,11 @@ from scipy import sparse, stats
 from thetalab.data import Part
 from thetalab.data.encoder import take
 from thetalab.data.target import Label
-from thetalab.diagnostics.groups import Groups, ranges
-from thetalab.diagnostics.knobs import tuning_of
 from thetalab.diagnostics.study import Fold, Study
 from thetalab.diagnostics.trials import Trial
+from thetalab.diagnostics.tuning import Groups, ranges, tuning_of
 from thetalab.errors import UserError
-from thetalab.metrics import row_losses, tally
+from thetalab.metrics import row_losses, running_metrics
 from thetalab.tasks import Pipeline
 from thetalab.tasks.classification import class_scores, decisions
 from thetalab.tasks.threshold import Rule, TradeOff, read_threshold
@@ -107,7 +106,9 @@ def operating_points(study: Study, found: Predictions) -> list[OperatingPoint]:
         with suppress(UserError):  # that precision is out of reach
             rule = cast(Rule, read_threshold(text, classes))
             said[f"threshold={text}"] = found.scores > curve.thresholds[rule.place_on(curve)]
-    reached = {n: tally(2).add(is_it, s, weight=found.weight).metrics() for n, s in said.items()}
+    reached = {
+        n: running_metrics(2).add(is_it, s, weight=found.weight).metrics() for n, s in said.items()
+    }
     return [OperatingPoint(n, m["precision"], m["recall"], m["f1"]) for n, m in reached.items()]
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from thetalab.data.encoder import take
 from thetalab.diagnostics.changes import Changes, Strongest, overrides
 from thetalab.diagnostics.curves import Point, ValidationCurve, gain_from_doubling
-from thetalab.diagnostics.screening import ranking
-from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.study import Study, ranking
 from thetalab.diagnostics.trials import Trial
 
 #: A remedy's name, what it is for, and its trial.
@@ -35,11 +34,15 @@ class Remedy:
 
 
 def from_curve(curve: ValidationCurve) -> Iterator[Tried]:
-    knob = curve.knob
+    hyperparameter = curve.hyperparameter
     for value, trial in curve.trials.items():
-        if value != knob.current:
-            higher = value > knob.current
-            yield knob.names[higher], "bias" if higher == knob.frees else "variance", trial
+        if value != hyperparameter.current:
+            higher = value > hyperparameter.current
+            yield (
+                hyperparameter.names[higher],
+                "bias" if higher == hyperparameter.frees else "variance",
+                trial,
+            )
 
 
 def ranked(study: Study, base: Trial, tried: Iterable[Tried]) -> list[Remedy]:

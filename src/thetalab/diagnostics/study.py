@@ -8,14 +8,19 @@ from typing import Any, Self
 import numpy as np
 
 from thetalab import tasks
-from thetalab.data import Dataset, Table, read_table
+from thetalab.data import Dataset, Encoder, Part, Table, read_table
 from thetalab.data.dataset import RawRows
 from thetalab.data.encoder import joined, take
-from thetalab.data.refitting import learns_from_rows
-from thetalab.data.split import Division, interleaved
+from thetalab.data.fitting import learns_from_rows
+from thetalab.data.split import Division, deal_folds, interleaved
 from thetalab.data.target import Label
+from thetalab.diagnostics.changes import Strongest
 from thetalab.errors import UserError
 from thetalab.models import model_class
+
+_MOST_FOLDS = 5
+MOST_KEPT = 32
+_MOST_ROWS, _MOST_PAIRED, _MOST_CLASSES = 4000, 128, 10
 
 
 @dataclass(frozen=True)
@@ -137,3 +142,108 @@ class Study:
             rows[self.n_train :] += raw.positions[-1] + 1
             raw = raw.joined(self.encoder, ("val",))
         return raw.take(raw.positions.searchsorted(rows))
+
+
+def k_folds(study: Study, k: int, seed: int) -> list[Split]:
+    """Each row is validated once, or with data.time each block after the blocks before it."""
+    data, random = study.job.data, np.random.default_rng(seed)
+    size = study.n_train if study.has_own_validation else len(study)
+    pool = take(replace(study.pool, x=np.empty((len(study), 0))), slice(size))
+    if pool.time is not None:
+        block = np.searchsorted(np.sort(pool.time), pool.time) * (k + 1) // size
+        parts = [(block < later, block == later) for later in range(1, k + 1)]
+    else:
+        y = np.asarray(pool.y) if study.classes else np.zeros(size, int)
+        fold = _stratified(y, random.permutation(size).argsort(), pool.group, k)
+        parts = [(fold != held, fold == held) for held in range(min(k, size + 1))]
+    if not all(train.any() and val.any() for train, val in parts):
+        units = "times" if data.time else "groups" if data.group else "rows"
+        raise UserError(f"There are too few {units} for {k:,} folds. Use fewer, or more data.")
+    return [Split(np.flatnonzero(train), np.flatnonzero(val)) for train, val in parts]
+
+
+def natural_folds(study: Study) -> int:
+    """How many folds leave each fit about as many training rows as the job has."""
+    n_val = len(study) - study.n_train
+    return min(max(round(len(study) / n_val), 2), _MOST_FOLDS) if n_val else _MOST_FOLDS
+
+
+def repeated(study: Study, count: int) -> list[Split]:
+    """Splits like the job's own, which show how much a result owes to the choice of rows."""
+    seed, given = study.job.seed, study.given_split()
+    if len(given.val) and (study.has_own_validation or study.job.data.time):
+        kept = round(0.9 * study.n_train)
+        others = (study.subset(given.train, kept, seed + repeat) for repeat in range(1, count))
+        return [given, *(Split(train, given.val) for train in others)]
+    k = natural_folds(study)
+    if study.job.data.time:
+        return k_folds(study, 2 * k, seed)[::-1][: min(count, k)]
+    rounds = (k_folds(study, k, seed + turn) for turn in range(-(-count // k)))
+    return [split for splits in rounds for split in splits][:count]
+
+
+def _stratified(y: np.ndarray, ties: np.ndarray, group: np.ndarray | None, k: int) -> np.ndarray:
+    """Each row's fold. The only row of a class is in none, so that every fit knows the class."""
+    dealt, fold = np.bincount(y)[y] > 1, np.full(len(y), -1)
+    if group is not None:
+        dealt = ~np.isin(group, group[~dealt])
+    fold[dealt] = deal_folds(y[dealt], ties[dealt], None if group is None else group[dealt], k)
+    return fold
+
+
+def can_screen(encoder: Encoder) -> bool:
+    """Whether data.features can choose among these columns."""
+    named = isinstance(encoder, Encoder) and encoder.inputs and not encoder.is_sparse
+    return bool(named) and all(column.kind != "derived" for column in encoder.columns)
+
+
+def narrowed(fold: Fold, wanted: Strongest) -> Dataset:
+    """The fold's data with only the columns that are strongest on its training rows."""
+    dataset, encoder = fold.dataset, fold.dataset.encoder
+    if wanted.curved not in fold.rankings:
+        fold.rankings[wanted.curved] = ranking(encoder, dataset.parts["train"], wanted.curved)
+    kept = sorted(fold.rankings[wanted.curved][: wanted.count])
+    features = np.isin(_owners(encoder), kept)
+    parts = {name: replace(part, x=part.x[:, features]) for name, part in dataset.parts.items()}
+    plain = replace(dataset.scored_parts["train"], x=parts["train"].x)
+    encoder = replace(encoder, columns=[encoder.columns[index] for index in kept])
+    return replace(dataset, encoder=encoder, parts=parts, plain_train=plain)
+
+
+def ranking(encoder: Encoder, part: Part, curved: bool) -> list[int]:
+    """Columns by forward selection: each step takes the term most like what is still unexplained.
+
+    Terms are the features and, if `curved`, their squares and products.
+    """
+    step = -(-len(part.rows) // _MOST_ROWS)
+    x, y, owners = part.x[::step], np.asarray(part.y)[::step], _owners(encoder)
+    x = x / np.where((size := abs(x).max(0)) > 0, size, 1)  # so that its squares are finite
+    if encoder.classes:
+        y = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:_MOST_CLASSES]
+    left = y.reshape(len(x), -1) - y.mean(0)
+    # With a first column of ones, the products of two columns include the columns themselves.
+    z = np.column_stack([np.ones(len(x)), (x - x.mean(0)) / x.std(0).clip(min=1e-12)])
+    partners = z if curved and z.shape[1] <= _MOST_PAIRED else z[:, :1]
+    spread = (partners**2).T @ z**2 - (partners.T @ z) ** 2 / len(x)
+    spread[spread < 1e-6 * len(x)] = np.inf
+    spread[1:] *= 1.5  # products are many, so they must be clearer to be believed
+
+    basis, order = z[:, :1] / len(x) ** 0.5, dict[int, None]()
+    for _ in range(min(2 * MOST_KEPT, spread.size)):
+        likeness = sum(((partners * column[:, None]).T @ z) ** 2 for column in left.T) / spread
+        i, j = np.unravel_index(likeness.argmax(), likeness.shape)
+        order |= {int(owners[index - 1]): None for index in (i, j) if index}
+        if len(order) >= min(MOST_KEPT, len(encoder.columns)):
+            break
+        term, spread[i, j] = z[:, i] * z[:, j], np.inf
+        term = term - basis @ (basis.T @ term)
+        if (length := np.linalg.norm(term)) > 1e-6:
+            basis = np.column_stack([basis, term / length])
+            left = left - np.outer(basis[:, -1], basis[:, -1] @ left)
+    return list(order | dict.fromkeys(range(len(encoder.columns))))
+
+
+def _owners(encoder: Encoder) -> np.ndarray:
+    """The column that each feature comes from."""
+    widths = [len(column.feature_names()) for column in encoder.columns]
+    return np.repeat(np.arange(len(widths)), widths)

@@ -10,13 +10,11 @@ import numpy as np
 
 from thetalab.data import Part
 from thetalab.data.encoder import take
-from thetalab.diagnostics.changes import Changes, Strongest, changed
-from thetalab.diagnostics.knobs import tuning_of
-from thetalab.diagnostics.screening import narrowed
-from thetalab.diagnostics.sharing import fit_family
-from thetalab.diagnostics.study import Fold, Study
+from thetalab.diagnostics.changes import Changes, Strongest, changed, default_optimizer
+from thetalab.diagnostics.study import Fold, Study, narrowed
+from thetalab.diagnostics.tuning import Optima, tuning_of
 from thetalab.errors import UserError
-from thetalab.models import AffineModel, Model, model_class
+from thetalab.models import AffineModel, Model, is_affine, model_class
 from thetalab.optim import Objective, Rows
 from thetalab.tasks import Job, Pipeline
 from thetalab.tasks.classification import (
@@ -80,7 +78,7 @@ class Trial:
 
 
 @dataclass
-class Bench:
+class TrialRunner:
     """Where variants of a study's job are tried."""
 
     study: Study
@@ -221,3 +219,32 @@ def open_options(study: Study) -> Changes:
     chosen = trained.pipeline.options
     unset = (name for name, value in study.job.options.items() if value is None)
     return {f"model.{name}": chosen[name] for name in unset if chosen[name] is not None}
+
+
+def fit_family(
+    family: Sequence[tuple[Job, Model]],
+    train: Rows,
+    val: Rows | None,
+    positive: int,
+    optima: Optima,
+) -> list[FitResult | UserError]:
+    """Fit each job's model: together if its method can, and else from its neighbour's optimum."""
+    job, results = family[0][0], dict[int, FitResult | UserError]()
+    convex = {index: model for index, (_, model) in enumerate(family) if is_affine(model)}
+    if default_optimizer(job) or job.optimizer.augment or len(convex) < len(family):
+        convex = {}
+    if convex:
+        results |= tuning_of(job).fit_together(convex, train, optima)
+    previous, strictness = None, {index: (-model.l1, -model.l2) for index, model in convex.items()}
+    for index in sorted(convex, key=strictness.__getitem__) or range(len(family)):
+        job, model = family[index]
+        if index not in results:
+            if previous is not None:
+                model.to(previous.bias).load_state_dict(previous.state_dict())
+            try:
+                results[index] = job.fit(model, train, val, positive)
+            except UserError as error:
+                results[index] = error
+                continue
+        previous = convex.get(index)
+    return [results[index] for index in range(len(family))]

@@ -1,7 +1,11 @@
 """What the estimators share: checking input, calling fit(), and running the trained module."""
 
+import copy
+import io
+import pickle
 import warnings
 from dataclasses import KW_ONLY, dataclass
+from types import FunctionType
 from typing import (
     Any,
     ClassVar,
@@ -24,9 +28,9 @@ from sklearn.utils import Tags, check_array, check_consistent_length
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor, nn
 
 from thetalab.errors import UserError
-from thetalab.estimators.portable import copied_to_cpu
 from thetalab.models import Model, coefficients_of, model_options
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.optim.rows import as_tensor
@@ -213,3 +217,32 @@ def row_weights(sample_weight: ArrayLike | None, rows: Input) -> np.ndarray | No
     if weight.ndim != 1 or (weight < 0).any() or not weight.any():
         raise UserError("sample_weight needs one weight per row: none negative, and not all zero.")
     return weight
+
+
+def copied_to_cpu(value: T) -> T:
+    """A deep copy with every tensor on the CPU, registered in a module or not."""
+    finder = _Finder()
+    finder.dump(value)
+    return copy.deepcopy(value, finder.on_cpu)
+
+
+class _Finder(pickle.Pickler):
+    """Visits all that a pickle would hold."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        #: By the id of each tensor and device, its counterpart.
+        self.on_cpu: dict[int, object] = {}
+        self._seen: list[object] = []  # kept alive, so that no id is used twice
+
+    def persistent_id(self, part: object) -> bool | None:
+        if isinstance(part, nn.Parameter):
+            self.on_cpu[id(part)] = nn.Parameter(part.detach().cpu(), part.requires_grad)
+        elif isinstance(part, Tensor):
+            self.on_cpu[id(part)] = part.detach().cpu()
+        elif isinstance(part, torch.device):
+            self.on_cpu[id(part)] = torch.device("cpu")
+        elif not isinstance(part, FunctionType | type):  # which only joblib may be able to pickle
+            return None
+        self._seen.append(part)
+        return True

@@ -10,8 +10,7 @@ from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Boolean, Quantity
 from thetalab.data.readers import as_table
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 from thetalab.export.columns import UNSEEN, Input, inputs_of, spellings_of
 from thetalab.runs import Run
 
@@ -59,7 +58,7 @@ def _agree(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 def _made_up(raw: Input, random: np.random.Generator) -> np.ndarray:
     """Usual cells, with gaps, unseen values and a few far past training's range."""
-    column, gaps = raw.column, random.random(ROWS) < 0.1
+    column, missing = raw.column, random.random(ROWS) < 0.1
     if isinstance(column, Pixels):
         return random.random((ROWS, *column.shape)) * column.white
     if isinstance(column, Boolean):
@@ -79,8 +78,8 @@ def _made_up(raw: Input, random: np.random.Generator) -> np.ndarray:
                 [f"{s // 3600}:{s // 60 % 60:02}:{s % 60:02}" for s in map(int, abs(values))]
             )
         else:
-            return np.where(gaps, np.nan, values)
-    return np.where(gaps, "", cells.astype(object))
+            return np.where(missing, np.nan, values)
+    return np.where(missing, "", cells.astype(object))
 
 
 def _range_of(column: object) -> list[float]:

@@ -9,15 +9,45 @@ from torch import Tensor, nn
 from thetalab.errors import UserError, unknown
 from thetalab.features.bins import Bins
 from thetalab.features.polynomial import Polynomial
-from thetalab.features.project import Project
 from thetalab.features.scale import Scale
 from thetalab.features.unskew import KINDS, Unskew
+from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, SparseRows, side_by_side
-from thetalab.linalg.spectrum import checked_size
+from thetalab.linalg.spectrum import Size, check_fits, checked_size, principal_axes
+from thetalab.models.pca import project
 
 SCALES = ("standard", "range", "none")
 TRANSFORMS = ("auto", *KINDS)
 MAX_EXPANDED_VALUES = 2**28  # rows × polynomial terms, or × ramps: 2 GiB in float64
+
+
+class Project(nn.Module):
+    """Replaces the columns by their coordinates along the training rows' principal axes."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("mean", torch.empty(0, dtype=torch.float64))
+        self.register_buffer("axes", torch.empty(0, 0, dtype=torch.float64))
+
+    def fit(self, x: Matrix, weight: Tensor | None = None) -> None:
+        check_fits("features.pca", self.size, x)
+        self.mean = mean_row(x, weight).to(x.dtype).double()
+        self.axes = principal_axes(x, weight, self.mean, self.size).axes.contiguous()
+
+    def forward(self, x: Matrix) -> Tensor:
+        return project(x, self.mean.to(x.dtype), self.axes.to(x.dtype))
+
+    def restore(self, z: Tensor) -> Tensor:
+        return z @ self.axes + self.mean
+
+    def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The same linear function, of the columns."""
+        weight = weight @ self.axes
+        return weight, bias - weight @ self.mean
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from thetalab.models.affine import AffineModel, coefficients_of, is_affine, is_ridge
 from thetalab.models.anomaly import Anomaly
-from thetalab.models.base import Model, same_objective
+from thetalab.models.base import Model, Network, same_objective
 from thetalab.models.cnn import CNN
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.custom import Custom
@@ -11,7 +11,6 @@ from thetalab.models.kmeans import KMeans
 from thetalab.models.linear import Linear
 from thetalab.models.logistic import Logistic
 from thetalab.models.mlp import MLP
-from thetalab.models.network import Network
 from thetalab.models.pca import PCA
 from thetalab.models.ranking import Ranking
 from thetalab.models.registry import model_arguments, model_class, model_options, register

@@ -21,8 +21,7 @@ from thetalab.linalg.moments import column_moments
 from thetalab.linalg.products import squared_norm
 from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, dense
-from thetalab.models.base import Example, example, non_negative, require_room
-from thetalab.models.network import Network
+from thetalab.models.base import Example, Network, example, non_negative, require_room
 from thetalab.models.registry import register
 from thetalab.randomness import drawing_from, generator
 
@@ -97,7 +96,7 @@ class CNN(Network):
 
     def forward(self, x: Matrix) -> Tensor:
         """The last layer's z, (m, n_classes)."""
-        a = (as_pictures(dense(x), self.image_shape) - self.pixel_mean) / self.pixel_spread
+        a = (as_images(dense(x), self.image_shape) - self.pixel_mean) / self.pixel_spread
         # With the channels last in memory, a CPU pools and convolves much faster.
         a = a.contiguous() if is_transformed() else a.to(memory_format=torch.channels_last)
         return self.layers(a).to(x.dtype)
@@ -119,11 +118,11 @@ class CNN(Network):
         return self(x).softmax(1)
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
-        pictures = as_pictures(dense(x), self.image_shape)
+        images = as_images(dense(x), self.image_shape)
         if weight is None:
-            spread, mean = torch.std_mean(pictures, (0, 2, 3))
+            spread, mean = torch.std_mean(images, (0, 2, 3))
         else:
-            within, means = torch.var_mean(pictures, (2, 3), correction=0)
+            within, means = torch.var_mean(images, (2, 3), correction=0)
             mean, between = column_moments(means, weight)
             spread, mean = (mean_row(within, weight) + between).sqrt().to(means), mean.to(means)
         self.pixel_mean = mean[:, None, None]
@@ -206,7 +205,7 @@ def conv_block(
     return [convolution, norm(after), nn.ReLU(inplace=True)]
 
 
-def as_pictures(x: Tensor, shape: Sequence[int]) -> Tensor:
+def as_images(x: Tensor, shape: Sequence[int]) -> Tensor:
     """(m, channels, height, width), from rows of a picture's `shape`, flattened or not.
 
     Pictures that have their channels first already, as torchvision's do, stay as they are.

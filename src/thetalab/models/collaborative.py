@@ -27,8 +27,8 @@ class Collaborative(Factorisation):
     h is μ + bᵤ + bᵢ + θᵤ·xᵢ or, in the course's form, μᵢ + θᵤ·xᵢ.
 
     `implicit` moves the centre of the penalty from 0 to what a user's choice of items suggests,
-    √(implicit/nᵤ) Σ cⱼ over the nᵤ items rated, and likewise for an item. The clues cⱼ are learned,
-    and penalised too. An option that is None is the task's to choose on validation rows.
+    √(implicit/nᵤ) Σ cⱼ over the nᵤ items rated, and likewise for an item. The implicit factors cⱼ
+    are learned, and penalised too. An option that is None is chosen on validation rows.
 
     `ranking` holds the options of a second model, which orders the lists. It has a J of its own,
     and the task trains it apart.
@@ -103,10 +103,10 @@ class Collaborative(Factorisation):
                 values = torch.column_stack([values, side.bias])
                 inputs, l2 = torch.column_stack([inputs, torch.ones_like(y)]), [*l2, self.bias_l2]
             ridge = y.new_tensor(l2)
-            if side.clues is not None:
+            if side.implicit_factors is not None:
                 share = (side.implicit / torch.bincount(own)[own].to(y.dtype)).sqrt()[:, None]
-                values = values.index_add(0, own, -share * side.clues[other])
-                gradient[f"{name}.clues"] = ridge * side.clues.index_add(
+                values = values.index_add(0, own, -share * side.implicit_factors[other])
+                gradient[f"{name}.implicit_factors"] = ridge * side.implicit_factors.index_add(
                     0, other, -share * values[own]
                 )
             slope = (ridge * values).index_add(0, own, error[:, None] * inputs)
@@ -129,8 +129,10 @@ class Collaborative(Factorisation):
         k, ridge = users.factors.shape[1], self.ridge(users).double()
         design = F.pad(self.items.vectors[items].double(), (0, len(ridge) - k), value=1.0)
         expected = torch.zeros_like(ridge)
-        if users.clues is not None and len(items):
-            expected += users.clues[items].sum(0) * math.sqrt(users.implicit / len(items))
+        if users.implicit_factors is not None and len(items):
+            expected += users.implicit_factors[items].sum(0) * math.sqrt(
+                users.implicit / len(items)
+            )
         errors = ratings - self.item_levels()[items] - design @ expected
         inverse = torch.linalg.pinv(design.T @ design + ridge.diag(), hermitian=True)
         values = (expected + inverse @ (design.T @ errors)).to(self.mean.dtype)
@@ -165,7 +167,7 @@ class Collaborative(Factorisation):
             bend = side.total(other.features.square()) if given else counts / 4
             scales[f"{name}.factors"] = bend[:, : side.factors.shape[1]] + self.l2
             scales[f"{name}.bias"] = counts[:, 0] + self.bias_l2
-            scales[f"{name}.clues"] = self.l2 * (1 + other.total(side.reach().square()))
+            scales[f"{name}.implicit_factors"] = self.l2 * (1 + other.total(side.reach().square()))
         return {name: (len(x) / bend.where(bend > 0, 1)).sqrt() for name, bend in scales.items()}
 
     @classmethod

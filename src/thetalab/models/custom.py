@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from thetalab.linalg.sparse import Matrix
-from thetalab.models.network import Network
+from thetalab.models.base import Network
 
 
 class Custom(Network):

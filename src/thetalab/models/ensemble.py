@@ -24,10 +24,9 @@ from thetalab.linalg.products import squared_norm
 from thetalab.linalg.scatter import mean_row, std_mean
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import mlp
-from thetalab.models.base import Example, example, non_negative
+from thetalab.models.base import Example, Network, example, non_negative
 from thetalab.models.linear import squared_error
 from thetalab.models.logistic import class_probabilities, likeliest_class, softmax_loss
-from thetalab.models.network import Network
 from thetalab.models.registry import register_ensemble
 from thetalab.randomness import drawing_from
 

@@ -34,7 +34,7 @@ class Factors(nn.Module):
         self.bias = nn.Parameter(torch.empty(0)) if biased else None
         #: Implicit feedback, as in SVD++: a vector for each row of the other side, which moves the
         #: expected factors of the rows that share a rating with it.
-        self.clues = nn.Parameter(torch.empty(0, 0)) if implicit else None
+        self.implicit_factors = nn.Parameter(torch.empty(0, 0)) if implicit else None
         #: Given vectors, which take the place of the factors and are not learned.
         self.register_buffer("features", torch.empty(0, 0))
         self.register_buffer("starts", torch.empty(0, dtype=torch.int32))
@@ -68,9 +68,11 @@ class Factors(nn.Module):
         self.factors = nn.Parameter(drawn.to(like) * rated, requires_grad=bool(drawn.numel()))
         if self.bias is not None:
             self.bias = nn.Parameter(like.new_zeros(len(rated)))
-        if self.clues is not None:
-            clues = like.new_zeros(n_others, self.learned().shape[1])
-            self.clues = nn.Parameter(clues, requires_grad=bool(clues.numel()))
+        if self.implicit_factors is not None:
+            implicit_factors = like.new_zeros(n_others, self.learned().shape[1])
+            self.implicit_factors = nn.Parameter(
+                implicit_factors, requires_grad=bool(implicit_factors.numel())
+            )
 
     def learned(self) -> Tensor:
         """The factors, with the bias as a last column."""
@@ -111,14 +113,19 @@ class Factors(nn.Module):
         return (self.implicit / self.counts.clamp(min=1).to(self.factors.dtype)).sqrt()[:, None]
 
     def penalised(self) -> Tensor:
-        """What the penalty pulls to 0: `learned` less its expected value, and then the clues."""
-        if self.clues is None or not self.clues.numel():
+        """What the penalty pulls to 0: `learned` less its expectation, and the implicit factors."""
+        if self.implicit_factors is None or not self.implicit_factors.numel():
             return self.learned()
-        return torch.cat([self.learned() - self.reach() * self.total(self.clues), self.clues])
+        return torch.cat(
+            [
+                self.learned() - self.reach() * self.total(self.implicit_factors),
+                self.implicit_factors,
+            ]
+        )
 
     def transform(self, matrix: Tensor) -> None:
         """Change the basis of the factors, in place."""
-        for table in (self.factors, self.clues):
+        for table in (self.factors, self.implicit_factors):
             if table is not None:
                 table[:, : len(matrix)] = table[:, : len(matrix)] @ matrix.to(table.dtype)
 

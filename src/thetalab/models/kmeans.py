@@ -248,3 +248,25 @@ def spread_rows(x: Matrix, weight: Tensor | None, first: Tensor, k: int) -> Tens
 def _exponential(count: int) -> Tensor:
     """Exponential random numbers e. Row i has the largest wᵢ/eᵢ with a chance of wᵢ/Σw."""
     return torch.rand(count, generator=generator()).clamp_(min=1e-30).log_().neg_()
+
+
+@register("palette")
+class Palette(KMeans):
+    """Each row is a colour, and the centroids are the palette."""
+
+    tasks = ("palette",)
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int | None = None,
+        *,
+        n_clusters: int = 16,
+        init: Start = "k-means++",
+        n_init: int | str = 3,
+    ) -> None:
+        super().__init__(n_features, n_clusters=n_clusters, init=init, n_init=n_init, elbow=0)
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        yield example(cls(3, n_clusters=4), "4 colours")

@@ -21,7 +21,7 @@ from thetalab.linalg.moments import column_moments
 from thetalab.linalg.products import affine, squared_norm
 from thetalab.linalg.scatter import mean_row, std_mean
 from thetalab.linalg.sparse import Matrix
-from thetalab.models.base import Example, example, non_negative, require_room
+from thetalab.models.base import Example, Network, example, non_negative, require_room
 from thetalab.models.linear import squared_error
 from thetalab.models.logistic import (
     class_probabilities,
@@ -31,7 +31,6 @@ from thetalab.models.logistic import (
     sigmoid,
     softmax_loss,
 )
-from thetalab.models.network import Network
 from thetalab.models.registry import register
 from thetalab.randomness import drawing_from, generator
 

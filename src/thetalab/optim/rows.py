@@ -42,7 +42,7 @@ class Portion:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class ImageLayout:
     """How a row of features is a picture."""
 
     #: (height, width), or (height, width, channels).
@@ -61,7 +61,7 @@ class Rows:
     weight: Tensor | None = None
     #: The stream of which these rows are a sample, if they are one.
     stream: Stream | None = None
-    pictures: Pictures | None = None
+    image_layout: ImageLayout | None = None
 
     @classmethod
     def of(
@@ -93,7 +93,7 @@ class Rows:
 
     def __getitem__(self, rows: slice | Tensor) -> "Rows":
         x, y, weight = _take(self.x, rows), _take(self.y, rows), _take(self.weight, rows)
-        return Rows(x, y, weight, pictures=self.pictures)
+        return Rows(x, y, weight, image_layout=self.image_layout)
 
     def to(self, device: torch.device, precision: torch.dtype | None = None) -> "Rows":
         """On the device, with real numbers in the given precision."""
@@ -103,7 +103,9 @@ class Rows:
                 return part
             return cast(Part, part.to(device, precision if part.dtype.is_floating_point else None))
 
-        return Rows(moved(self.x), moved(self.y), moved(self.weight), self.stream, self.pictures)
+        return Rows(
+            moved(self.x), moved(self.y), moved(self.weight), self.stream, self.image_layout
+        )
 
     def equals(self, other: "Rows") -> bool:
         """Whether they hold the same numbers. A stream equals only itself."""

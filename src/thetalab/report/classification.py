@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from thetalab.metrics import tally
+from thetalab.metrics import running_metrics
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, label, over_plane, panels, sample, span
 from thetalab.tasks import task_named
@@ -105,7 +105,7 @@ def two_class_curves(subject: Subject) -> Iterator[Section]:
     curve, said = TradeOff.of(scores, is_it, weight), found["predicted"] == positive
 
     first, second, *third = panels(2 + ("probabilities" in found), 2.4, 2.4, left=0.6)
-    own = tally(2).add(is_it, said, weight=weight).metrics()
+    own = running_metrics(2).add(is_it, said, weight=weight).metrics()
     draw_trade_off(first, curve, own["recall"], own["precision"], name)
     _draw_roc(second, curve, name)
     title, text = (

@@ -7,8 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.interpolate import RectBivariateSpline
 
-from thetalab.diagnostics.descent import Descent
-from thetalab.diagnostics.landscape import Landscape
+from thetalab.diagnostics.descent import Descent, Landscape
 from thetalab.report.page import Section
 from thetalab.report.plots import label, overlaid_costs
 from thetalab.report.tables import Grid

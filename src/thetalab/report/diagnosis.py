@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from thetalab.data.wording import counted
 from thetalab.diagnostics.changes import written
 from thetalab.diagnostics.curves import Point, ValidationCurve
 from thetalab.diagnostics.diagnosis import Diagnosis
 from thetalab.diagnostics.mistakes import operating_points
+from thetalab.errors import counted
 from thetalab.report.classification import draw_trade_off
 from thetalab.report.page import Section
 from thetalab.report.plots import canvas, gallery, label, log_if_wide
@@ -77,9 +77,11 @@ def _learning_plot(found: Diagnosis) -> Figure:
 def _validation_plot(curve: ValidationCurve, ylabel: str) -> Figure:
     """Values are evenly spaced, since a grid runs in factors and may hold 0."""
     points, values = curve.points(), list(curve.trials)
-    axes = canvas(xlabel=curve.knob.symbol, ylabel=label(ylabel, 48))
+    axes = canvas(xlabel=curve.hyperparameter.symbol, ylabel=label(ylabel, 48))
     axes.set_xticks(range(len(points)), map(written, values), rotation=30 * (len(points) > 8))
-    axes.axvline(values.index(curve.knob.current), color="0.4", linestyle="--", linewidth=1)
+    axes.axvline(
+        values.index(curve.hyperparameter.current), color="0.4", linestyle="--", linewidth=1
+    )
     return _draw(axes, range(len(points)), points)
 
 

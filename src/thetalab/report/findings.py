@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from thetalab.data.dataset import ROLES
-from thetalab.data.wording import counted, listing, quoted
+from thetalab.errors import counted, listing, quoted
 from thetalab.report.tables import cell_text
+from thetalab.tasks.measures import Comparison
 from thetalab.tasks.other_splits import OtherSplit
-from thetalab.tasks.verdict import Comparison
 
 Tone = Literal["good", "doubtful", "bad"]
 _TONES: dict[str, Tone] = {"better": "good", "level": "doubtful", "worse": "bad"}

@@ -11,8 +11,7 @@ from omegaconf import OmegaConf
 
 from thetalab.data import Dataset, Part
 from thetalab.diagnostics.importance import Explanation
-from thetalab.files import write_text
-from thetalab.paths import input_namer, paths_in
+from thetalab.files import input_namer, paths_in, write_text
 from thetalab.registry import Registry
 from thetalab.report.findings import Finding, Tone
 from thetalab.report.plots import data_url, house_style

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
 from thetalab.data import Part
-from thetalab.data.price_drift import indifferent_price
+from thetalab.data.generated import indifferent_price
 from thetalab.data.table import Matrix
 from thetalab.files import writing
 from thetalab.optim.sgd import TRACE_ROWS

@@ -11,7 +11,7 @@ from thetalab.data.dataset import ROLES
 from thetalab.data.encoder import take
 from thetalab.diagnostics.importance import Dependence, Explanation, as_dates
 from thetalab.linalg.sparse import dense as dense_rows
-from thetalab.optim.rows import Pictures, Rows
+from thetalab.optim.rows import ImageLayout, Rows
 from thetalab.report.findings import Finding, overall
 from thetalab.report.page import Page, Section, Subject, job_title, own_sections
 from thetalab.report.plots import cost_plots, gallery, label, panels, short_dates
@@ -211,7 +211,7 @@ def _distorted_samples(subject: Subject, shape: tuple[int, ...]) -> Section:
     part, transforms = subject.dataset.parts["train"], subject.job.optimizer.augment
     chosen = take(part, np.linspace(0, len(part.rows) - 1, _SAMPLES).astype(int))
     rows = Rows.of(chosen.x)
-    copies = [distorted(rows, Pictures(shape), transforms, seed) for seed in range(_DRAWS)]
+    copies = [distorted(rows, ImageLayout(shape), transforms, seed) for seed in range(_DRAWS)]
     pixels = np.concatenate([dense_rows(one.x).numpy() for one in (rows, *copies)])
     titles = ["original"] * _SAMPLES + [""] * (_SAMPLES * _DRAWS)
     text = "Training pictures, each above three draws of augment. Each should keep its class."

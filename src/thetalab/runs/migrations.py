@@ -37,6 +37,7 @@ _COLUMNS: dict[str, Plain] = {
 _MODEL_3: Plain = {"log_limits": list(FINITE_LOGS), "calibration": None}
 _ERRORS_3: Plain = {"spread": {"predictions": [0.0], "sizes": [1.0]}, "is_non_negative": False}
 _COLUMNS_3: dict[str, Plain] = {"date": {"year_harmonics": 1}}
+_RENAMED_3 = {"marks_gaps": "marks_missing", "gap_name": "missing_name"}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
     "_target_": "lightning.pytorch.loggers.TensorBoardLogger",
@@ -70,6 +71,8 @@ def migrated_model(stored: Plain) -> Plain:
         with suppress(AttributeError, TypeError):
             for column in stored.get("encoder", {}).get("columns", []):
                 _add(column, _COLUMNS_3.get(column.get("kind"), {}))
+                for old in _RENAMED_3.keys() & column.keys():
+                    column[_RENAMED_3[old]] = column.pop(old)
     return stored
 
 
@@ -84,7 +87,9 @@ def migrated_weights(
     stored: dict[str, Tensor], version: int, untrained: dict[str, Tensor]
 ) -> dict[str, Tensor]:
     """A tensor that an earlier format lacks keeps the value that its module is constructed with."""
-    return untrained | stored if version < 3 else stored
+    if version >= 3:
+        return stored
+    return untrained | {k.replace(".clues", ".implicit_factors"): v for k, v in stored.items()}
 
 
 def migrated_config(config: Plain) -> Plain:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetalab.data import Encoder, Table, as_table
-from thetalab.data.oddities import Oddities
+from thetalab.data.columns.base import UnusualCells
 from thetalab.errors import UserError
 from thetalab.models import Model
 from thetalab.runs.folder import REPORT
@@ -46,17 +46,17 @@ class Run:
     def outputs(self, data: Data, interval: float | None = None) -> dict[str, np.ndarray]:
         """Every column that `thetalab predict` writes. `interval=0.9` adds `lower` and `upper`."""
         table = as_table(data, like=self.pipeline.encoder)
-        columns = self.counted_outputs(table, oddities := Oddities(), interval)
+        columns = self.counted_outputs(table, unusual_cells := UnusualCells(), interval)
         if interval is not None and (errors := self.held_out_errors()).doubts:
             table.note(errors.promise(interval))
-        _pass_on_notes(table, data, oddities)
+        _pass_on_notes(table, data, unusual_cells)
         return columns
 
     def counted_outputs(
-        self, table: Table, oddities: Oddities, interval: float | None = None
+        self, table: Table, unusual_cells: UnusualCells, interval: float | None = None
     ) -> dict[str, np.ndarray]:
         """As `outputs`, for one of several tables whose odd cells are counted together."""
-        x = self.pipeline.encoder.encode(self._count(table, oddities))
+        x = self.pipeline.encoder.encode(self._count(table, unusual_cells))
         columns = self.task.outputs(self.pipeline, x)
         if interval is None:
             return columns
@@ -80,9 +80,9 @@ class Run:
             cause = "is an online one, or from an earlier release. Train it again"
         raise UserError(f"An interval comes from errors on held-out rows, and this run {cause}.")
 
-    def _count(self, table: Table, oddities: Oddities) -> Table:
+    def _count(self, table: Table, unusual_cells: UnusualCells) -> Table:
         if isinstance(encoder := self.pipeline.encoder, Encoder) and not encoder.whole_row:
-            oddities.add(encoder.columns, table := encoder.aligned(table))
+            unusual_cells.add(encoder.columns, table := encoder.aligned(table))
         return table
 
     def predict(self, data: Data) -> np.ndarray:
@@ -98,8 +98,8 @@ class Run:
     def evaluate(self, data: Data) -> dict[str, float]:
         table = as_table(data, like=self.pipeline.encoder)
         metrics = self.task.metrics(self.pipeline, self.task.scored_rows(self.pipeline, table))
-        self._count(table, oddities := Oddities())
-        _pass_on_notes(table, data, oddities)
+        self._count(table, unusual_cells := UnusualCells())
+        _pass_on_notes(table, data, unusual_cells)
         return metrics
 
     def __getattr__(self, name: str) -> Any:
@@ -128,8 +128,8 @@ def load(folder: str | os.PathLike[str], device: str = "auto", code: Code = None
     return Run(path, task_named(task), pipeline, result)
 
 
-def _pass_on_notes(table: Table, data: Data, oddities: Oddities) -> None:
-    for sentence in oddities.notes():
+def _pass_on_notes(table: Table, data: Data, unusual_cells: UnusualCells) -> None:
+    for sentence in unusual_cells.notes():
         table.note(sentence)
     if table is not data:  # a caller who holds the table reads its notes there
         for note in table.notes:

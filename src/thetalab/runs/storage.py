@@ -1,27 +1,115 @@
-"""model.json and model.safetensors: names, numbers and tensors, and nothing that can run."""
+"""A run's model, result and checkpoint: names, numbers and tensors, and nothing that can run.
 
+Any change to these records, or to the encoder's, needs a step in migrations.py.
+"""
+
+import errno
 import hashlib
 import json
+import os
+import pickle
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as write_tensors
 from torch import Tensor, nn
 
 from thetalab.data.stored import from_plain, to_plain
 from thetalab.errors import UserError
-from thetalab.files import writing
+from thetalab.features import FeatureOptions
+from thetalab.files import input_namer, replacing, writing
 from thetalab.models import model_arguments, model_class
-from thetalab.paths import input_namer
-from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, write_json
-from thetalab.runs.migrations import migrated_model, migrated_result, migrated_weights
-from thetalab.runs.schema import FORMAT, ModelFile, ResultFile
+from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, check_links, write_json
+from thetalab.runs.migrations import (
+    migrated_checkpoint,
+    migrated_model,
+    migrated_result,
+    migrated_weights,
+)
 from thetalab.tasks import Pipeline, task_named
+from thetalab.tasks.calibration import Calibration
+from thetalab.tasks.intervals import HeldOutErrors
+from thetalab.tasks.measures import Verdict
 from thetalab.tasks.pipeline import features_for
 from thetalab.training.devices import make_room_for, new_model
+
+FORMAT = 3
+#: JSON has no NaN or infinity, so such a figure is null.
+Figure = float | None
+ByPart = dict[str, dict[str, Figure]]
+
+
+class ModelFile(TypedDict):
+    format: int
+    #: Registered names, never import paths.
+    task: str
+    model: str
+    n_features: int
+    n_classes: int | None
+    #: The model's keyword arguments, which its constructor checks.
+    options: dict[str, Any]
+    features: FeatureOptions
+    threshold: float | None
+    target_transform: Literal["log"] | None
+    log_limits: list[float]
+    held_out_errors: HeldOutErrors | None
+    calibration: Calibration | None
+    #: The record that the task's `restore_encoder` reads: for a table, an Encoder.
+    encoder: dict[str, Any]
+
+
+class RowCounts(TypedDict):
+    train: int
+    val: int
+    test: int
+
+
+class Experience(TypedDict):
+    updates: int
+    m: float
+    costs: float
+    steepness: float
+
+
+class Refit(TypedDict):
+    #: How many the saved model learned from.
+    rows: int
+    #: How the fit that `metrics` is about ended, under result.json's own keys.
+    scored_fit: dict[str, Any]
+
+
+class ResultFile(TypedDict):
+    """An optimizer or a task may add entries of its own."""
+
+    format: int
+    status: str
+    message: str
+    objective: Figure
+    iterations: int
+    model: str
+    optimizer: str
+    device: str
+    rows: RowCounts
+    metrics: ByPart
+    versions: dict[str, str]
+    positive: NotRequired[str | int | float | bool | None]
+    default_metric: NotRequired[str | None]
+    # An online run has `experience`, and any other has the rest.
+    experience: NotRequired[Experience]
+    optimality: NotRequired[Figure]
+    fit_seconds: NotRequired[float]
+    baselines: NotRequired[dict[str, ByPart]]
+    verdict: NotRequired[Verdict | None]
+    other_splits: NotRequired[ByPart]
+    refit: NotRequired[Refit]
+    notes: NotRequired[list[str]]
+    data_sha256: NotRequired[str]
 
 
 def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
@@ -137,3 +225,48 @@ def _naming_damage(path: Path) -> Iterator[None]:
 
 def _damaged(path: Path, cause: str) -> UserError:
     return UserError(f"{path} is damaged ({cause}). Restore it from a copy, or train again.")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: dict[str, Any]
+    #: None where it cannot be checked, as the rows were encoded in an earlier format.
+    data_sha256: str | None
+    #: Which of the run's fits the state belongs to, counted from 1. At the start there is none.
+    fit: int = 0
+    state: dict[str, Any] | None = None
+    #: The job's, which its settings do not show.
+    is_compared: bool = False
+
+    def save(self, folder: Path, fit: int, state: dict[str, Any] | None) -> None:
+        content = {"format": FORMAT, **vars(replace(self, fit=fit, state=state))}
+        with replacing(folder / CHECKPOINT) as partial, partial.open("wb") as file:
+            try:
+                torch.save(content, file)
+            except RuntimeError as error:  # torch's word for a full disk
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+
+    @classmethod
+    def load(cls, folder: Path) -> "Checkpoint":
+        path = folder / CHECKPOINT
+        if (folder / RESULT).exists():
+            raise UserError(f"{folder} is a finished run, so there is nothing to resume.")
+        if not path.is_file():
+            raise UserError(f"{folder} has no {CHECKPOINT} to resume from. Start the run again.")
+        check_links(folder)
+        damage = (pickle.PickleError, EOFError, RuntimeError, LookupError, TypeError, ValueError)
+        with path.open("rb") as file:
+            try:
+                content = torch.load(file, map_location="cpu", weights_only=True)
+                is_later = content["format"] > FORMAT
+                checkpoint = None if is_later else cls(**migrated_checkpoint(content))
+            except (*damage, OSError) as error:  # a seek past the start of a short archive
+                raise UserError(
+                    f"{path} is damaged: it is cut short, or is no checkpoint. Start the run again."
+                ) from error
+        if checkpoint is None:
+            raise UserError(f"{path} needs a later release of thetalab.")
+        # ModelCheckpoint deletes the files that its state names, if they begin with its folder.
+        if re.search(r"[/\\]\.\.[/\\]", str((checkpoint.state or {}).get("callbacks"))):
+            raise UserError(f"{path} names a file outside its run. Start the run again.")
+        return checkpoint

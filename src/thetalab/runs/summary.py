@@ -15,8 +15,8 @@ from thetalab.data.split import PARTS
 from thetalab.data.stream import StreamedPart
 from thetalab.runs.storage import FORMAT
 from thetalab.tasks import Pipeline, Task, Trained
+from thetalab.tasks.measures import Comparison
 from thetalab.tasks.other_splits import OtherSplit
-from thetalab.tasks.verdict import Comparison
 
 LIBRARIES = ("thetalab", "torch", "lightning", "numpy", "scikit-learn")
 

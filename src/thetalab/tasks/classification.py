@@ -9,8 +9,7 @@ from torch import Tensor
 from thetalab.data import Dataset, Encoder, Part
 from thetalab.data.encoder import take
 from thetalab.data.table import Matrix
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 from thetalab.models import Model, model_class
 from thetalab.optim import Rows
 from thetalab.tasks.calibration import Calibration

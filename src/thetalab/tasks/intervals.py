@@ -15,8 +15,7 @@ from typing import Self
 import numpy as np
 
 from thetalab.data.dataset import ROLES
-from thetalab.data.wording import counted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted
 
 _MOST_KEPT, _MOST_BANDS, _FOLDS = 1000, 20, 5
 #: The spread is this quantile of the errors' sizes. Their mean would miss a heavy tail.

@@ -90,4 +90,4 @@ def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows
     target = torch.from_numpy(y).to(rows.x.dtype)
     rows = Rows.of(rows.x, with_folds(target, torch.from_numpy(fold)), weight)
     rows = rows[torch.from_numpy(fold.argsort(kind="stable"))]  # a member validates whole blocks
-    return replace(rows, pictures=train.pictures)
+    return replace(rows, image_layout=train.image_layout)

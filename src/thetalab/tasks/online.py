@@ -4,11 +4,12 @@ from collections import deque
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from thetalab.data import Encoder, Part, Table
 from thetalab.data.dataset import dataset_of
-from thetalab.data.outliers import Outliers
-from thetalab.errors import UserError
+from thetalab.data.encoder import Encoder, Part
+from thetalab.data.table import RowError, Table
+from thetalab.errors import UserError, quoted
 from thetalab.models import model_class
 from thetalab.optim import Rows
 from thetalab.optim.sgd import TRACE_ROWS, Experience
@@ -17,6 +18,49 @@ from thetalab.tasks.members import alone
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import can_stream, target_kind_of, task_named, task_of
 from thetalab.training.fit import fit_online
+
+RECENT_ROWS, FEWEST_ROWS = 200, 5
+LARGEST = 1e15  # where nothing else is known. Its square is still finite in float32.
+
+
+class Outliers:
+    """Refused rows count among the latest too, so a level that lasts is soon accepted."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._features = np.flatnonzero(encoder.scalable)
+        self._names = [encoder.feature_names[j] for j in self._features]
+        self._names += [str(encoder.target), str(encoder.weight)]
+        self._recent = np.empty((0, len(self._names)))
+
+    def check(self, table: Table, part: Part) -> None:
+        """Raise for the first such row. `part` has every row of the table."""
+        x = part.x[:, self._features]
+        x = x.toarray() if sparse.issparse(x) else x
+        values = np.column_stack([x, np.asarray(part.y), np.asarray(part.weight)])
+        recent = np.vstack([self._recent, values])[-max(RECENT_ROWS, len(values)) :]
+        centre, limit = _bounds(recent)
+        is_far = np.abs(values - centre) > limit
+        if len(values) == 1 or not is_far.any():  # other rows are sure to come again
+            self._recent = recent
+        for row, column in np.argwhere(is_far)[:1]:
+            number = int(table.row_numbers[row])
+            raise RowError(
+                f"{table.source}, row {number}: {values[row, column]:g} in "
+                f"{quoted(self._names[column])} is too far from its other values to learn from.",
+                number,
+            )
+
+
+def _bounds(recent: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+    """Each column's centre, and how far from it a value may lie."""
+    if len(recent) < FEWEST_ROWS:
+        return 0.0, LARGEST
+    centre = np.quantile(recent, 0.5, axis=0, method="lower")
+    usual, rare = np.quantile(np.abs(recent - centre), [0.9, 0.98], axis=0, method="lower")
+    # A rare value may be 1,000 times further out than others, unless those are codes like 1e9.
+    with np.errstate(over="ignore"):
+        limits = np.stack([1e6 * usual, 1e3 * rare])
+    return centre, np.maximum(np.where(limits > 0, limits, LARGEST).min(axis=0), np.abs(centre))
 
 
 class OnlineLearner:

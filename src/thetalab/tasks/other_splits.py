@@ -11,12 +11,11 @@ import numpy as np
 from thetalab.data import Dataset
 from thetalab.data.dataset import RawRows
 from thetalab.data.split import SplitColumn
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 from thetalab.metrics import Metrics
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import Comparison
 from thetalab.tasks.task import Task
-from thetalab.tasks.verdict import Comparison
 
 
 @dataclass(frozen=True)

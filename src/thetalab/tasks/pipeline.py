@@ -1,6 +1,8 @@
 """A model with everything that comes before it: raw table → encoder → features → model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -8,18 +10,18 @@ import torch
 from scipy import sparse
 
 from thetalab.data import Dataset, Encoder, Part
+from thetalab.data.encoder import take
+from thetalab.data.stream import StreamedPart
 from thetalab.data.table import Matrix
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 from thetalab.features import FeatureOptions, Features
 from thetalab.linalg.moments import row_blocks
 from thetalab.models import Ensemble, Model, Network, coefficients_of
 from thetalab.models.affine import HasCoefficients
 from thetalab.optim import Rows
-from thetalab.optim.rows import Pictures, Stream, as_matrix
+from thetalab.optim.rows import ImageLayout, Portion, Stream, as_matrix
 from thetalab.tasks.calibration import Calibration
 from thetalab.tasks.intervals import HeldOutErrors
-from thetalab.tasks.streams import stream_of
 from thetalab.training.devices import apply
 
 #: Beyond these, an exponential is no finite number.
@@ -68,13 +70,13 @@ class Pipeline:
         x = self.features(as_matrix(self._held(part.x)))
         return replace(Rows.of(x, self.targets(part), part.weight), stream=self.stream(part))
 
-    def pictures(self) -> Pictures | None:
+    def image_layout(self) -> ImageLayout | None:
         """How the model's rows are pictures, if they still are after the features' transforms."""
         shape, options = self.encoder.image_shape, self.features.options
         if shape is None or options.degree > 1 or options.pca or options.transform or options.bins:
             return None
         scale = self.features.scale
-        return Pictures(shape) if scale is None else Pictures(shape, scale.mean, scale.spread)
+        return ImageLayout(shape) if scale is None else ImageLayout(shape, scale.mean, scale.spread)
 
     def targets(self, part: Part) -> np.ndarray | None:
         """What the model is to output for these rows. A row of weight 0 may hold any number."""
@@ -172,3 +174,26 @@ def features_for(encoder: Encoder, options: FeatureOptions) -> Features:
     quantities, trends = (encoder.scalable | images).tolist(), list(getattr(encoder, "trends", {}))
     seasonal = encoder.seasonal if trends else []
     return Features(options, quantities, lambda: encoder.feature_names, trends, seasonal)
+
+
+def stream_of(pipeline: "Pipeline", part: Part | None) -> Stream | None:
+    """The rows of which the part holds only a sample, if it does."""
+    if not isinstance(part, StreamedPart):
+        return None
+
+    def read(seed: int | None) -> Iterator[Rows]:
+        growth = pipeline.features.width // pipeline.features.n_inputs
+        for piece in part.read(seed):
+            # Polynomial terms multiply a piece's size, so it is dealt into smaller ones.
+            for first in range(min(growth, len(piece.rows))):
+                yield pipeline.rows(take(piece, slice(first, None, growth)))
+
+    def portion(rank: int, size: int) -> Portion:
+        here = part.portion(rank, size)
+        return Portion(stream_of(pipeline, here), partial(_reread, pipeline, here.detached()))
+
+    return Stream((part.spool.count, part.spool.weight), read, portion if part.folder else None)
+
+
+def _reread(pipeline: "Pipeline", part: StreamedPart) -> Stream | None:
+    return stream_of(pipeline, part.reread())

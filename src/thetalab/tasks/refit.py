@@ -34,7 +34,7 @@ def refit(task: Task, job: Job, scored: Trained, whole: Dataset) -> Trained:
         job, threshold=None, options=first.options if first.name == job.model else job.options
     )
     if not members.divides(job, first, whole):  # members stop early on folds of their own
-        job = _for_as_many_passes(job.without_validation(), scored)
+        job = _for_as_many_epochs(job.without_validation(), scored)
     trained = task.train(job, whole)
     trained.findings = scored.findings | trained.findings
     saved = trained.pipeline
@@ -48,11 +48,11 @@ def refit(task: Task, job: Job, scored: Trained, whole: Dataset) -> Trained:
     return trained
 
 
-def _for_as_many_passes(job: Job, scored: Trained) -> Job:
+def _for_as_many_epochs(job: Job, scored: Trained) -> Job:
     """With no rows left to stop early by, the fit ends where the first one did best."""
     result, errors = scored.result, scored.result.validation_errors
     if result.status not in ("early_stopped", "stopped") or not errors:
         return job
     best = round(result.iterations * (int(np.nanargmin(errors)) + 1) / len(errors))
-    passes = max(best, job.trainer.get("min_epochs", 1))
-    return replace(job, optimizer=replace(job.optimizer, max_iter=passes))
+    epochs = max(best, job.trainer.get("min_epochs", 1))
+    return replace(job, optimizer=replace(job.optimizer, max_iter=epochs))

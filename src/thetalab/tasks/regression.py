@@ -7,7 +7,7 @@ import numpy as np
 from thetalab.data import Dataset, Part
 from thetalab.data.encoder import take
 from thetalab.data.table import Matrix
-from thetalab.data.wording import quoted
+from thetalab.errors import quoted
 from thetalab.models import Network
 from thetalab.tasks.intervals import HeldOutErrors
 from thetalab.tasks.job import Job

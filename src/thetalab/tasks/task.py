@@ -29,8 +29,8 @@ from thetalab.optim.rows import as_matrix
 from thetalab.registry import Registry
 from thetalab.tasks import members
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import Comparison, Contest
 from thetalab.tasks.pipeline import Pipeline, features_for
-from thetalab.tasks.verdict import Comparison, Contest
 from thetalab.training.result import FitResult
 
 #: From a model's input to output columns: by their names, (m,) for one or (m, names) for several.
@@ -93,7 +93,9 @@ class Task:
         pipeline = Pipeline(job.model, options, encoder, features, model, None, transform)
         members.weigh_ramps(pipeline)
         rows = Rows.of(x, pipeline.targets(part), part.weight)
-        return pipeline, replace(rows, stream=pipeline.stream(part), pictures=pipeline.pictures())
+        return pipeline, replace(
+            rows, stream=pipeline.stream(part), image_layout=pipeline.image_layout()
+        )
 
     def fit(
         self, jobs: Sequence[Job], dataset: Dataset, minimise: Minimiser | None = None
@@ -260,3 +262,20 @@ def load(job: Job) -> tuple[str, Dataset]:
     if job.data.positive is not None and not task_named(name).takes_positive:
         raise UserError("data.positive is for classifiers with two classes. Leave it out.")
     return name, dataset
+
+
+class Unlabelled(Task):
+    """A target, if the data names one, is never a feature. It only serves to judge the result."""
+
+    target_kind = "optional"
+    refits = exports = True
+
+    def scored_rows(self, pipeline: Pipeline, table: Table) -> Part:
+        encoder = pipeline.encoder
+        if encoder.target and encoder.aligned(table).find(encoder.target):
+            return super().scored_rows(pipeline, table)
+        return Part(encoder.encode(table), None, None, np.arange(len(table)))
+
+
+def mean_of(values: np.ndarray, part: Part) -> float:
+    return float(np.average(values.astype(np.float64), weights=part.weight))

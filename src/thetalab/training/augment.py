@@ -12,9 +12,9 @@ from torchvision.transforms import v2
 
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.sparse import dense
-from thetalab.models.cnn import as_pictures
+from thetalab.models.cnn import as_images
 from thetalab.optim.options import Transform
-from thetalab.optim.rows import Pictures, Rows
+from thetalab.optim.rows import ImageLayout, Rows
 from thetalab.training.devices import seeded
 
 _FLIPS = {v2.RandomVerticalFlip: 2, v2.RandomHorizontalFlip: 3}
@@ -33,15 +33,15 @@ def ready_made(names: str | Sequence[str]) -> list[Transform]:
     return transforms
 
 
-def pictures_in(rows: Rows, shape: Sequence[int] | None) -> Pictures:
+def image_layout_of(rows: Rows, shape: Sequence[int] | None) -> ImageLayout:
     """How the rows are pictures: as they say, or of a model's `shape`, or as torchvision's are."""
-    if rows.pictures is not None:
-        return rows.pictures
+    if rows.image_layout is not None:
+        return rows.image_layout
     if shape is not None:
-        return Pictures(tuple(shape))
+        return ImageLayout(tuple(shape))
     if len(rows.x.shape) == 4:
         channels, height, width = rows.x.shape[1:]
-        return Pictures((height, width, channels))
+        return ImageLayout((height, width, channels))
     raise UserError(
         "augment distorts pictures, and these rows are none. Give it pictures, with no features "
         "option but features.scale, or leave it out."
@@ -49,15 +49,17 @@ def pictures_in(rows: Rows, shape: Sequence[int] | None) -> Pictures:
 
 
 @torch.no_grad()
-def distorted(batch: Rows, pictures: Pictures, transforms: Sequence[Transform], seed: int) -> Rows:
+def distorted(
+    batch: Rows, image_layout: ImageLayout, transforms: Sequence[Transform], seed: int
+) -> Rows:
     """A copy of the batch, on its device. torch's own random state stays as it was."""
     x = dense(batch.x)
-    if pictures.mean is not None and pictures.spread is not None:
-        mean, spread = pictures.mean.to(x), pictures.spread.to(x)
+    if image_layout.mean is not None and image_layout.spread is not None:
+        mean, spread = image_layout.mean.to(x), image_layout.spread.to(x)
         pixels = replace(batch, x=x * spread + mean)
-        changed = distorted(pixels, Pictures(pictures.shape), transforms, seed)
+        changed = distorted(pixels, ImageLayout(image_layout.shape), transforms, seed)
         return replace(batch, x=(dense(changed.x) - mean) / spread)
-    given = as_pictures(x, pictures.shape)
+    given = as_images(x, image_layout.shape)
     images = given.clone()  # a transform may work in place
     with seeded(seed, x.device):
         for transform in transforms:

@@ -181,7 +181,7 @@ def upload(rows: Rows, device: torch.device, precision: torch.dtype | None) -> R
         return rows.to(*form)
     for earlier in kept:
         if earlier.form == form and earlier.rows.equals(rows):
-            return replace(earlier.copy, pictures=rows.pictures)
+            return replace(earlier.copy, image_layout=rows.image_layout)
     kept.append(_Upload(rows, form, rows.to(*form)))
     return kept[-1].copy
 

@@ -186,14 +186,14 @@ class Learner(LightningModule):
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         if not (self.trainer.training and (transforms := self.solver.options.augment)):
             return batch
-        from thetalab.training.augment import distorted, pictures_in  # torchvision loads slowly
+        from thetalab.training.augment import distorted, image_layout_of  # torchvision loads slowly
 
         rows, held = self._rows(batch), self.solver.objective.rows
-        pictures = pictures_in(
+        image_layout = image_layout_of(
             held if len(held) else rows, getattr(self.model, "image_shape", None)
         )
         seed = int(torch.randint(2**31, (), generator=generator())) + self.global_rank
-        return with_x(batch, dense(distorted(rows, pictures, transforms, seed).x))
+        return with_x(batch, dense(distorted(rows, image_layout, transforms, seed).x))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> int | None:
         if isinstance(solver := self.solver, MiniBatch):

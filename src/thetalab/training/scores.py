@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thetalab.metrics import tally
+from thetalab.metrics import running_metrics
 from thetalab.models import Ensemble, Model, Network
 from thetalab.models.ensemble import without_folds
 from thetalab.optim import Rows
@@ -20,7 +20,9 @@ class Scores:
     def __init__(self, model: Model, positive: int, with_metrics: bool) -> None:
         self.model, self.loss, self.weight = model, 0.0, 0.0
         is_supervised = bool(model.n_classes) or "regression" in model.tasks
-        self.tally = tally(model.n_classes, positive) if with_metrics and is_supervised else None
+        self.running_metrics = (
+            running_metrics(model.n_classes, positive) if with_metrics and is_supervised else None
+        )
 
     def add(self, rows: Rows) -> None:
         """A row with a fold is scored by the member that leaves it out."""
@@ -37,21 +39,23 @@ class Scores:
     def _add(self, model: Model, rows: Rows) -> None:
         self.loss += float(rows.weighted(model.loss(rows.x, rows.y)).sum(dtype=torch.float64))
         self.weight += rows.total_weight()
-        if self.tally is not None and rows.y is not None:
+        if self.running_metrics is not None and rows.y is not None:
             y = rows.y.flatten().long() if model.n_classes else rows.y.flatten()
             probabilities = model.probabilities(rows.x) if model.n_classes else None
             optional = (
                 None if part is None else _array(part) for part in (probabilities, rows.weight)
             )
-            self.tally.add(_array(y), _array(model.predict(rows.x)), *optional)
+            self.running_metrics.add(_array(y), _array(model.predict(rows.x)), *optional)
 
     def over(self, group: ProcessGroup) -> dict[str, float]:
-        losses, weights, tallies = zip(
-            *group.gather((self.loss, self.weight, self.tally)), strict=True
+        losses, weights, accumulators = zip(
+            *group.gather((self.loss, self.weight, self.running_metrics)), strict=True
         )
         if not sum(weights):
             return {"error": math.nan}
-        metrics = {} if self.tally is None else sum(tallies[1:], tallies[0]).metrics()
+        metrics = (
+            {} if self.running_metrics is None else sum(accumulators[1:], accumulators[0]).metrics()
+        )
         return {"error": sum(losses) / sum(weights)} | metrics
 
 

@@ -25,9 +25,9 @@ def run(tmp_path_factory):
 
 
 def sign(text="Exit", mode="RGB", paper="white", ink="black"):
-    picture = Image.new(mode, (160, 64), paper)
-    ImageDraw.Draw(picture).text((20, 10), text, ink, ImageFont.load_default(36))
-    return picture
+    image = Image.new(mode, (160, 64), paper)
+    ImageDraw.Draw(image).text((20, 10), text, ink, ImageFont.load_default(36))
+    return image
 
 
 @pytest.mark.slow
@@ -51,14 +51,14 @@ def test_a_picture_is_read_as_a_viewer_shows_it(tmp_path):
         (Image.fromarray(np.array(clean.convert("L"), np.uint16) * 257), {}),
         (clean.rotate(90, expand=True), {"exif": exif}),
     ]
-    for picture, options in forms:
-        picture.save(path, **options)
+    for image, options in forms:
+        image.save(path, **options)
         assert np.abs(np.array(as_rgb(path), int) - np.array(clean)).mean() < 1
 
 
 def test_white_letters_on_nothing_stay_visible():
-    picture = as_rgb(sign(mode="RGBA", paper=(255, 255, 255, 0), ink="white"))
-    assert np.array_equal(picture, sign(paper="black", ink="white"))
+    image = as_rgb(sign(mode="RGBA", paper=(255, 255, 255, 0), ink="white"))
+    assert np.array_equal(image, sign(paper="black", ink="white"))
 
 
 @pytest.mark.slow
@@ -80,9 +80,9 @@ def test_a_batch_goes_on_past_an_unreadable_file(cli, run, monkeypatch):
 @pytest.mark.parametrize("size", [(1, 1), (3, 500), (500, 3), (200, 150)])
 @pytest.mark.slow
 def test_a_picture_of_any_shape_is_read(run, size):
-    picture, opened = Image.new("L", size, 128), thetalab.load(run)
-    assert opened.read(picture) == []
-    assert len(opened.read(picture, cropped=True)) <= 1
+    image, opened = Image.new("L", size, 128), thetalab.load(run)
+    assert opened.read(image) == []
+    assert len(opened.read(image, cropped=True)) <= 1
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,16 @@ from PIL import Image
 from scipy import ndimage
 
 from thetalab.apps.ocr import detection
-from thetalab.apps.ocr.alphabet import ALPHABET, REJECT
-from thetalab.apps.ocr.language import EDGE, START, Spelling, letter_model, vocabulary
-from thetalab.apps.ocr.lattice import Lattice, candidate_edges
+from thetalab.apps.ocr.decoding import Lattice, WordList, candidate_edges
+from thetalab.apps.ocr.language import (
+    ALPHABET,
+    EDGE,
+    REJECT,
+    START,
+    Spelling,
+    letter_model,
+    vocabulary,
+)
 from thetalab.apps.ocr.lines import Line, cut_out
 from thetalab.apps.ocr.networks import (
     DETECTED_CAP,
@@ -31,7 +38,6 @@ from thetalab.apps.ocr.synthesis.glyphs import made_up
 from thetalab.apps.ocr.synthesis.pages import Typesetter
 from thetalab.apps.ocr.synthesis.painting import grey_backgrounds
 from thetalab.apps.ocr.synthesis.scenes import scene
-from thetalab.apps.ocr.wordlist import WordList
 from thetalab.diagnostics.ceiling import Stage, ceiling_analysis
 from thetalab.optim.muon import orthogonalised
 
@@ -71,7 +77,7 @@ def test_a_pages_cuts_have_ink_between_them_and_none_beyond(fonts):
 
 def test_a_scenes_words_lie_in_it(fonts):
     one, again = scene(fonts, 3), scene(fonts, 3)
-    assert one.picture.tobytes() == again.picture.tobytes() and one.words == again.words
+    assert one.image.tobytes() == again.image.tobytes() and one.words == again.words
     assert one.words and all(w.x + w.width <= 640 and w.y + w.height <= 480 for w in one.words)
 
 

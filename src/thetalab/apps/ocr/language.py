@@ -1,12 +1,21 @@
-"""What English makes likely: a letter, given the three before it."""
+"""The characters that can be read, random words of them, and what English makes likely."""
 
 import math
+import random
 import string
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+LETTERS_AND_DIGITS = string.digits + string.ascii_uppercase + string.ascii_lowercase
+MARKS = ".,-':/&!?()"
+ALPHABET = LETTERS_AND_DIGITS + MARKS
+#: The classifier's extra class: half a character, two of them, or no text at all.
+REJECT = len(ALPHABET)
+
+# Roughly as common as in English, but flatter. With no real words, no vocabulary can be learned.
+_LETTERS = string.ascii_lowercase * 2 + "eeeeaaatttooiiinnssrrrllhdcum"
 #: Codes 0 to 25 are the letters. This one stands before a word's first letter and after its last.
 EDGE = 26
 ORDER = 4
@@ -16,6 +25,30 @@ START = (EDGE,) * (ORDER - 1)
 _WORDS, _DISCOUNT = 40_000, 0.9
 #: The chance of a letter that follows no rule, as in names, and a usual letter's cost in nats.
 _ODD, _USUAL = 0.002, 2.6
+
+
+def random_word(rng: random.Random, case: str, length: int) -> str:
+    """Letters in a case (upper, lower or title), or else digits."""
+    if rng.random() < 0.12:
+        return "".join(rng.choices(string.digits, k=min(length, 6)))
+    return getattr("".join(rng.choices(_LETTERS, k=length)), case)()
+
+
+def random_case(rng: random.Random) -> str:
+    return rng.choices(("upper", "title", "lower"), (4, 3, 2))[0]
+
+
+def punctuated(rng: random.Random, word: str) -> str:
+    """The word, now and then with a mark after it or inside it."""
+    chance = rng.random()
+    if chance < 0.1:
+        return word + rng.choice("..,,:!?)")
+    if chance < 0.16 and len(word) > 2:
+        at = rng.randrange(1, len(word))
+        return word[:at] + rng.choice("..--''/:&") + word[at:]
+    if chance < 0.19:
+        return rng.choice(("&", "-", "(" + word))
+    return word
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from thetalab.apps.ocr.alphabet import REJECT
+from thetalab.apps.ocr.decoding import WordList
 from thetalab.apps.ocr.detection import detect, whole_frame
-from thetalab.apps.ocr.language import SHAPE, Spelling, letter_model, vocabulary
+from thetalab.apps.ocr.language import REJECT, SHAPE, Spelling, letter_model, vocabulary
 from thetalab.apps.ocr.lines import Line
 from thetalab.apps.ocr.networks import (
     STRIP,
@@ -23,10 +23,8 @@ from thetalab.apps.ocr.networks import (
 )
 from thetalab.apps.ocr.recognition import Recogniser, Word, without_overlaps
 from thetalab.apps.ocr.segmentation import Span, segment
-from thetalab.apps.ocr.wordlist import WordList
 from thetalab.errors import UserError
-from thetalab.models.base import Example, non_negative
-from thetalab.models.network import Network
+from thetalab.models.base import Example, Network, non_negative
 from thetalab.models.registry import register
 
 MIN_CONFIDENCE = 0.35
@@ -113,40 +111,40 @@ class PhotoOCR(Network):
         return Recogniser(self.classifier, self.context, spelling)
 
     @torch.no_grad()
-    def find_lines(self, picture: Image.Image) -> list[Line]:
-        return detect(self.detector, picture)
+    def find_lines(self, image: Image.Image) -> list[Line]:
+        return detect(self.detector, image)
 
     @torch.no_grad()
-    def find_cuts(self, picture: Image.Image, lines: list[Line]) -> list[Span]:
-        return segment(self.segmenter, picture, lines)
+    def find_cuts(self, image: Image.Image, lines: list[Line]) -> list[Span]:
+        return segment(self.segmenter, image, lines)
 
     @torch.no_grad()
     def find_words(
         self,
-        picture: Image.Image,
+        image: Image.Image,
         spans: list[Span],
         listed: WordList | None = None,
         min_confidence: float = MIN_CONFIDENCE,
     ) -> list[Word]:
         found = self.recogniser()(spans, listed)
         kept = without_overlaps([one for one in found if one.confidence >= min_confidence])
-        return _in_reading_order([candidate.word(picture.size) for candidate in kept])
+        return _in_reading_order([candidate.word(image.size) for candidate in kept])
 
     def read(
         self,
-        picture: Image.Image,
+        image: Image.Image,
         listed: WordList | None = None,
         min_confidence: float = MIN_CONFIDENCE,
     ) -> list[Word]:
-        spans = self.find_cuts(picture, self.find_lines(picture))
-        return self.find_words(picture, spans, listed, min_confidence)
+        spans = self.find_cuts(image, self.find_lines(image))
+        return self.find_words(image, spans, listed, min_confidence)
 
     @torch.no_grad()
-    def read_cropped(self, picture: Image.Image, listed: WordList | None = None) -> list[Word]:
+    def read_cropped(self, image: Image.Image, listed: WordList | None = None) -> list[Word]:
         """The best guess at the one word that fills the picture, however unsure."""
-        spans = self.find_cuts(picture, self.find_lines(picture) + whole_frame(picture))
+        spans = self.find_cuts(image, self.find_lines(image) + whole_frame(image))
         found = self.recogniser()(spans, listed)
-        words = [candidate.word(picture.size) for candidate in found]
+        words = [candidate.word(image.size) for candidate in found]
         return sorted(words, key=lambda word: -(word.confidence + 0.05) * word.width**2)[:1]
 
     @classmethod

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from thetalab.apps.ocr.alphabet import REJECT
+from thetalab.apps.ocr.language import REJECT
 from thetalab.models.cnn import conv_block
 from thetalab.training.devices import running_on
 

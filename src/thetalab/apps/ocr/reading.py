@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from thetalab.apps.ocr.decoding import WordList
 from thetalab.apps.ocr.model import MIN_CONFIDENCE, PhotoOCR
 from thetalab.apps.ocr.recognition import Word
-from thetalab.apps.ocr.wordlist import WordList
-from thetalab.data.readers.pictures import opened, page_count, turn_to, upright
+from thetalab.data.readers.images import opened, page_count, turn_to, upright
 from thetalab.errors import UserError
 
 Source = str | os.PathLike[str] | Image.Image | np.ndarray

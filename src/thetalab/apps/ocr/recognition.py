@@ -8,14 +8,12 @@ from scipy.special import log_softmax
 from torch import Tensor
 from torch.nn import functional as F
 
-from thetalab.apps.ocr import windows
-from thetalab.apps.ocr.alphabet import ALPHABET, LETTERS_AND_DIGITS, MARKS
-from thetalab.apps.ocr.language import Spelling
-from thetalab.apps.ocr.lattice import Lattice, Reading, candidate_edges
+from thetalab.apps.ocr import lines
+from thetalab.apps.ocr.decoding import Lattice, Reading, WordList, candidate_edges
+from thetalab.apps.ocr.language import ALPHABET, LETTERS_AND_DIGITS, MARKS, Spelling
 from thetalab.apps.ocr.lines import Line
 from thetalab.apps.ocr.networks import Classifier, ContextClassifier
 from thetalab.apps.ocr.segmentation import Span
-from thetalab.apps.ocr.wordlist import WordList
 
 _BATCH, _SPANS_AT_ONCE = 128, 64
 #: Where the context classifier is less sure than this, the window's opinion has this share.
@@ -76,7 +74,7 @@ def class_scores(classifier: Classifier, x: Tensor) -> np.ndarray:
 def classify_cropped(classifier: Classifier, images: Tensor) -> list[str]:
     """The letter or digit that fills each grey image, (n, h, w)."""
     box = images.new_tensor([0, 0, images.shape[2], images.shape[1]])
-    scores = class_scores(classifier, windows.in_boxes(images, box.expand(len(images), 4)))
+    scores = class_scores(classifier, lines.in_boxes(images, box.expand(len(images), 4)))
     chances = np.exp(scores[:, : len(LETTERS_AND_DIGITS)])
     other_case = [ALPHABET.index(character.swapcase()) for character in LETTERS_AND_DIGITS]
     either = np.where(np.arange(chances.shape[1]) < 10, 0, chances[:, other_case])
@@ -107,9 +105,7 @@ class Recogniser:
             (span.strip.new_tensor(span.cuts[starts]), span.strip.new_tensor(span.cuts[ends]))
             for span, (starts, ends, _) in zip(spans, edges, strict=True)
         ]
-        views = [
-            windows.between_cuts(one.strip, *own) for one, own in zip(spans, cuts, strict=True)
-        ]
+        views = [lines.between_cuts(one.strip, *own) for one, own in zip(spans, cuts, strict=True)]
         if self.context is None:
             scores = class_scores(self.classifier, torch.cat(views))
         else:

@@ -28,7 +28,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     figures = []
     for scene in islice(scenes.of("test"), 4):
         axes = canvas(4.8, 3.6)
-        axes.imshow(annotated(scene.picture, model.read(scene.picture)), interpolation="none")
+        axes.imshow(annotated(scene.image, model.read(scene.image)), interpolation="none")
         axes.set_axis_off()
         figures.append(axes.figure)
     yield Section("Readings", "The first test scenes, in fonts that training never saw.", figures)

@@ -42,17 +42,17 @@ def ceilings(model: PhotoOCR, scenes: Iterable[Scene]) -> tuple[list[Ceiling], d
     stages = [
         Stage(
             "text detection",
-            lambda scene, _: model.find_lines(scene.picture),
+            lambda scene, _: model.find_lines(scene.image),
             lambda scene: [true.line for true in scene.lines],
         ),
         Stage(
             "character segmentation",
-            lambda scene, lines: model.find_cuts(scene.picture, lines),
+            lambda scene, lines: model.find_cuts(scene.image, lines),
             lambda scene: _true_spans(scene, model),
         ),
         Stage(
             "character classification",
-            lambda scene, spans: model.find_words(scene.picture, spans),
+            lambda scene, spans: model.find_words(scene.image, spans),
             lambda scene: scene.words,
         ),
     ]
@@ -69,7 +69,7 @@ def _true_spans(scene: Scene, model: PhotoOCR) -> list[Span]:
     spans = []
     for true in scene.lines:
         line = true.line.extended(1, 1).by_column()
-        strip = cut_out(scene.picture, line).to(model.classifier.device)
+        strip = cut_out(scene.image, line).to(model.classifier.device)
         for _, points in true.words:
             cuts = np.interp(points[:, 0], line.points[:, 0], np.arange(len(line.points)) + 0.5)
             spans.append(Span(line, strip, cuts, np.ones(len(cuts))))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 DATA = "synthetic_scenes"
 
 
-class Pictures(Encoder):
+class NoColumns(Encoder):
     """A run of this task has no columns to encode."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class OCRTask(Task):
             for part, some in fonts.items()
         ]
         return Scenes(
-            Pictures(), parts, notes, hashlib.sha256(repr(names).encode()).hexdigest(), fonts
+            NoColumns(), parts, notes, hashlib.sha256(repr(names).encode()).hexdigest(), fonts
         )
 
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> NoReturn:
@@ -107,7 +107,7 @@ class OCRTask(Task):
             result, message=f"Trained the three stages for {result.iterations:,} passes."
         )
         rows, held_out = ceilings(model, dataset.of("test"))
-        read = [(model.read(scene.picture), scene.words) for scene in dataset.of("train")]
+        read = [(model.read(scene.image), scene.words) for scene in dataset.of("train")]
         metrics = {"train": word_scores(*map(list, zip(*read, strict=True))), "test": held_out}
         encoder, options = dataset.encoder, model_options(job.model, job.options)
         pipeline = Pipeline(job.model, options, encoder, features_for(encoder, job.features), model)
@@ -117,7 +117,7 @@ class OCRTask(Task):
         _refuse_rows()
 
     def restore_encoder(self, stored: Any) -> Encoder:
-        return Pictures()
+        return NoColumns()
 
     def methods(self, pipeline: Pipeline) -> dict[str, Callable[..., Any]]:
         model: Any = pipeline.model
@@ -126,8 +126,8 @@ class OCRTask(Task):
             return Reader(model, **options)(image)
 
         @torch.no_grad()
-        def read_characters(pictures: Any) -> list[str]:
-            pixels = np.asarray(pictures)
+        def read_characters(images: Any) -> list[str]:
+            pixels = np.asarray(images)
             if pixels.dtype != np.uint8 or pixels.ndim != 3 or not pixels.size:
                 raise UserError("Give grey pictures as a uint8 array of (n, height, width).")
             grey = torch.tensor(pixels, device=model.classifier.device) / 255

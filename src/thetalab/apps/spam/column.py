@@ -8,13 +8,18 @@ from scipy import sparse
 
 from thetalab.apps.spam import tokens
 from thetalab.apps.spam.messages import Messages, joined
-from thetalab.data.columns import counts
 from thetalab.data.columns.base import Column
-from thetalab.data.columns.text import MAX_WORDS
+from thetalab.data.columns.text import (
+    MAX_WORDS,
+    commonest,
+    inverse_frequency,
+    occurrences,
+    presence,
+    tf_idf,
+)
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Table
-from thetalab.data.wording import counted, listing
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted, listing
 
 MAX_GRAMS = 200_000
 # At length 1, a row spread over hundreds of n-grams is too faint for the usual λ = 1 and C = 1.
@@ -47,7 +52,7 @@ class Message(Column):
         has_word, word_has_term, every = column._factors(table)
         most = MAX_WORDS if terms == "words" else MAX_GRAMS
         has_term = has_word[rows] @ word_has_term
-        column.rows_with, column.rows = counts.commonest(has_term, every, table, rows, most)
+        column.rows_with, column.rows = commonest(has_term, every, table, rows, most)
         if not column.rows_with:
             raise UserError(
                 f"No training message in {table.source} has a word in {listing(parts)}."
@@ -70,10 +75,10 @@ class Message(Column):
         parts = table.message_parts if isinstance(table, Messages) else self.parts
         if (key := ("chunks", *parts)) not in table.cache:
             texts = (text.as_py() for text in joined(table, parts))
-            table.cache[key] = counts.presence(map(tokens.chunks, texts))
+            table.cache[key] = presence(map(tokens.chunks, texts))
         has_chunk, chunks = table.cache[key]
         rules = self.terms == "words", self.fold_case, tokens.stemmer(self.stem)
-        chunk_has_word, words = counts.presence(tokens.words(chunk, *rules) for chunk in chunks)
+        chunk_has_word, words = presence(tokens.words(chunk, *rules) for chunk in chunks)
         return has_chunk @ chunk_has_word, words
 
     def _factors(self, table: Table) -> tuple[sparse.csr_matrix, sparse.csr_matrix, list[str]]:
@@ -81,19 +86,19 @@ class Message(Column):
         if (key := ("terms", self.terms, self.stem, self.fold_case)) not in table.cache:
             has_word, words = self.words(table)
             terms = map(tokens.grams, words) if self.terms == "ngrams" else ([w] for w in words)
-            table.cache[key] = has_word, *counts.presence(terms)
+            table.cache[key] = has_word, *presence(terms)
         return table.cache[key]
 
     def encode(self, table: Table) -> sparse.csr_matrix:
         has_word, word_has_term, every = self._factors(table)
         vocabulary = sorted(self.rows_with)
-        is_known = counts.occurrences(([term] for term in every), vocabulary).astype(bool)
+        is_known = occurrences(([term] for term in every), vocabulary).astype(bool)
         # Transposing twice puts each row's entries in order, and is quicker than sorting them.
         found = (has_word @ (word_has_term @ is_known)).tocsc().tocsr()
         if self.terms == "words":
             return found.astype(np.float64)
         rows_with = np.array([self.rows_with[term] for term in vocabulary])
-        x = counts.tf_idf(found, counts.inverse_frequency(rows_with, self.rows))
+        x = tf_idf(found, inverse_frequency(rows_with, self.rows))
         x.data *= ROW_LENGTH
         return x
 

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from thetalab.apps.spam.mime import MAX_MESSAGE_BYTES, Mail, read_mail, usual_headers
-from thetalab.data.limits import check_unpacked
+from thetalab.data.options import check_unpacked
 from thetalab.data.readers import BY_SUFFIX
 from thetalab.data.readers.request import Request, reading
 from thetalab.data.readers.unpack import decompressed, inner_suffix

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thetalab.data.columns.cells import GAPS, as_text, read_labels
+from thetalab.data.columns.cells import MISSING_MARKS, as_text, read_labels
 from thetalab.data.columns.numbers import TRUTH
 from thetalab.data.table import Cells, Table, fold
 from thetalab.data.target import FEW_CLASSES, USUAL_NAMES, Label
-from thetalab.data.wording import listing, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, listing, quoted
 
 CLASSES = ("ham", "spam")
 SPAM = {"spam", "junk", "垃圾", "垃圾邮件", "垃圾短信"}
@@ -81,7 +80,7 @@ def label_column(table: Table, names: list[str], required: bool) -> str | None:
 
     def plainness(name: str) -> int:
         labels, codes = read_labels(table, name)
-        counts = np.bincount(codes) * [label.casefold() not in GAPS for label in labels]
+        counts = np.bincount(codes) * [label.casefold() not in MISSING_MARKS for label in labels]
         if not counts.any() or len(labels) > FEW_CLASSES:
             return 0
         in_words, as_flags = (

@@ -14,7 +14,7 @@ from typing import Any
 
 import webencodings
 
-from thetalab.data.readers.encoding import detect
+from thetalab.data.readers.unpack import detect
 
 # A message is read up to these sizes, and is not refused.
 MAX_MESSAGE_BYTES, MAX_MESSAGE_CHARACTERS, MAX_HEADER_CHARACTERS = 2**21, 50_000, 2000

@@ -12,10 +12,10 @@ from thetalab.apps.spam import tokens
 from thetalab.apps.spam.column import Message, language
 from thetalab.apps.spam.messages import Messages, joined
 from thetalab.data import Table
-from thetalab.data.columns import counts
-from thetalab.data.wording import counted
-from thetalab.diagnostics.knobs import Probe, Tuning
+from thetalab.data.columns.text import presence
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import Probe, Tuning
+from thetalab.errors import counted
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.tables import Grid
 from thetalab.tasks.classification import class_scores, decisions, score_method
@@ -68,7 +68,7 @@ def _common_words(column: Message, table: Table) -> tuple[np.ndarray, list[str]]
     """Which message has which stem, and each stem's commonest spelling."""
     has_word, words = replace(column, stem=None).words(table)
     words, stem = [word.strip(EDGES) for word in words], tokens.stemmer(column.stem)
-    has_stem, stems = counts.presence([stem(word)] if word else [] for word in words)
+    has_stem, stems = presence([stem(word)] if word else [] for word in words)
     rarest_first = np.argsort(has_word.getnnz(axis=0), kind="stable").tolist()
     spelling = {stem(words[j]): words[j] for j in rarest_first}
     found = has_word @ has_stem

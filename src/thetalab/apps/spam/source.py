@@ -35,14 +35,13 @@ from thetalab.data.columns.infer import named_as_id
 from thetalab.data.encoder import Encoder
 from thetalab.data.options import DataOptions
 from thetalab.data.readers import frames, read_by_format, read_path
-from thetalab.data.readers.header import JUDGED_COLUMNS, Top, is_figure, names_above_text
+from thetalab.data.readers.delimited import NONE, split_lines, usual_width
+from thetalab.data.readers.header import names_above_text
 from thetalab.data.readers.images import PART_FOLDERS
-from thetalab.data.readers.request import Request
-from thetalab.data.readers.separator import NONE, split_lines, usual_width
+from thetalab.data.readers.request import JUDGED_COLUMNS, Request, Top, is_figure
 from thetalab.data.sources import Source
 from thetalab.data.table import Cells, Table, fold
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted, listing, quoted
 
 MAIL_PARTS = ["subject", "sender", "body"]
 TEXT_NAMES = {"text", "message", "messages", "body", "content", "sms", "email", "mail", "v2"}

@@ -13,7 +13,7 @@ from thetalab.course.plots.canvas import dots, panels, picture
 from thetalab.data import DataOptions
 from thetalab.data.dataset import dataset_of
 from thetalab.data.readers.arrays import from_array
-from thetalab.diagnostics.landscape import landscape
+from thetalab.diagnostics.descent import landscape
 from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator
 from thetalab.features import FeatureOptions

@@ -86,9 +86,9 @@ def ratings(given: pd.DataFrame, model: CollaborativeFilter) -> Figure:
             values, "Oranges", vmin=low - (high - low) / 6, vmax=2 * high - low, aspect="auto"
         )
         for (row, column), value in np.ndenumerate(values):
-            is_gap = np.isnan(known[row, column])
-            text = "?" if np.isnan(value) else f"{value:.1f}" if is_gap else f"{value:g}"
-            weight = "bold" if is_gap else "normal"
+            is_missing_mark = np.isnan(known[row, column])
+            text = "?" if np.isnan(value) else f"{value:.1f}" if is_missing_mark else f"{value:g}"
+            weight = "bold" if is_missing_mark else "normal"
             axes.text(column, row, text, ha="center", va="center", weight=weight)
         axes.set_xticks(range(given.shape[1]), given.columns)
         axes.set_yticks(range(len(given)), given.index)

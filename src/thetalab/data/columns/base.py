@@ -1,6 +1,8 @@
-"""What every kind of column provides once it is fitted."""
+"""What every kind of column provides once it is fitted, and the cells that it doubts."""
 
 from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -8,11 +10,18 @@ import numpy as np
 
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Matrix, Table
+from thetalab.errors import counted, quoted
 from thetalab.registry import Registry
 
 #: A gap that was filled, a gap that stands for itself, and a value far outside training's range.
-Oddity = Literal["filled", "empty", "far"]
+Unusual = Literal["filled", "empty", "far"]
 _kinds = Registry[type["Column"]]("column", "thetalab.data.columns", "columns")
+MOST_NAMED = 50
+_WORDS = {
+    "filled": "Filled gaps with training's usual value",
+    "empty": "Wholly empty",
+    "far": "Far outside training's range, perhaps in another unit",
+}
 
 
 @dataclass
@@ -57,7 +66,7 @@ class Column(ABC):
     def detail(self) -> str:
         """A few words for the table of columns."""
 
-    def oddities(self, table: Table) -> dict[Oddity, int]:
+    def unusual_cells(self, table: Table) -> dict[Unusual, int]:
         """How many of the table's cells give a reason to doubt their rows' predictions."""
         return {}
 
@@ -70,3 +79,29 @@ class Column(ABC):
 
     def scalable(self) -> list[bool]:
         return [False] * len(self.feature_names())
+
+
+class UnusualCells:
+    """Sums over one table, or over the pieces of a stream."""
+
+    def __init__(self) -> None:
+        self.rows, self.cells = 0, defaultdict[Unusual, Counter[str]](Counter)
+
+    def add(self, columns: Iterable[Column], table: Table) -> "UnusualCells":
+        self.rows += len(table)
+        for column in columns:
+            for unusual, count in column.unusual_cells(table).items():
+                self.cells[unusual][column.name] += count
+        return self
+
+    def notes(self, about: Iterable[Unusual] = ("filled", "empty", "far")) -> list[str]:
+        missing = self.cells["filled"] + self.cells["empty"]
+        found = {"filled": +self.cells["filled"], "far": +self.cells["far"]}
+        found["empty"] = Counter({name: n for name, n in missing.items() if n == self.rows > 1})
+        return [f"{_WORDS[key]}: {_by_column(found[key])}." for key in about if found[key]]
+
+
+def _by_column(counts: Counter[str]) -> str:
+    named = [f"{counted(n, 'cell')} of {quoted(name)}" for name, n in counts.most_common()]
+    more = f" and {len(named) - MOST_NAMED:,} more columns" if len(named) > MOST_NAMED else ""
+    return ", ".join(named[:MOST_NAMED]) + more

@@ -8,11 +8,10 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from thetalab.data.columns.cells import distinct, without_gaps
-from thetalab.data.columns.clocks import CLOCK, DAY, clock_seconds, plain
-from thetalab.data.columns.zones import ZONE, zone_of
+from thetalab.data.columns.cells import distinct, null_where_missing
+from thetalab.data.columns.clocks import CLOCK, DAY, ZONE, clock_seconds, plain, zone_of
 from thetalab.data.table import Table
-from thetalab.data.wording import listing, quoted
+from thetalab.errors import listing, quoted
 
 Fields = dict[str, str]
 MONTH_NAMES = "january february march april may june july august september october november "
@@ -134,8 +133,8 @@ def _first_year(years: set[str]) -> int | None:
         return None
     if full := [int(year) for year in years if len(year) == 4]:
         return int(np.median(full)) - 50
-    gaps = np.diff([short[-1] - 100, *short])
-    middle = short[gaps.argmax()] + (100 - int(gaps.max())) // 2
+    missing = np.diff([short[-1] - 100, *short])
+    middle = short[missing.argmax()] + (100 - int(missing.max())) // 2
     return LATEST_MIDDLE - (LATEST_MIDDLE - middle) % 100 - 49
 
 
@@ -170,7 +169,7 @@ def read_dates(
         usual = usual or Convention()
         if table.day_first is not None:
             usual = Convention(table.day_first, usual.first_year)
-        text = without_gaps(table[name])
+        text = null_where_missing(table[name])
         try:
             moments = text.cast(pa.timestamp("us")).cast(pa.int64())
             result = moments.cast(pa.float64(), safe=False).to_numpy() / 1e6 / DAY, usual

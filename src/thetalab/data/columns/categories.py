@@ -1,15 +1,19 @@
-"""Categories, one feature for each value."""
+"""Categories, one feature for each value however it is spelled."""
 
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 from scipy import sparse
 
-from thetalab.data.columns import spellings
-from thetalab.data.columns.base import Column, Oddity
-from thetalab.data.columns.cells import count_gaps, is_text, read_labels, read_values
-from thetalab.data.table import Table
-from thetalab.data.wording import counted, listing, quoted
+from thetalab.data.columns.base import Column, Unusual
+from thetalab.data.columns.cells import count_missing, is_text, read_labels, read_values
+from thetalab.data.table import Table, fold
+from thetalab.errors import counted, listing, quoted
 
 # In a column with more values than this, those seen only once share one feature.
 FEW_VALUES = 12
@@ -29,7 +33,7 @@ class Category(Column):
     #: Whether NA, None and the other spellings that pandas reads as missing are gaps.
     merges_missing: bool
     #: The commonest of them, after which a gap's own feature is named.
-    gap_name: str
+    missing_name: str
     #: The pooled values, or None if that feature takes every unseen value too.
     rare: list[str] | None
     #: Each feature's share of the training rows, which an unseen value gets. Without, it gets none.
@@ -43,25 +47,25 @@ class Category(Column):
     def fit(cls, table: Table, name: str, rows: np.ndarray, exact: bool = False) -> "Category":
         labels, codes = read_values(table, name, merge_missing=True)
         counts = np.bincount(codes[rows], table.repeats_of(rows), len(labels))
-        if not exact and spellings.case_matters(labels, counts, slips=0.1):
+        if not exact and case_matters(labels, counts, slips=0.1):
             exact = True
             table.note(f"Upper and lower case are kept apart in {quoted(name)}.")
-        seen = spellings.merge(table, name, labels, counts, exact)
-        gaps = counts.sum() > sum(seen.values())
+        seen = merge_spellings(table, name, labels, counts, exact)
+        missing = counts.sum() > sum(seen.values())
         rare = [value for value, count in seen.items() if count == 1 and len(seen) > FEW_VALUES]
         for value in rare:
             del seen[value]
         # However few they are, gaps may be the answer "None", which a frame cannot tell from them.
-        values = [*seen] + [""] * bool(gaps or not seen)
-        places = spellings.positions(labels, values, exact, typed=False)
+        values = [*seen] + [""] * bool(missing or not seen)
+        places = label_positions(labels, values, exact, typed=False)
         places[places < 0] = len(values)
         sizes = np.bincount(places[codes[rows]], table.weights_of(rows), len(values) + bool(rare))
         fill = "" if "" in values else values[sizes[: len(values)].argmax()]
         sizes[np.argsort(-sizes, kind="stable")[MOST_AVERAGED:]] = 0
         listed, shares = rare if len(rare) < MANY_RARE else None, (sizes / sizes.sum()).tolist()
         spelled = read_labels(table, name)[0][(counts * [not label for label in labels]).argmax()]
-        gap_name = spelled if gaps and spelled else "(gap)"
-        return cls(name, values, bool(rare), fill, exact, True, gap_name, listed, shares)
+        missing_name = spelled if missing and spelled else "(gap)"
+        return cls(name, values, bool(rare), fill, exact, True, missing_name, listed, shares)
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Category":
         column = self.fit(table, self.name, rows, self.exact)
@@ -70,7 +74,7 @@ class Category(Column):
     def encode(self, table: Table) -> sparse.csr_matrix:
         labels, codes = read_values(table, self.name, self.merges_missing)
         labels, known = [label or self.fill for label in labels], self.values + (self.rare or [])
-        places = spellings.positions(labels, known, self.exact, not is_text(table[self.name]))
+        places = label_positions(labels, known, self.exact, not is_text(table[self.name]))
         places = np.minimum(places, len(self.values))
         if self.pooled and self.rare is None:
             places[places < 0] = len(self.values)
@@ -87,16 +91,85 @@ class Category(Column):
         average = sparse.csr_matrix(self.shares or np.zeros(width))  # the row for place −1
         return sparse.vstack([sparse.identity(width), average], format="csr")[places[codes]]
 
-    def oddities(self, table: Table) -> dict[Oddity, int]:
-        gaps = count_gaps(table, self.name, self.merges_missing)
-        return {"filled" if self.fill else "empty": gaps}
+    def unusual_cells(self, table: Table) -> dict[Unusual, int]:
+        missing = count_missing(table, self.name, self.merges_missing)
+        return {"filled" if self.fill else "empty": missing}
 
     def detail(self) -> str:
         values = [value for value in self.values if value]
         rare = "; rare ones pooled" if self.pooled else ""
-        gaps = "; a gap is its own value" if "" in self.values else ""
-        return f"{counted(len(values), 'value')}: {listing(values, 3)}{rare}{gaps}"
+        missing = "; a gap is its own value" if "" in self.values else ""
+        return f"{counted(len(values), 'value')}: {listing(values, 3)}{rare}{missing}"
 
     def feature_names(self) -> list[str]:
-        values = [value or self.gap_name for value in self.values] + ["(other)"] * self.pooled
+        values = [value or self.missing_name for value in self.values] + ["(other)"] * self.pooled
         return [f"{self.name}={value}" for value in values]
+
+
+def spelling_key(label: str, exact: bool) -> str:
+    """Equal for two spellings of one value. Programs write 12 as 12.0 in a column with gaps."""
+    if label.endswith(".0") and re.fullmatch(r"-?\d+\.0", label):
+        return label[:-2]
+    return unicodedata.normalize("NFC", label) if exact else fold(label)
+
+
+def _groups(labels: Sequence[str], counts: np.ndarray, exact: bool) -> list[list[tuple[int, str]]]:
+    """For each value in order, its (count, spelling) pairs, the commonest first."""
+    groups = defaultdict(list)
+    for label, count in zip(labels, counts.tolist(), strict=True):
+        if count and label:
+            groups[spelling_key(label, exact)].append((count, label))
+    return [sorted(groups[value], key=lambda pair: (-pair[0], pair[1])) for value in sorted(groups)]
+
+
+def case_matters(labels: Sequence[str], counts: np.ndarray, slips: float) -> bool:
+    """Whether case tells values apart, as with the letters a and A or the genotypes Aa and AA.
+
+    A letter's rarer case is taken for a typing slip if it is at most `slips` of the commoner.
+    """
+    groups = _groups(labels, counts, exact=False)
+    clashes = [group for group in groups if len(group) > 1]
+    if len(groups) == 1 and clashes:
+        return len(clashes[0][0][1]) <= 3
+    return any(len(group[0][1]) == 1 and group[1][0] > slips * group[0][0] for group in clashes)
+
+
+def merge_spellings(
+    table: Table, name: str, labels: Sequence[str], counts: np.ndarray, exact: bool
+) -> dict[str, float]:
+    """Each value under its commonest spelling, with its count. Merges go into the notes."""
+    groups = _groups(labels, counts, exact)
+    merged = [
+        f"{listing((label for _, label in group[1:]), 3)} as {quoted(group[0][1])}"
+        for group in groups
+        if len(group) > 1
+    ]
+    if merged:
+        more = f"; and {len(merged) - 5:,} more" if len(merged) > 5 else ""
+        table.note(
+            f"Merged spellings in {quoted(name)}: {'; '.join(merged[:5])}{more}. "
+            "Set its type to label in data.types to keep them apart."
+        )
+    return {
+        spelling_key(group[0][1], exact=True): sum(count for count, _ in group) for group in groups
+    }
+
+
+def label_positions(
+    labels: Sequence[str], known: Sequence[str], exact: bool, typed: bool
+) -> np.ndarray:
+    """Each label's position in `known`, or -1.
+
+    `typed` labels come from a column of numbers, where 007 has already become 7, and 1.50 1.5.
+    """
+    index = {spelling_key(label, exact): position for position, label in enumerate(known)}
+    if typed:
+        numbers = {_number(label): position for position, label in enumerate(known)}
+        if len(numbers.keys() - {None}) == sum(_number(label) is not None for label in known):
+            found = {x: numbers.get(_number(x), -1) for x in labels if _number(x) is not None}
+            index = found | index
+    return np.array([index.get(spelling_key(label, exact), -1) for label in labels], dtype=np.int64)
+
+
+def _number(label: str) -> Decimal | None:
+    return Decimal(label) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", label) else None

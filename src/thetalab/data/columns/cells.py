@@ -12,11 +12,23 @@ MISSING = frozenset(
     | {"1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
 )
 # These mean "no value" wherever they stand.
-CERTAIN_GAPS = MISSING - {"na", "none"} | {"?", "\\n", "#div/0!", "#value!", "#ref!", "#name?"}
-CERTAIN_GAPS |= {"#num!", "#null!", "1.#inf", "-1.#inf"}
+ALWAYS_MISSING = MISSING - {"na", "none"} | {"?", "\\n", "#div/0!", "#value!", "#ref!", "#name?"}
+ALWAYS_MISSING |= {"#num!", "#null!", "1.#inf", "-1.#inf"}
 # These could also be labels: NA is Namibia, and "none" may be an answer.
-GAPS = CERTAIN_GAPS | {"na", "n.a.", "none", "nil", "nat", "missing", "-", "--", "–", "—", "."}
-GAPS |= {"∞", "+∞", "-∞", "−∞"}
+MISSING_MARKS = ALWAYS_MISSING | {
+    "na",
+    "n.a.",
+    "none",
+    "nil",
+    "nat",
+    "missing",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+}
+MISSING_MARKS |= {"∞", "+∞", "-∞", "−∞"}
 PADDING = " \t\r\n\x00\xa0\u2009\u200b\u202f\u3000\ufeff"
 
 
@@ -35,11 +47,11 @@ def as_text(cells: Cells) -> Cells:
     return pc.utf8_trim(cells.cast(pa.string()).fill_null(""), PADDING)
 
 
-def without_gaps(cells: Cells) -> Cells:
+def null_where_missing(cells: Cells) -> Cells:
     """Cells as text, with null for every mark of a gap."""
     # Arrow before 24 corrupts sliced text in `if_else`, so that is only ever given a fresh array.
     text = as_text(cells)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(sorted(GAPS))), None, text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING_MARKS))), None, text)
 
 
 def mask(flags: Cells) -> np.ndarray:
@@ -69,6 +81,6 @@ def read_values(table: Table, name: str, merge_missing: bool) -> tuple[list[str]
     return [x if not merge_missing or x.lower() not in MISSING else "" for x in labels], codes
 
 
-def count_gaps(table: Table, name: str, merge_missing: bool) -> int:
+def count_missing(table: Table, name: str, merge_missing: bool) -> int:
     labels, codes = read_values(table, name, merge_missing)
     return int(np.array([not label for label in labels], dtype=bool)[codes].sum())

@@ -1,15 +1,29 @@
-"""Durations and times of day as people write them, read as seconds."""
+"""Durations, times of day and time zones as people write them, read as seconds."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
-from thetalab.data.columns.cells import distinct, without_gaps
-from thetalab.data.columns.zones import ZONE
+from thetalab.data.columns.cells import distinct, null_where_missing
 from thetalab.data.table import Table
 
+#: For text in lower case.
+ZONE = (
+    r"(?: ?(?:z|utc|gmt)? ?(?P<offset>[+-]\d\d?(?::?\d\d)?))?"
+    r"(?: ?[(\[]?(?P<zone>z|utc|msk|wib|wita|mes?z|[a-z]{1,4}t|[a-z]+(?:/[\w+-]+)+|[a-z. ]+ time)"
+    r"[)\]]?)?"
+)
+# Names that the zone database lacks, or gives to several places.
+_PLACES = {"ist": "Asia/Kolkata", "sgt": "Asia/Singapore", "brt": "America/Sao_Paulo"}
+_PLACES |= {"et": "America/New_York", "ct": "America/Chicago", "mt": "America/Denver"}
+_PLACES |= {"pt": "America/Los_Angeles", "mez": "Etc/GMT-1", "mesz": "Etc/GMT-2"}
+_PLACES |= {"china standard time": "Asia/Shanghai", "coordinated universal time": "UTC"}
 DAY = 86400
 #: What the first figure of 12:30 counts.
 Lead = Literal["hours", "minutes"]
@@ -28,6 +42,33 @@ _UNITS |= {"s(?:econds?|ecs?)?": 1}
 WORDS = re.compile(  # 1h 4m 11s, and ISO 8601's PT1H4M11S
     "p?" + "[t, ]*".join(rf"(?:(\d{{1,9}}(?:\.\d+)?) ?{unit})?" for unit in _UNITS), re.ASCII
 )
+
+
+@cache
+def zone_of(offset: str | None, name: str | None) -> tzinfo | None:
+    """None for a name that is not known."""
+    if offset:
+        digits = offset[1:].replace(":", "")
+        hours, minutes = (digits, "0") if len(digits) <= 2 else (digits[:-2], digits[-2:])
+        return timezone(int(offset[0] + "1") * timedelta(hours=int(hours), minutes=int(minutes)))
+    if name in (None, "z", "utc", "gmt"):
+        return UTC
+    words = str(name).split()
+    if len(words) > 3 and "standard" in words:  # Central European Standard Time is CET
+        words.remove("standard")
+    return _zones().get(str(name)) or _zones().get("".join(word[0] for word in words))
+
+
+@cache
+def _zones() -> dict[str, tzinfo]:
+    """By name in lower case. An abbreviation has the offset that most places mean by it."""
+    places = {name.lower(): ZoneInfo(name) for name in sorted(available_timezones())}
+    offsets = defaultdict[str, Counter[timedelta]](Counter)
+    for place in places.values():
+        for moment in (datetime(2024, month, 15, tzinfo=place) for month in (1, 7)):
+            offsets[str(moment.tzname()).lower()][moment.utcoffset() or timedelta()] += 1
+    fixed = {name: timezone(votes.most_common(1)[0][0]) for name, votes in offsets.items()}
+    return {**places, **fixed, **{name: ZoneInfo(place) for name, place in _PLACES.items()}}
 
 
 def plain(text: str) -> str:
@@ -91,7 +132,7 @@ def kind_of_times(labels: Sequence[str]) -> Literal["time", "duration"] | None:
 def read_seconds(table: Table, name: str, lead: Lead) -> np.ndarray:
     """A column of text as seconds, NaN for a gap."""
     if ("seconds", name) not in table.cache:
-        labels, codes = distinct(without_gaps(table[name]))
+        labels, codes = distinct(null_where_missing(table[name]))
         values = np.array([0 if label == "0" else seconds(label, lead) for label in labels])
         if (strays := np.isnan(values) & [label != "" for label in labels]).any():
             problem = "is not a duration or a time of day. Write it like 1:04:11, empty the cell, "

@@ -15,20 +15,20 @@ from thetalab.data.columns.calendars import (
 )
 from thetalab.data.columns.categories import FEW_VALUES
 from thetalab.data.columns.cells import (
-    GAPS,
+    MISSING_MARKS,
     as_text,
     is_text,
     mask,
     matches,
+    null_where_missing,
     read_labels,
-    without_gaps,
 )
 from thetalab.data.columns.clocks import kind_of_times, seconds
 from thetalab.data.columns.numbers import looks_boolean
 from thetalab.data.columns.numerals import NUMBER, plain_numbers, tidy
 from thetalab.data.columns.text import UNSPACED
 from thetalab.data.table import Cells, Table, fold
-from thetalab.data.wording import listing, quoted
+from thetalab.errors import listing, quoted
 
 ID_NAME = re.compile(
     r"(.*[\W_])?(id|uuid|guid)|id[\W_].*|.*(编号|序号)|unnamed:? \d+|__index_level_\d+__"
@@ -80,7 +80,7 @@ def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
 
     labels, codes = read_labels(table, name)
     counts = np.bincount(codes[rows], minlength=len(labels))
-    seen = [i for i in np.flatnonzero(counts).tolist() if labels[i].casefold() not in GAPS]
+    seen = [i for i in np.flatnonzero(counts).tolist() if labels[i].casefold() not in MISSING_MARKS]
     if not seen:
         return "empty"
     kind = _judge(table, name, [labels[i] for i in seen], counts[seen])
@@ -99,7 +99,7 @@ def _are_dotted_months(cells: Cells) -> bool:
     """02.2019 also passes for a number, but nobody writes one with that zero."""
     if not is_text(cells):
         return False
-    first = without_gaps(cells.slice(0, 100)).drop_null()
+    first = null_where_missing(cells.slice(0, 100)).drop_null()
     return bool(matches(first, DOTTED_MONTH).all() and matches(first, "0.*").any())
 
 

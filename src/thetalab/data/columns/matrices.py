@@ -8,10 +8,9 @@ from scipy import sparse
 
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.numerals import read_numbers
-from thetalab.data.limits import MAX_IMAGE_SIDE, MAX_SPARSE_WIDTH
+from thetalab.data.options import MAX_IMAGE_SIDE, MAX_SPARSE_WIDTH
 from thetalab.data.table import Matrix, Table
-from thetalab.data.wording import counted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted
 
 
 def _from_columns(table: Table, width: int) -> np.ndarray:
@@ -23,8 +22,8 @@ def _from_columns(table: Table, width: int) -> np.ndarray:
         )
     columns = [read_numbers(table, name) for name in table.columns]
     for name, values in zip(table.columns, columns, strict=True):
-        if (gaps := np.isnan(values)).any():
-            raise table.fault(name, int(gaps.argmax()), "must be a number for this model.")
+        if (missing := np.isnan(values)).any():
+            raise table.fault(name, int(missing.argmax()), "must be a number for this model.")
     return np.column_stack(columns)
 
 

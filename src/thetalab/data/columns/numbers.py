@@ -1,5 +1,6 @@
-"""Quantities, and yes-or-no columns."""
+"""Quantities, yes-or-no columns, and products and ratios of named columns."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -7,10 +8,11 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from thetalab.data.columns.base import Column, Oddity
-from thetalab.data.columns.cells import GAPS, read_labels
+from thetalab.data.columns.base import Column, Unusual
+from thetalab.data.columns.cells import MISSING_MARKS, read_labels
 from thetalab.data.columns.numerals import read_numbers, read_with_mark
 from thetalab.data.table import Table
+from thetalab.errors import UserError, counted, listing, quoted
 
 Mark = Literal[".", ","]
 BOOLEAN_WORDS = [("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("否", "是")]
@@ -42,7 +44,7 @@ class Quantity(Column):
     #: The least and the greatest value of the training rows.
     span: list[float] | None = None
     #: Whether a last feature marks the gaps, which may themselves tell something.
-    marks_gaps: bool = False
+    marks_missing: bool = False
     #: Whether it moves with time, so that later rows lie outside `span`.
     trend: bool = False
     #: Whether a sole value beside gaps is a flag, as in a column of `yes` and `none`.
@@ -69,30 +71,30 @@ class Quantity(Column):
         return [self.name]
 
     def fitted(self, table: Table, rows: np.ndarray) -> Self:
-        gaps = np.isnan(values := self.values(table)[rows])
-        present, weights, repeats = values[~gaps], table.weights_of(rows), table.repeats_of(rows)
-        count = gaps.sum() if repeats is None else repeats[gaps].sum()
-        self.marks_gaps = bool(count > 1)  # a single gap would be learned by heart
+        missing = np.isnan(values := self.values(table)[rows])
+        present, weights, repeats = values[~missing], table.weights_of(rows), table.repeats_of(rows)
+        count = missing.sum() if repeats is None else repeats[missing].sum()
+        self.marks_missing = bool(count > 1)  # a single gap would be learned by heart
         self.span, self.fill = [0.0, 0.0], 0.0
         if len(present):
             self.span = [float(present.min()), float(present.max())]
-            self.fill = _median(present, None if weights is None else weights[~gaps])
+            self.fill = _median(present, None if weights is None else weights[~missing])
         is_sole = self.may_be_flag and len(present) > 0 and self.span[0] == self.span[1]
-        if is_sole and (self.marks_gaps or (count and self.fill in (0, 1))):
+        if is_sole and (self.marks_missing or (count and self.fill in (0, 1))):
             # The gap is the other answer, which the median would erase.
-            self.fill, self.marks_gaps = float(self.fill == 0), False
+            self.fill, self.marks_missing = float(self.fill == 0), False
         return self
 
     def refitted(self, table: Table, rows: np.ndarray) -> Self:
         return replace(self).fitted(table, rows)
 
     def encode(self, table: Table) -> np.ndarray:
-        gaps = np.isnan(values := self.values(table))
-        features = self.features(np.where(gaps, self.fill, values) if gaps.any() else values)
-        features += [gaps] * self.marks_gaps
+        missing = np.isnan(values := self.values(table))
+        features = self.features(np.where(missing, self.fill, values) if missing.any() else values)
+        features += [missing] * self.marks_missing
         return np.column_stack(features) if len(features) > 1 else features[0][:, None]
 
-    def oddities(self, table: Table) -> dict[Oddity, int]:
+    def unusual_cells(self, table: Table) -> dict[Unusual, int]:
         values, far = self.values(table), 0
         if self.span is not None and self.scalable()[0]:
             low, high = min(*self.span, self.fill), max(*self.span, self.fill)
@@ -101,10 +103,10 @@ class Quantity(Column):
         return {"filled" if is_filled else "empty": int(np.isnan(values).sum()), "far": far}
 
     def detail(self) -> str:
-        return f"a gap becomes {self.fill:.6g}{' and is marked' if self.marks_gaps else ''}"
+        return f"a gap becomes {self.fill:.6g}{' and is marked' if self.marks_missing else ''}"
 
     def feature_names(self) -> list[str]:
-        return self.value_names() + [f"{self.name} (gap)"] * self.marks_gaps
+        return self.value_names() + [f"{self.name} (gap)"] * self.marks_missing
 
     def scalable(self) -> list[bool]:
         return [place == 0 for place in range(len(self.feature_names()))]
@@ -130,7 +132,7 @@ class Number(Quantity):
 
 def looks_boolean(labels: list[str]) -> bool:
     """Whether these are the words for yes and no. NO alone is Norway, and F alone is female."""
-    words = {label.casefold() for label in labels} - GAPS
+    words = {label.casefold() for label in labels} - MISSING_MARKS
     if not words or not words <= TRUTH.keys():
         return False
     return any(words >= set(pair) for pair in BOOLEAN_WORDS) or bool(
@@ -142,7 +144,9 @@ def read_booleans(table: Table, name: str, truth: Mapping[str, float] = TRUTH) -
     """A column as 0 and 1, NaN for a gap."""
     labels, codes = read_labels(table, name)
     words = [label.casefold() for label in labels]
-    values = np.array([truth.get(word, np.nan if word in GAPS else -1.0) for word in words])[codes]
+    values = np.array(
+        [truth.get(word, np.nan if word in MISSING_MARKS else -1.0) for word in words]
+    )[codes]
     if (strays := values < 0).any():
         problem = "is neither yes nor no. Correct the cell, or train with the column's type "
         raise table.fault(name, int(strays.argmax()), problem + "set to category in data.types.")
@@ -170,3 +174,63 @@ class Boolean(Quantity):
 
     def scalable(self) -> list[bool]:
         return [False] * len(self.feature_names())
+
+
+@dataclass
+class Factor:
+    column: str
+    divides: bool
+    decimal: Mark
+
+
+def _factors(table: Table, name: str, formula: str) -> list[Factor]:
+    pieces = ["*", *re.split("([*×/÷])", formula)]  # sign, name, sign, name, ...
+    factors, start = [], 1
+    while start < len(pieces):
+        # The longest name wins, so that a column may be called km/h.
+        for stop in range(len(pieces), start, -2):
+            if (column := table.find("".join(pieces[start:stop]).strip())) is not None:
+                break
+        else:
+            raise UserError(
+                f"The derived column {quoted(name)} uses {quoted(pieces[start].strip())}, which is "
+                f"not a column of {table.source}. Join column names with * and /, such as "
+                f"length*width. The columns are {listing(table.columns, 30)}."
+            )
+        mark: Mark = "," if read_with_mark(table, column)[1] == "," else "."
+        factors.append(Factor(column, pieces[start - 1] in "/÷", mark))
+        start = stop + 1
+    return factors
+
+
+@dataclass
+class Derived(Quantity):
+    kind = "derived"
+    factors: list[Factor]
+
+    @classmethod
+    def fit(cls, table: Table, name: str, rows: np.ndarray, formula: str) -> "Derived":
+        if table.find(name) is not None:
+            raise UserError(f"{table.source} already has {quoted(name)}; rename the derived one.")
+        return cls(name, _factors(table, name, formula)).fitted(table, rows)
+
+    def values(self, table: Table) -> np.ndarray:
+        result, complete = np.ones(len(table)), np.ones(len(table), dtype=bool)
+        with np.errstate(all="ignore"):
+            for factor in self.factors:
+                values = read_numbers(table, factor.column, factor.decimal)
+                result = result / values if factor.divides else result * values
+                complete &= ~np.isnan(values)
+        if undefined := int((complete & ~np.isfinite(result)).sum()):
+            table.note(
+                f"{quoted(self.name)} divides by zero or overflows in {counted(undefined, 'row')}, "
+                "where it is filled like a gap."
+            )
+        return np.where(np.isfinite(result), result, np.nan)
+
+    def detail(self) -> str:
+        terms = [f"{'÷' if factor.divides else '×'} {factor.column}" for factor in self.factors]
+        return " ".join(terms)[2:]
+
+    def sources(self) -> list[str]:
+        return [factor.column for factor in self.factors]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thetalab.data.columns.cells import is_text, mask, matches, read_labels, without_gaps
+from thetalab.data.columns.cells import is_text, mask, matches, null_where_missing, read_labels
 from thetalab.data.columns.clocks import COLONS, lead_of, read_seconds
 from thetalab.data.table import Cells, Table
 from thetalab.errors import UserError
@@ -30,7 +30,7 @@ NUMBER = f"{pattern('.')}|{pattern(',')}"
 
 def tidy(cells: Cells) -> Cells:
     """Text with gaps as null, symbols removed, and the minus sign plain and in front."""
-    text = without_gaps(cells)
+    text = null_where_missing(cells)
     if not pc.any(pc.match_substring_regex(text, r"[^0-9.,eE+-]|[0-9]-$")).as_py():
         return text
     # Normalising makes full-width digits plain, but it would also turn 10² into 102.
@@ -68,7 +68,7 @@ def _cast(cells: Cells) -> tuple[np.ndarray, str] | None:
             return values, "."
         return _floats(cells), "."
     with suppress(pa.ArrowInvalid):
-        text = without_gaps(cells)
+        text = null_where_missing(cells)
         if pc.any(pc.match_substring(text, ".")).as_py():
             return text.cast(pa.float64()).to_numpy(), "."
         mark = "," if pc.any(pc.match_substring(text, ",")).as_py() else "."

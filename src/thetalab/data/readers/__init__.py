@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from thetalab.data.encoder import Encoder
-from thetalab.data.limits import check_unpacked
-from thetalab.data.options import DataOptions
+from thetalab.data.options import DataOptions, check_unpacked
 from thetalab.data.readers import (
     arrays,
     delimited,
@@ -17,9 +16,7 @@ from thetalab.data.readers import (
     frames,
     images,
     libsvm,
-    memory,
     named,
-    pictures,
     records,
     workbook,
 )
@@ -27,8 +24,7 @@ from thetalab.data.readers.request import Request
 from thetalab.data.readers.unpack import inner_suffix, read_text
 from thetalab.data.sources import ask
 from thetalab.data.table import Table
-from thetalab.data.wording import counted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted
 
 BY_SUFFIX: dict[str, Callable[[Request], Table]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls"), workbook.read),
@@ -48,8 +44,8 @@ def read_table(options: DataOptions, like: Encoder | None = None) -> Table:
     `like` is the encoder that will read the table. Knowing training's layout makes a file with a
     single row, no header or no target as clear as the training file was.
     """
-    if options.path is None and options.name == memory.NAME:
-        table = as_table(memory.offered(options), like)
+    if options.path is None and options.name == frames.NAME:
+        table = as_table(frames.offered(options), like)
         return replace(
             table, notes=[*table.notes], decimal=options.decimal, day_first=options.day_first
         )
@@ -107,7 +103,7 @@ def read_by_format(request: Request) -> Table:
         raise UserError(f"{path}: {suffix} files are not read. Save it as CSV, .xlsx or Parquet.")
     if suffix in BY_SUFFIX:
         return BY_SUFFIX[suffix](request)
-    if suffix not in folders.TEXT and pictures.is_picture(path):
+    if suffix not in folders.TEXT and images.is_image(path):
         return images.read(request)
     text, encoding = read_text(request)
     if libsvm.recognises(text):

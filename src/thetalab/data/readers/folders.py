@@ -11,8 +11,7 @@ import pyarrow as pa
 from thetalab.data.columns.cells import as_text
 from thetalab.data.readers.unpack import is_hidden, suffix_of
 from thetalab.data.table import Cells, Table
-from thetalab.data.wording import listing
-from thetalab.errors import UserError
+from thetalab.errors import UserError, listing
 
 TEXT, PARQUET = (".csv", ".tsv", ".txt"), (".parquet", ".pq")
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

@@ -1,18 +1,24 @@
 """Tables whose columns come typed: Parquet files and objects in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thetalab.data.limits import check_columns, check_unpacked
+from thetalab.data.options import DataOptions, check_columns, check_unpacked
 from thetalab.data.readers import arrays
 from thetalab.data.readers.request import Request
 from thetalab.data.readers.unpack import unpacked
 from thetalab.data.table import Cells, Layout, Table, numbered, unique_names
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
+
+#: As `data.name`. A run's config then says where its rows came from, and keeps no copy of them.
+NAME = "a data frame"
+_FOR_FILES = ("encoding", "separator", "header", "ignore_rows", "sheet")
+_offered = ContextVar[object]("offered", default=None)
 
 
 def read_parquet(request: Request) -> Table:
@@ -92,3 +98,24 @@ def _simplified(cells: Cells) -> Cells:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind):
         return cells
     return cells.cast(pa.string())
+
+
+@contextmanager
+def offering(data: object) -> Iterator[None]:
+    token = _offered.set(data)
+    try:
+        yield
+    finally:
+        _offered.reset(token)
+
+
+def offered(options: DataOptions) -> object:
+    if (data := _offered.get()) is None:
+        raise UserError(
+            "This config was made from a data frame, which a run does not keep. Give "
+            "data.path=FILE, or the frame to thetalab.train."
+        )
+    for key in _FOR_FILES:
+        if getattr(options, key) not in (None, []):
+            raise UserError(f"data.{key} is for a file, and the table is in memory. Leave it out.")
+    return data

@@ -9,11 +9,10 @@ import pyarrow.compute as pc
 
 from thetalab.data.columns.cells import PADDING, as_text, mask
 from thetalab.data.columns.numerals import read_numbers
-from thetalab.data.readers.header import Top, find_header, is_figure
-from thetalab.data.readers.request import Request
+from thetalab.data.readers.header import find_header
+from thetalab.data.readers.request import Request, Top, is_figure
 from thetalab.data.table import Cells, Layout, RowError, Table, fold, numbered, unique_names
-from thetalab.data.wording import counted, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted, quoted
 
 TOP_ROWS, TOP_CELLS = 200, 100_000
 TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|合计|总计|總計):?")
@@ -24,7 +23,7 @@ class Grid:
     columns: list[Cells]
     numbers: np.ndarray  # each row's number in the file
     widths: dict[int, int] = field(default_factory=dict)  # of rows with too few or many cells
-    blanks_are_gaps: bool = False
+    blanks_are_missing: bool = False
 
     def keep(self, rows: np.ndarray) -> "Grid":
         """The rows at these ascending positions."""
@@ -120,7 +119,7 @@ def _without_blanks(grid: Grid, request: Request) -> Grid:
             candidates = cells if len(blank) == len(cells) else cells.take(blank)
             blank = blank[mask(pc.equal(pc.utf8_trim(candidates, PADDING + "\x1a`"), ""))]
     kept = np.ones(len(grid.numbers), dtype=bool)
-    kept[blank] = grid.blanks_are_gaps
+    kept[blank] = grid.blanks_are_missing
     long = [number for number, width in grid.widths.items() if width > len(grid.columns)]
     kept[np.isin(grid.numbers, long)] = True
     header = request.options.header

@@ -1,56 +1,13 @@
 """Finding the header and the first row of data among the top rows of a sheet."""
 
 import re
-from dataclasses import dataclass
-from functools import cached_property
 
-from thetalab.data.columns.calendars import looks_like_date
-from thetalab.data.columns.cells import GAPS
-from thetalab.data.readers.request import Request
+from thetalab.data.columns.cells import MISSING_MARKS
+from thetalab.data.readers.request import JUDGED_COLUMNS, SEARCHED_ROWS, Request, Top, is_figure
 from thetalab.data.table import fold
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 
-FIGURE = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥₹\s]*|-?inf|true|false")
 UNIT = re.compile(r"[(\[].*[)\]]|\D{0,4}[$€£¥₹%‰°²³µ]\D{0,6}|[kcm]?[gml]|k?wh?|usd|eur|gbp", re.I)
-# The header is looked for in this many rows, and judged by this many columns.
-SEARCHED_ROWS, JUDGED_COLUMNS = 100, 60
-
-
-def is_figure(cell: str) -> bool:
-    """Whether a cell is plainly a value, as opposed to a name."""
-    return bool(FIGURE.fullmatch(cell.lower())) or looks_like_date(cell)
-
-
-@dataclass
-class Top:
-    """The first rows that hold anything, with their row numbers."""
-
-    rows: list[list[str]]
-    numbers: list[int]
-    widths: dict[int, int]  # by row number, where it is not the usual one
-
-    @cached_property
-    def figure_columns(self) -> list[int]:
-        """The columns whose later rows hold numbers or dates."""
-        width, later = len(self.rows[0]), self.rows[len(self.rows) // 2 :]
-        judged = range(width) if width <= JUDGED_COLUMNS else [*range(JUDGED_COLUMNS), width - 1]
-        found = []
-        for column in judged:
-            cells = [row[column] for row in later if row[column].casefold() not in GAPS]
-            if sum(map(is_figure, cells)) > 0.8 * len(cells):
-                found.append(column)
-        return found
-
-    def tally(self, index: int) -> tuple[int, int]:
-        """How many words and how many figures a row has in the columns of figures."""
-        cells = [self.rows[index][column] for column in self.figure_columns]
-        figures = sum(map(is_figure, cells))
-        return sum(cell.casefold() not in GAPS for cell in cells) - figures, figures
-
-    def filled(self, index: int) -> int:
-        # Pandas and R leave the name of the first column blank.
-        return sum(map(bool, self.rows[index][1:])) + any(self.rows[index])
 
 
 def find_header(top: Top, request: Request) -> tuple[int | None, int]:
@@ -82,9 +39,9 @@ def _by_names(top: Top, request: Request) -> int | None:
     found = request.count_names(top.rows[best])
     # A name such as 2020 may also be a value further down.
     below_data = any(
-        top.tally(i)[0] == 0 and top.filled(i) >= top.filled(best) for i in range(best)
+        top.words_and_figures(i)[0] == 0 and top.filled(i) >= top.filled(best) for i in range(best)
     )
-    doubtful = found == 1 and below_data and top.tally(best)[0] == 0
+    doubtful = found == 1 and below_data and top.words_and_figures(best)[0] == 0
     return best if found and not doubtful else None
 
 
@@ -99,7 +56,7 @@ def _by_contents(top: Top, request: Request) -> int | None:
 
     header, values_seen = None, 0
     for index in searched:
-        words, figures = top.tally(index)
+        words, figures = top.words_and_figures(index)
         if words and words >= figures and top.filled(index) > fullest / 2:
             eligible = not values_seen or top.filled(index) == fullest
             if eligible and (header is None or _better(top, index, header)):
@@ -112,7 +69,7 @@ def _by_contents(top: Top, request: Request) -> int | None:
         return header
     if request.options.header or _counts_columns(top, first):
         return first
-    if top.tally(first)[0]:
+    if top.words_and_figures(first)[0]:
         row = top.rows[first]
         odd = next(c for c in top.figure_columns if not is_figure(row[c]) and row[c])
         raise UserError(
@@ -152,7 +109,7 @@ def _counts_columns(top: Top, index: int) -> bool:
 def _first_values(top: Top) -> int:
     """Where the data starts in a sheet without a header: below any titles."""
     for index in range(min(len(top.rows), SEARCHED_ROWS)):
-        words, figures = top.tally(index)
+        words, figures = top.words_and_figures(index)
         if top.filled(index) > len(top.rows[0]) / 2 or (figures and not words):
             return index
     return 0
@@ -160,10 +117,10 @@ def _first_values(top: Top) -> int:
 
 def _is_units(top: Top, index: int) -> bool:
     """One word among figures could also be a slip in the data, so it needs a further sign."""
-    words, figures = top.tally(index)
+    words, figures = top.words_and_figures(index)
     if figures or words != 1:
         return not figures and words > 1
-    cells = [cell for cell in top.rows[index] if cell.casefold() not in GAPS]
+    cells = [cell for cell in top.rows[index] if cell.casefold() not in MISSING_MARKS]
     word = next(top.rows[index][c] for c in top.figure_columns if top.rows[index][c] in cells)
     is_alone = len(cells) == 1 and len(top.rows[index]) > 1 and len(word) <= 12
     return is_alone or bool(UNIT.fullmatch(word))

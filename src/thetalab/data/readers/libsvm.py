@@ -6,11 +6,10 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from thetalab.data.limits import MAX_SPARSE_WIDTH
+from thetalab.data.options import MAX_SPARSE_WIDTH
 from thetalab.data.readers.request import Request
 from thetalab.data.table import Layout, Table
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 
 VALUE = rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 LINE = re.compile(rb"\s*(%s(?!\S))?(?:\s+qid:\d+)?((?:\s*\d+:%s(?!\S))*+)\s*" % (VALUE, VALUE))

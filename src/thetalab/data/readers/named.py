@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from thetalab.data import generated
-from thetalab.data.limits import check_unpacked
-from thetalab.data.options import DataOptions
+from thetalab.data.options import DataOptions, check_unpacked
 from thetalab.data.readers.arrays import to_cells
 from thetalab.data.readers.request import reading
 from thetalab.data.readers.unpack import streamed

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from thetalab.data.limits import check_columns, check_unpacked
+from thetalab.data.options import check_columns, check_unpacked
 from thetalab.data.readers import frames
 from thetalab.data.readers.request import Request, optional, reading
 from thetalab.data.readers.unpack import read_text

@@ -1,23 +1,62 @@
-"""What a reader is asked for."""
+"""What a reader is asked for, and the first rows by which it judges a sheet."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
+from thetalab.data.columns.calendars import looks_like_date
+from thetalab.data.columns.cells import MISSING_MARKS
 from thetalab.data.encoder import Encoder
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Layout, fold
 from thetalab.errors import UserError
-from thetalab.paths import record_input
-
-if TYPE_CHECKING:
-    from thetalab.data.readers.header import Top
+from thetalab.files import record_input
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "pipe": "|"}
+FIGURE = re.compile(r"[-+−($€£¥₹ ]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%$€£¥₹\s]*|-?inf|true|false")
+# The header is looked for in this many rows, and judged by this many columns.
+SEARCHED_ROWS, JUDGED_COLUMNS = 100, 60
+
+
+def is_figure(cell: str) -> bool:
+    """Whether a cell is plainly a value, as opposed to a name."""
+    return bool(FIGURE.fullmatch(cell.lower())) or looks_like_date(cell)
+
+
+@dataclass
+class Top:
+    """The first rows that hold anything, with their row numbers."""
+
+    rows: list[list[str]]
+    numbers: list[int]
+    widths: dict[int, int]  # by row number, where it is not the usual one
+
+    @cached_property
+    def figure_columns(self) -> list[int]:
+        """The columns whose later rows hold numbers or dates."""
+        width, later = len(self.rows[0]), self.rows[len(self.rows) // 2 :]
+        judged = range(width) if width <= JUDGED_COLUMNS else [*range(JUDGED_COLUMNS), width - 1]
+        found = []
+        for column in judged:
+            cells = [row[column] for row in later if row[column].casefold() not in MISSING_MARKS]
+            if sum(map(is_figure, cells)) > 0.8 * len(cells):
+                found.append(column)
+        return found
+
+    def words_and_figures(self, index: int) -> tuple[int, int]:
+        """How many words and how many figures a row has in the columns of figures."""
+        cells = [self.rows[index][column] for column in self.figure_columns]
+        figures = sum(map(is_figure, cells))
+        return sum(cell.casefold() not in MISSING_MARKS for cell in cells) - figures, figures
+
+    def filled(self, index: int) -> int:
+        # Pandas and R leave the name of the first column blank.
+        return sum(map(bool, self.rows[index][1:])) + any(self.rows[index])
 
 
 @dataclass
@@ -54,7 +93,7 @@ class Request:
     def quotes_are_text(self, text: bytes, separator: str) -> bool:
         return False
 
-    def header(self, top: "Top") -> tuple[int | None, int] | None:
+    def header(self, top: Top) -> tuple[int | None, int] | None:
         """The places of the header and the first row of data, unless left to the reader."""
         return None
 

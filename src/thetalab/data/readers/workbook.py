@@ -9,14 +9,12 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from thetalab.data.limits import check_unpacked
+from thetalab.data.options import check_unpacked
 from thetalab.data.readers.grid import Grid, to_table
-from thetalab.data.readers.header import SEARCHED_ROWS
-from thetalab.data.readers.request import Request
+from thetalab.data.readers.request import SEARCHED_ROWS, Request
 from thetalab.data.readers.unpack import unpacked
 from thetalab.data.table import Table, fold
-from thetalab.data.wording import listing, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, listing, quoted
 
 FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
 BYTES_PER_CELL = 40

@@ -15,20 +15,17 @@ from thetalab.data.columns.numbers import TRUTH, Boolean, Quantity
 from thetalab.data.output import write_csv
 from thetalab.data.table import Matrix
 from thetalab.data.target import Label
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError, unknown
+from thetalab.errors import UserError, counted, listing, quoted, unknown
 from thetalab.features.unskew import Unskew
 from thetalab.linalg.moments import row_blocks
-from thetalab.metrics import Metrics, tally
+from thetalab.metrics import Metrics, running_metrics
 from thetalab.models.anomaly import Anomaly, best_f1_threshold
 from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
-from thetalab.tasks.measures import Measure
+from thetalab.tasks.measures import Contest, Measure, independent_units
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.task import TensorOutputs, Trained, load_table, register
-from thetalab.tasks.unlabelled import Unlabelled, mean_of
-from thetalab.tasks.verdict import Contest, independent_units
+from thetalab.tasks.task import TensorOutputs, Trained, Unlabelled, load_table, mean_of, register
 
 MOST_BLAMED = 3
 ROWS_PER_FEATURE = 10  # the course's rule for estimating a full covariance
@@ -106,7 +103,7 @@ class AnomalyDetection(Unlabelled):
         if (marks := anomalies(pipeline, part)) is None or not marks.any():
             return metrics
         margins = np.column_stack([scores, -scores])
-        counts = tally(2, bounded=False).add(
+        counts = running_metrics(2, bounded=False).add(
             marks.astype(int), flagged.astype(int), weight=part.weight, margins=margins
         )
         metrics |= counts.metrics()
@@ -117,7 +114,9 @@ class AnomalyDetection(Unlabelled):
         if (marks := anomalies(pipeline, part)) is None or not marks.any():
             return {}
         y = marks.astype(int)
-        return {"flag all": tally(2).add(y, np.ones_like(y), weight=part.weight).metrics()}
+        return {
+            "flag all": running_metrics(2).add(y, np.ones_like(y), weight=part.weight).metrics()
+        }
 
     def contest(
         self, job: Job, pipeline: Pipeline, dataset: Dataset, part: Part, metric: str | None

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from thetalab.diagnostics.changes import Grid
-from thetalab.diagnostics.knobs import Knob, Probe, Tuning, as_probe
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import Hyperparameter, Probe, Tuning, as_probe
 from thetalab.models import CNN
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import gallery
@@ -43,11 +43,11 @@ class CNNTuning(Tuning):
     def l2_values(self) -> list[float]:
         return [0.3, 3.0]
 
-    def own_knobs(self, study: Study, pipeline: Pipeline) -> Iterator[Knob]:
+    def own_hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
         now = tuple(int(count) for count in np.atleast_1d(pipeline.options["channels"]))
         sizes = [tuple(max(round(share * count), 1) for count in now) for share in (1 / 3, 4 / 3)]
         names = ("A smaller network", "A larger network")
-        yield Knob("model.channels", "channels", now, sizes, names, True, False)
+        yield Hyperparameter("model.channels", "channels", now, sizes, names, True, False)
 
     @staticmethod
     def probes(study: Study) -> Iterator[Probe]:

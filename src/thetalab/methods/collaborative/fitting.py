@@ -13,7 +13,7 @@ from thetalab.methods.collaborative.lists import Lists, Relevance
 from thetalab.methods.collaborative.ranking import RankingFitter
 from thetalab.methods.collaborative.rating import SEARCHED, RatingFitter
 from thetalab.methods.collaborative.search import Fitted, Options, Validated
-from thetalab.metrics import tally
+from thetalab.metrics import running_metrics
 from thetalab.models import model_options
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.factors import Factorisation
@@ -162,7 +162,7 @@ def errors(
     model: Collaborative, part: Part, predicted: np.ndarray | None = None
 ) -> dict[str, float]:
     predicted = apply(model, model.predict, part.x) if predicted is None else predicted
-    found = tally(None).add(np.asarray(part.y), predicted, weight=part.weight).metrics()
+    found = running_metrics(None).add(np.asarray(part.y), predicted, weight=part.weight).metrics()
     return {name: found[name] for name in ("rmse", "mae")}
 
 

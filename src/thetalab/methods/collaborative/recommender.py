@@ -13,8 +13,7 @@ import torch
 
 from thetalab.data import DataOptions, Part, Table, as_table, read_table
 from thetalab.data.table import fold
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted, listing, quoted
 from thetalab.methods.collaborative.data.encoder import (
     RatingsEncoder,
     last_of_each_pair,

@@ -119,7 +119,7 @@ class RankingRegressions(_Regressions):
 
 
 class RatingRegressions(_Regressions):
-    """With clues C, a row's penalty is centred on its row of AC, which ties the rows together."""
+    """With implicit factors C, a row's penalty is centred on its row of AC, which ties rows."""
 
     def __init__(self, objective: Objective, column: int) -> None:
         super().__init__(objective, column)
@@ -131,7 +131,7 @@ class RatingRegressions(_Regressions):
         self.weight = None if rows.weight is None else rows.weight[self.links.order]
         self.row_weight = self._sums(self._weighted(torch.ones_like(self.centred)))
         self.errors: Tensor | None = None
-        if self.side.clues is not None and self.side.clues.numel():
+        if self.side.implicit_factors is not None and self.side.implicit_factors.numel():
             self.stiff = self._stiff_directions()
             self.stiffness = self._suggested(self.stiff).square()
 
@@ -170,14 +170,16 @@ class RatingRegressions(_Regressions):
         downhill.addcmul_(self.ridge, penalised[:n], value=-1)
         inverse = _reciprocal(bend.add_(self.ridge))
         self.errors = None
-        if side.clues is None:
+        if side.implicit_factors is None:
             change = _conjugate_gradient(
                 lambda direction: loss_hessian_times(direction).addcmul_(self.ridge, direction),
                 *(downhill, inverse.mul, _RATING_STEPS, 1),
             )
         else:
-            change, of_clues = self._with_clues(loss_hessian_times, downhill, inverse, penalised)
-            side.clues.add_(of_clues, alpha=relaxation)
+            change, of_implicit = self._with_implicit_factors(
+                loss_hessian_times, downhill, inverse, penalised
+            )
+            side.implicit_factors.add_(of_implicit, alpha=relaxation)
         side.factors.add_(change[:, :k], alpha=relaxation)
         if side.bias is not None:
             side.bias.add_(change[:, k], alpha=relaxation)
@@ -187,17 +189,17 @@ class RatingRegressions(_Regressions):
         table = self.side.penalised()[:, : self.side.factors.shape[1]]
         return table.T @ table
 
-    def _with_clues(
+    def _with_implicit_factors(
         self,
         loss_hessian_times: Callable[[Tensor], Tensor],
         downhill: Tensor,
         inverse: Tensor,
         penalised: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """Changes to the rows and to the clues, solved for as one stack of unknowns.
+        """Changes to the rows and to the implicit factors, solved for as one stack of unknowns.
 
-        When the clues move, a row follows by the share that its own ratings do not hold back. In
-        such unknowns the two blocks barely interact, and that of the clues is λ(I + Aᵀ held A).
+        When those move, a row follows by the share that its own ratings do not hold back. In such
+        unknowns the two blocks barely interact, and the second is λ(I + Aᵀ held A).
         """
         n, ridge, stiff = len(downhill), self.ridge, self.stiff
         follows = ridge * inverse
@@ -217,13 +219,15 @@ class RatingRegressions(_Regressions):
             bent = loss_hessian_times(change).add_(pull)
             return torch.cat([bent, ridge * direction[n:] + self._blamed(follows * bent - pull)])
 
-        of_clues = self._blamed(ridge * penalised[:n] + follows * downhill) - ridge * penalised[n:]
-        stack = torch.cat([downhill, of_clues])
+        of_implicit = (
+            self._blamed(ridge * penalised[:n] + follows * downhill) - ridge * penalised[n:]
+        )
+        stack = torch.cat([downhill, of_implicit])
         stack = _conjugate_gradient(hessian_times, stack, preconditioned, _COUPLED_STEPS, (0, 1))
         return stack[:n] + follows * self._suggested(stack[n:]), stack[n:]
 
     def _stiff_directions(self) -> Tensor:
-        """A's leading singular vectors. Busy rows' clues act together, which no diagonal sees."""
+        """A's leading singular vectors. Busy rows act together, which no diagonal sees."""
         busiest = self.other.counts.argsort(descending=True, stable=True)[:_STIFF_DIRECTIONS]
         basis = F.one_hot(busiest, len(self.other.counts)).T.to(self.reach).contiguous()
         for _ in range(3):
@@ -231,9 +235,9 @@ class RatingRegressions(_Regressions):
         image = self._suggested(basis)
         return basis @ torch.linalg.eigh(image.T @ image)[1]
 
-    def _suggested(self, clues: Tensor) -> Tensor:
+    def _suggested(self, implicit_factors: Tensor) -> Tensor:
         """AC."""
-        return self.reach * self.side.total(clues)
+        return self.reach * self.side.total(implicit_factors)
 
     def _blamed(self, slope: Tensor) -> Tensor:
         """Aᵀ slope."""

@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 
 from thetalab.diagnostics.changes import Changes, default_optimizer
 from thetalab.diagnostics.changes import Grid as SearchGrid
-from thetalab.diagnostics.groups import Groups, ranges
-from thetalab.diagnostics.knobs import Knob, Tuning
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import Groups, Hyperparameter, Tuning, ranges
 from thetalab.errors import UserError
 from thetalab.methods.collaborative.lists import NDCG, K, Lists
 from thetalab.methods.collaborative.recommender import Recommender
@@ -138,10 +137,12 @@ class RatingsTuning(Tuning):
     def l2_values(self) -> list[float]:
         return [1.0, 3.0, 10.0, 30.0, 100.0]
 
-    def own_knobs(self, study: Study, pipeline: Pipeline) -> Iterator[Knob]:
+    def own_hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
         if not self.job.data.item_features:
             now, names = pipeline.options["n_factors"], ("Fewer factors", "More factors")
-            yield Knob("model.n_factors", "factors", now, [2, 8, 32, 64], names, True, False)
+            yield Hyperparameter(
+                "model.n_factors", "factors", now, [2, 8, 32, 64], names, True, False
+            )
 
     def groups(self, study: Study, x: np.ndarray) -> Iterator[Groups]:
         for column, side in enumerate(("user", "item")):

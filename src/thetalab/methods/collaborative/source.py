@@ -14,8 +14,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from thetalab.data.encoder import Encoder
-from thetalab.data.limits import check_unpacked
-from thetalab.data.options import DataOptions
+from thetalab.data.options import DataOptions, check_unpacked
 from thetalab.data.readers import read_path
 from thetalab.data.sources import Source
 from thetalab.data.table import Matrix, Table

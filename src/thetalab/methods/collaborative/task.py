@@ -21,9 +21,9 @@ from thetalab.models import Collaborative, Model, Ranking, model_options
 from thetalab.models.factors import Factorisation
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
+from thetalab.tasks.measures import Contest
 from thetalab.tasks.pipeline import Pipeline, features_for
 from thetalab.tasks.task import Metrics, Task, Trained, register
-from thetalab.tasks.verdict import Contest
 
 
 @register("ratings")

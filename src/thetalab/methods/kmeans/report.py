@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from matplotlib.ticker import MaxNLocator
 
-from thetalab.features.project import Project
+from thetalab.features.features import Project
 from thetalab.linalg.moments import column_spreads
 from thetalab.methods.kmeans.task import MOST_ROWS, elbow_verdict, profiles
 from thetalab.optim.rows import as_matrix

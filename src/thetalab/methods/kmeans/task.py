@@ -24,8 +24,7 @@ from thetalab.models.kmeans import KMeans, TooFewRows, given_centroids
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.task import Metrics, TensorOutputs, Trained, register
-from thetalab.tasks.unlabelled import Unlabelled, mean_of
+from thetalab.tasks.task import Metrics, TensorOutputs, Trained, Unlabelled, mean_of, register
 
 SILHOUETTE_ROWS = 2000
 

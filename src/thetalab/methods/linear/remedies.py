@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from thetalab.diagnostics.knobs import Probe, Tuning, polynomial_probes
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import Probe, Tuning, polynomial_probes
 from thetalab.models import Linear
 
 

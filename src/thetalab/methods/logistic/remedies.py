@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from thetalab.diagnostics.knobs import Optima, Probe, Tuning, polynomial_probes
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import Optima, Probe, Tuning, polynomial_probes
 from thetalab.methods.logistic.stack import fit_stacked
 from thetalab.models import Logistic, Model
 from thetalab.optim import Rows

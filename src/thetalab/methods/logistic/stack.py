@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.linalg import solve_triangular, vecdot
 from torch.nn import functional as F
 
-from thetalab.diagnostics.knobs import Optima
+from thetalab.diagnostics.tuning import Optima
 from thetalab.linalg.products import gram
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import Logistic, Model, is_affine, same_objective

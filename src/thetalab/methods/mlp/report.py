@@ -5,8 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from thetalab.diagnostics.changes import Changes
-from thetalab.diagnostics.knobs import FEW_ROWS, Knob, Probe, Tuning, as_probe, same_kind_of_target
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import (
+    FEW_ROWS,
+    Hyperparameter,
+    Probe,
+    Tuning,
+    as_probe,
+    same_kind_of_target,
+)
 from thetalab.models import MLP, Ensemble
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import gallery
@@ -47,7 +54,7 @@ class NetworkTuning(Tuning):
         has_members = members.by_default(self.job, study.encoder)
         return {"model.members": members.MEMBERS if has_members else 1}
 
-    def own_knobs(self, study: Study, pipeline: Pipeline) -> Iterator[Knob]:
+    def own_hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
         if (hidden := pipeline.options.get("hidden_layer_sizes")) is None:
             return
         now = tuple(int(units) for units in np.atleast_1d(hidden))
@@ -55,7 +62,9 @@ class NetworkTuning(Tuning):
         widths = (8, 32, 128) if isinstance(pipeline.model, Ensemble) else widths
         sizes = [(units,) * max(len(now), 1) for units in widths]
         names = ("A smaller network", "A larger network")
-        yield Knob("model.hidden_layer_sizes", "hidden units", now, sizes, names, True, False)
+        yield Hyperparameter(
+            "model.hidden_layer_sizes", "hidden units", now, sizes, names, True, False
+        )
 
     @staticmethod
     def probes(study: Study) -> Iterator[Probe]:

@@ -14,7 +14,7 @@ from thetalab.data import DataOptions, Dataset, Encoder, Part, Table, as_table, 
 from thetalab.data.dataset import digest_of
 from thetalab.data.fitting import FITTERS, fit_encoder
 from thetalab.data.readers import locate
-from thetalab.data.readers.pictures import is_picture, opened, upright
+from thetalab.data.readers.images import is_image, opened, upright
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError
 from thetalab.files import writing
@@ -22,8 +22,7 @@ from thetalab.methods.kmeans.task import Clustering
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.task import Metrics, Trained, register
-from thetalab.tasks.unlabelled import mean_of
+from thetalab.tasks.task import Metrics, Trained, mean_of, register
 
 BUNDLED = ("china", "flower")
 CHANNELS = ("red", "green", "blue")
@@ -50,13 +49,13 @@ class PaletteTask(Clustering):
         encoder = fit_encoder(table, rows, None, numbers, FITTERS)
         parts = {"train": Part(encoder.encode(table), None, counts.astype(float), rows)}
         note = f"The picture has {codes.size:,} pixels in {len(rows):,} colours, one to a row."
-        is_generated = job.data.path is None and job.data.name == generated.PICTURE
-        notes = [generated.note(generated.PICTURE), note] if is_generated else [note]
+        is_generated = job.data.path is None and job.data.name == generated.PHOTO
+        notes = [generated.note(generated.PHOTO), note] if is_generated else [note]
         return Pixels(encoder, parts, notes, digest_of(parts), pixels.reshape(codes.shape))
 
     def read(self, options: DataOptions, encoder: Encoder) -> Table:
         """An image's pixels, line by line, or a table of colours."""
-        if options.path and not is_picture(Path(options.path)):
+        if options.path and not is_image(Path(options.path)):
             return super().read(options, encoder)
         return _table(read_image(options).reshape(-1, 3))
 
@@ -101,12 +100,12 @@ def read_image(options: DataOptions) -> np.ndarray:
     """(height, width, 3) at full size."""
     if options.path is not None:
         path = locate(options.path, options.dir)
-    elif options.name == generated.PICTURE:
-        return generated.picture()
+    elif options.name == generated.PHOTO:
+        return generated.image()
     elif options.name in BUNDLED:
         path = Path(str(files("sklearn") / "datasets" / "images" / f"{options.name}.jpg"))
     else:
-        raise UserError("Give data.path=PICTURE, or data.name=china or flower for a bundled one.")
+        raise UserError("Give data.path=PHOTO, or data.name=china or flower for a bundled one.")
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give data.path one picture.")
     with opened(path) as image:

@@ -15,8 +15,7 @@ from thetalab.metrics import Metrics
 from thetalab.models.pca import PCA
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.task import TensorOutputs, Trained, register
-from thetalab.tasks.unlabelled import Unlabelled, mean_of
+from thetalab.tasks.task import TensorOutputs, Trained, Unlabelled, mean_of, register
 from thetalab.training.devices import apply
 
 MOST_WRITTEN = 2**22  # numbers in components.csv

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from thetalab import models
-from thetalab.data.columns.substrings import Substrings
+from thetalab.data.columns.text import Substrings
 from thetalab.errors import UserError
 from thetalab.estimators.base import Classifier, Input, parameters, to_numpy
 from thetalab.estimators.online import OnlineClassifier

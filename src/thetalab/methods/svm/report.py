@@ -15,8 +15,15 @@ from thetalab.data import Part
 from thetalab.data.encoder import take
 from thetalab.diagnostics.changes import Grid as SearchGrid
 from thetalab.diagnostics.changes import changed
-from thetalab.diagnostics.knobs import FEW_ROWS, Knob, Probe, Tuning, as_probe, quantities
 from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.tuning import (
+    FEW_ROWS,
+    Hyperparameter,
+    Probe,
+    Tuning,
+    as_probe,
+    quantities,
+)
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.sparse import Matrix
 from thetalab.methods.svm.task import machine, refit
@@ -154,9 +161,9 @@ class SVMTuning(Tuning):
         has_sigma = self.kernel == "gaussian" and not self.job.options.get("gamma")
         return {"model.C": COURSE_VALUES} | ({"model.sigma": COURSE_VALUES} if has_sigma else {})
 
-    def own_knobs(self, study: Study, pipeline: Pipeline) -> Iterator[Knob]:
+    def own_hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
         model, values = machine(pipeline), [0.01, 0.1, 1.0, 10.0, 100.0]
-        yield Knob("model.C", "C", model.C, values, ("Smaller C", "Larger C"), True)
+        yield Hyperparameter("model.C", "C", model.C, values, ("Smaller C", "Larger C"), True)
         if self.kernel != "gaussian":
             return
         usual = _usual_sigma(pipeline.rows(take(study.pool, _SAMPLE)).x)
@@ -164,7 +171,9 @@ class SVMTuning(Tuning):
         values = [float(f"{usual * factor:.2g}") for factor in (0.1, 0.3, 1, 3)]
         values = [value for value in values if not 0.8 < value / current < 1.25]
         also = {"model.gamma": None} if self.job.options.get("gamma") else {}
-        yield Knob("model.sigma", "σ", current, values, ("Smaller σ", "Larger σ"), False, also=also)
+        yield Hyperparameter(
+            "model.sigma", "σ", current, values, ("Smaller σ", "Larger σ"), False, also=also
+        )
 
     @staticmethod
     def probes(study: Study) -> Iterator[Probe]:

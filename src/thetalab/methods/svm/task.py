@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from thetalab.data import Dataset
-from thetalab.data.columns.substrings import Substrings
+from thetalab.data.columns.text import Substrings
 from thetalab.data.fitting import FITTERS
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError

@@ -152,7 +152,7 @@ class Linear(Kernel):
 class String(Linear):
     """Σₛ count(s in x) · count(s in l), over the substrings s of one length.
 
-    Its rows are those counts, as thetalab.data.columns.substrings makes them from text.
+    Its rows are those counts, as thetalab.data.columns.text makes them from text.
     """
 
     uses = ("substring_length",)

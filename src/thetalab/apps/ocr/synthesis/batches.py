@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thetalab.apps.ocr import windows
-from thetalab.apps.ocr.alphabet import ALPHABET, REJECT
+from thetalab.apps.ocr import lines
+from thetalab.apps.ocr.language import ALPHABET, REJECT
 from thetalab.apps.ocr.networks import DETECTED_CAP, STRIDE, STRIP, STRIP_CAP, UNUSED
 from thetalab.apps.ocr.synthesis.fonts import Font
 from thetalab.apps.ocr.synthesis.glyphs import CAP
@@ -23,7 +23,7 @@ _EDGES_A_STRIP = 48
 
 @dataclass
 class Strips:
-    pictures: Tensor  # (n, STRIP, w)
+    images: Tensor  # (n, STRIP, w)
     #: For each strip, its words and their cuts, some of which lie beyond its ends.
     words: list[list[tuple[str, list[float]]]]
     middle: Tensor  # (n, w): how far the line's middle lies below the strip's
@@ -40,17 +40,17 @@ class Synthesiser:
 
     def for_detector(self, n: int) -> Batch:
         """Scenery with up to two signs. Text too small or large for this scale counts as none."""
-        pictures = self.painter.scenery(n, *_PATCH)
+        images = self.painter.scenery(n, *_PATCH)
         truth = torch.zeros(n, 4, _PATCH[0] // STRIDE, _PATCH[1] // STRIDE)
         truth[:, 3] = 1
         for count, stray in ((3 * n // 4, 25), (n // 4, 70)):
             if count:
-                self._add_signs(pictures[n - count :], truth[n - count :], stray)
+                self._add_signs(images[n - count :], truth[n - count :], stray)
         order = torch.randperm(n, generator=self.painter.generator)
-        return self.painter.photograph(pictures[order], 0.9), truth[order]
+        return self.painter.photograph(images[order], 0.9), truth[order]
 
-    def _add_signs(self, pictures: Tensor, truth: Tensor, stray: float) -> None:
-        n, draw = len(pictures), self.painter
+    def _add_signs(self, images: Tensor, truth: Tensor, stray: float) -> None:
+        n, draw = len(images), self.painter
         pages = [self.typesetter.page(self.rng.choice((1, 1, 2, 3, 4, 6))) for _ in range(n)]
         size = torch.lerp(
             draw.uniform(n, -0.4, 0.45), draw.uniform(n, -1.2, 2), draw.chance(n, 0.3)
@@ -67,8 +67,8 @@ class Synthesiser:
         u = (along / zoom + v * self._slant(n)) / self._stretch(n)
         u = u + torch.lerp(left, right, draw.uniform(n, 0.15, 0.85))
         v = v + torch.lerp(top, bottom, draw.uniform(n, 0.2, 0.8))
-        painted, cover = draw.sign(pictures, pages, u, v, zoom)
-        pictures.copy_(painted)
+        painted, cover = draw.sign(images, pages, u, v, zoom)
+        images.copy_(painted)
 
         u, v, cover = (torch.nn.functional.avg_pool2d(full, STRIDE) for full in (u, v, cover))
         below, inward = _nearest_lines(pages, u, v)
@@ -92,7 +92,7 @@ class Synthesiser:
                 row[1, max(round(cuts[0]), 0) : max(round(cuts[-1]), 0)] = 1
         truth[:, 2] = strips.middle / STRIP_CAP
         truth[:, 3] = (strips.cap / STRIP_CAP).log()[:, None]
-        return strips.pictures, torch.from_numpy(truth)
+        return strips.images, torch.from_numpy(truth)
 
     def for_classifier(self, n: int) -> Batch:
         """About n windows: characters between cuts, wrong cuts, and characters in tight boxes."""
@@ -111,11 +111,11 @@ class Synthesiser:
                 else:
                     spans.append((start + left, start + right))
                     labels.append(ALPHABET.index(character) if character else REJECT)
-        joined = strips.pictures.transpose(0, 1).reshape(STRIP, -1)
+        joined = strips.images.transpose(0, 1).reshape(STRIP, -1)
         rows, classes = torch.tensor(boxed, dtype=torch.long).view(-1, 2).T
         views = [
-            windows.between_cuts(joined, *torch.tensor(spans).view(-1, 2).T),
-            windows.in_boxes(strips.pictures[rows], torch.tensor(boxes).view(-1, 4)),
+            lines.between_cuts(joined, *torch.tensor(spans).view(-1, 2).T),
+            lines.in_boxes(strips.images[rows], torch.tensor(boxes).view(-1, 4)),
         ]
         x, y = torch.cat(views), torch.cat([torch.tensor(labels, dtype=torch.long), classes])
         # One size for every batch, because each new size has its convolutions planned afresh.
@@ -131,7 +131,7 @@ class Synthesiser:
             self.rng.shuffle(found)
             rows = [(a, b, ALPHABET.index(one) if one else REJECT) for one, a, b in found]
             truth.append((rows + [(0, 1, UNUSED)] * _EDGES_A_STRIP)[:_EDGES_A_STRIP])
-        return strips.pictures, torch.tensor(truth, dtype=torch.float32).mT.flatten(1)
+        return strips.images, torch.tensor(truth, dtype=torch.float32).mT.flatten(1)
 
     def _candidates(
         self, words: list[tuple[str, list[float]]], carelessness: float
@@ -188,7 +188,7 @@ class Synthesiser:
         v = v + torch.tensor([line.middle for line in lines])[:, None, None]
         scenery = draw.scenery(m + empty, STRIP, _STRIP_WIDTH)
         painted, _ = draw.sign(scenery[:m], pages, u, v, zoom)
-        pictures = torch.cat([painted, scenery[m:]])
+        images = torch.cat([painted, scenery[m:]])
         words = [
             [
                 (text, [(cut - at) * scale + _STRIP_WIDTH / 2 for cut in cuts])
@@ -201,8 +201,8 @@ class Synthesiser:
         middle = torch.cat([middle[:, 0], torch.zeros(empty, _STRIP_WIDTH)])
         cap = torch.cat([cap.flatten(), torch.full((empty,), STRIP_CAP)])
         order = torch.randperm(m + empty, generator=draw.generator)[:n]
-        pictures = draw.photograph(draw.obstruct(pictures[order]), 1.25, coarsest=2.1)
-        strips = Strips(pictures, [words[i] for i in order.tolist()], middle[order], cap[order])
+        images = draw.photograph(draw.obstruct(images[order]), 1.25, coarsest=2.1)
+        strips = Strips(images, [words[i] for i in order.tolist()], middle[order], cap[order])
         self._crop(strips)
         return strips
 
@@ -218,7 +218,7 @@ class Synthesiser:
                 right = max(int(words[-1][1][-1] + rng.uniform(-1, 9)), 0)
                 rows = torch.arange(STRIP).clamp(top, bottom)
                 columns = torch.arange(_STRIP_WIDTH).clamp(left, right)
-                strips.pictures[index] = strips.pictures[index, rows[:, None], columns]
+                strips.images[index] = strips.images[index, rows[:, None], columns]
 
     def _stretch(self, n: int) -> Tensor:
         return (self.painter.normal(n, 0.23) - 0.13).exp().clamp(0.48, 1.5)

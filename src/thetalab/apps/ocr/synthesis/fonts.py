@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.ft2font import FT2Font
 from PIL import ImageFont
 
-from thetalab.apps.ocr.alphabet import ALPHABET
+from thetalab.apps.ocr.language import ALPHABET
 from thetalab.errors import UserError
 
 #: More styles than this cost time and memory, and add little.

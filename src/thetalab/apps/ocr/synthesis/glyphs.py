@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.ndimage import distance_transform_edt
 
-from thetalab.apps.ocr.alphabet import ALPHABET
+from thetalab.apps.ocr.language import ALPHABET
 from thetalab.apps.ocr.synthesis.fonts import Font
 
 #: The height of a capital, and of a whole field, which is centred on the capitals.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from thetalab.apps.ocr.alphabet import punctuated, random_case, random_word
+from thetalab.apps.ocr.language import punctuated, random_case, random_word
 from thetalab.apps.ocr.synthesis.fonts import Font
 from thetalab.apps.ocr.synthesis.glyphs import (
     CAP,

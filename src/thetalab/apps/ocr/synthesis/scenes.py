@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from thetalab.apps.ocr.alphabet import random_case, random_word
-from thetalab.apps.ocr.language import vocabulary
+from thetalab.apps.ocr.language import random_case, random_word, vocabulary
 from thetalab.apps.ocr.lines import Line
 from thetalab.apps.ocr.recognition import Candidate, Word
 from thetalab.apps.ocr.synthesis.fonts import Font
@@ -28,7 +27,7 @@ class TrueLine:
 
 @dataclass
 class Scene:
-    picture: Image.Image
+    image: Image.Image
     lines: list[TrueLine]
 
     @property

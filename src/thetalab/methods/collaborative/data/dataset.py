@@ -16,9 +16,8 @@ from thetalab.data.options import DataOptions
 from thetalab.data.readers import read_table
 from thetalab.data.split import moments, split_rows
 from thetalab.data.table import Table
-from thetalab.data.weights import read_weights
-from thetalab.data.wording import counted, quoted
-from thetalab.errors import UserError
+from thetalab.data.target import read_weights
+from thetalab.errors import UserError, counted, quoted
 from thetalab.methods.collaborative.data.encoder import (
     RatingsEncoder,
     earliest,

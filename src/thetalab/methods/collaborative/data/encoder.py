@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from thetalab.data.columns.cells import mask, without_gaps
+from thetalab.data.columns.cells import mask, null_where_missing
 from thetalab.data.columns.numerals import read_numbers
 from thetalab.data.encoder import Part, take
 from thetalab.data.stored import from_plain, to_plain
 from thetalab.data.table import Layout, Table
-from thetalab.data.weights import read_weights
-from thetalab.data.wording import counted, quoted
-from thetalab.errors import UserError
+from thetalab.data.target import read_weights
+from thetalab.errors import UserError, counted, quoted
 from thetalab.methods.collaborative.data.ids import (
     USUAL_NAMES,
     find_columns,
@@ -153,7 +152,7 @@ def read_ratings(table: Table, name: str) -> np.ndarray:
 def read_flags(table: Table, name: str) -> np.ndarray | None:
     """A column of yes and no as 1 and 0, with NaN where missing. None for any other column."""
     for cells in (table[name][:1000], table[name]):  # the first cells rule out most columns
-        words = pc.ascii_lower(without_gaps(cells))
+        words = pc.ascii_lower(null_where_missing(cells))
         if not {*words.drop_null().unique().to_pylist()} <= {*_YES, *_NO}:
             return None
     if words.null_count == len(words):

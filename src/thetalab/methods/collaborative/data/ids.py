@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from thetalab.data.columns.cells import CERTAIN_GAPS, as_text
-from thetalab.data.columns.spellings import key
+from thetalab.data.columns.categories import spelling_key
+from thetalab.data.columns.cells import ALWAYS_MISSING, as_text
 from thetalab.data.table import Table, fold
-from thetalab.data.wording import listing
-from thetalab.errors import UserError
+from thetalab.errors import UserError, listing
 
 #: The usual names, best first, without case or punctuation.
 USUAL_NAMES = {
@@ -41,7 +40,10 @@ def read_ids(table: Table, name: str) -> tuple[list[str], np.ndarray]:
     spelled = as_text(pa.chunked_array([coded.dictionary])).to_pylist()
     if pa.types.is_integer(cells.type):
         return spelled, codes
-    spelled = ["" if text.casefold() in CERTAIN_GAPS else key(text, exact=True) for text in spelled]
+    spelled = [
+        "" if text.casefold() in ALWAYS_MISSING else spelling_key(text, exact=True)
+        for text in spelled
+    ]
     index: dict[str, int] = {}
     merged = enrol(spelled, index)[codes]
     return list(index), merged

@@ -16,8 +16,7 @@ from thetalab.data.readers.arrays import to_cells
 from thetalab.data.readers.request import Request
 from thetalab.data.readers.unpack import read_text
 from thetalab.data.table import Layout, Table
-from thetalab.data.wording import counted, listing, quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted, listing, quoted
 from thetalab.methods.collaborative.data.ids import USUAL_NAMES, enrol, read_ids, recognised
 
 MAX_ITEM_FEATURES = 2048

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy import stats
 
-from thetalab.data.columns.cells import matches, without_gaps
+from thetalab.data.columns.cells import matches, null_where_missing
 from thetalab.data.columns.numerals import read_numbers
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Cells, Table
-from thetalab.data.wording import quoted
-from thetalab.errors import UserError
+from thetalab.errors import UserError, quoted
 from thetalab.methods.collaborative.data.encoder import read_flags
 from thetalab.methods.collaborative.data.ids import USUAL_NAMES, read_ids, usual_column
 
@@ -70,7 +69,7 @@ def _is_filled(table: Table, name: str, is_asked_for: bool) -> bool:
 
 
 def _different(table: Table, name: str) -> Cells:
-    return pc.utf8_lower(without_gaps(table[name].unique())).drop_null().unique()
+    return pc.utf8_lower(null_where_missing(table[name].unique())).drop_null().unique()
 
 
 def _sample(table: Table) -> Table:
@@ -97,7 +96,7 @@ def _names_something_else(words: list[str]) -> bool:
 
 def _looks_like_ratings(table: Table, names: list[str]) -> bool:
     """By its values. A few stray words do not count against ratings."""
-    text = without_gaps(table[names[2]])
+    text = null_where_missing(table[names[2]])
     if matches(text, ".*[$€£¥₹:].*").any():
         return False
     if (values := _numbers(table, names[2])) is None:

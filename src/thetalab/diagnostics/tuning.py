@@ -1,4 +1,4 @@
-"""The settings that trade bias against variance, and the more flexible models to compare with.
+"""The hyperparameters that trade bias against variance, and the models to probe with.
 
 `Tuning` holds what goes for any model. Each method lists its subclass in the catalog.
 """
@@ -6,18 +6,18 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from thetalab.data import Encoder
 from thetalab.data.table import Matrix
 from thetalab.data.target import FEW_CLASSES
 from thetalab.diagnostics.changes import Changes, Grid, Strongest, default_optimizer
-from thetalab.diagnostics.groups import Groups, feature_groups
-from thetalab.diagnostics.screening import can_screen
-from thetalab.diagnostics.study import Study
+from thetalab.diagnostics.study import Study, can_screen
 from thetalab.errors import UserError
 from thetalab.models import Model, Network, coefficients_of, model_class
 from thetalab.optim import Rows
@@ -25,6 +25,10 @@ from thetalab.registry import classes_of
 from thetalab.tasks import Job, Pipeline
 from thetalab.training.result import FitResult
 
+#: Names of groups, with a column for each that is true for its rows.
+Groups = tuple[list[str], Matrix]
+
+_MOST_BINNED = 300
 #: Up to this many rows, a fit whose cost grows as their square is quick.
 FEW_ROWS = 4000
 COURSE_L2 = [0.0, *(0.01 * 2**power for power in range(11))]
@@ -36,8 +40,31 @@ Probe = tuple[str, Changes]
 Optima = dict[str, dict[str, Tensor]]
 
 
+def feature_groups(encoder: Encoder, x: Matrix) -> Iterator[Groups]:
+    if encoder.image_shape:
+        return
+    names, scalable = encoder.feature_names, encoder.scalable
+    # An unseen category holds a share of every value, and belongs to none.
+    shared = np.array([c.kind == "category" for c in encoder.columns for _ in c.scalable()])
+    for kind, least in ((shared, 1 - 1e-9), (~shared, 0)):
+        flags = np.flatnonzero(kind & ~scalable)
+        yield [names[j] for j in flags], x[:, flags] > least
+    for j in np.flatnonzero(scalable)[:_MOST_BINNED]:
+        yield ranges(names[j], x[:, [j]].toarray()[:, 0] if encoder.is_sparse else x[:, j])
+
+
+def ranges(name: str, values: np.ndarray) -> Groups:
+    """Each value if there are few, and else four ranges of about equal size."""
+    if len(levels := np.unique(values)) <= 6:
+        return [f"{name} = {level:.4g}" for level in levels], values[:, None] == levels
+    cuts = np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="lower"))
+    between = [f"{low:.4g} < {name} ≤ {high:.4g}" for low, high in pairwise(cuts)]
+    names = [f"{name} ≤ {cuts[0]:.4g}", *between, f"{name} > {cuts[-1]:.4g}"]
+    return names, np.searchsorted(cuts, values)[:, None] == np.arange(len(names))
+
+
 @dataclass(frozen=True)
-class Knob:
+class Hyperparameter:
     key: str
     symbol: str
     current: Any
@@ -108,29 +135,31 @@ class Tuning:
     def l2_values(self) -> list[float]:
         return [0.01, 1.0, 10.0, 100.0] if self.is_slow else [0.01, 0.1, 1.0, 10.0, 100.0, 1000.0]
 
-    def own_knobs(self, study: Study, pipeline: Pipeline) -> Iterator[Knob]:
+    def own_hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
         """The method's options besides λ, each with its value in a fitted pipeline."""
         return iter(())
 
-    def knobs(self, study: Study, pipeline: Pipeline) -> Iterator[Knob]:
+    def hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
         if "l2" in pipeline.options:
             names = ("Smaller λ", "Larger λ")
-            yield Knob("model.l2", "λ", pipeline.options["l2"], self.l2_values(), names, False)
+            yield Hyperparameter(
+                "model.l2", "λ", pipeline.options["l2"], self.l2_values(), names, False
+            )
         if l1 := pipeline.options.get("l1"):
             values = [float(f"{l1 * factor:.3g}") for factor in (0.01, 0.1, 10)]
-            yield Knob("model.l1", "λ₁", l1, values, ("Smaller λ₁", "Larger λ₁"), False)
-        yield from self.own_knobs(study, pipeline)
+            yield Hyperparameter("model.l1", "λ₁", l1, values, ("Smaller λ₁", "Larger λ₁"), False)
+        yield from self.own_hyperparameters(study, pipeline)
         degree, n, most = self.job.features.degree, quantities(study), 5 * study.n_train
         wanted = (2, 3, 5, 8) if coefficients_of(pipeline.model) is not None else (2,)
         degrees = [1, *(d for d in wanted if math.comb(n + d, d) <= min(most, _MOST_TERMS))]
         if (degree > 1 or n) and degrees != [degree]:
             names = ("Fewer polynomial terms", "More polynomial terms")
-            yield Knob("features.degree", "degree", degree, degrees, names, True, False)
+            yield Hyperparameter("features.degree", "degree", degree, degrees, names, True, False)
         bins = pipeline.features.options.bins or 0
         counts = [0, *(count for count in (4, 16) if n * count <= min(study.n_train, _MOST_TERMS))]
         if n and (bins or (coefficients_of(pipeline.model) is not None and len(counts) > 1)):
             names = ("Fewer bins", "More bins" if bins else "Bins, which bend each column's line")
-            yield Knob("features.bins", "bins", bins, counts, names, True, False)
+            yield Hyperparameter("features.bins", "bins", bins, counts, names, True, False)
 
     def fewer_features(self, study: Study) -> list[Changes]:
         n = len(study.encoder.columns) if can_screen(study.encoder) else 0
