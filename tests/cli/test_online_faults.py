@@ -60,7 +60,7 @@ def among(lines, start, step):
 
 
 def test_each_costs_one_row_wherever_it_stands(learn, monkeypatch):
-    monkeypatch.setattr(online, "save_plot", lambda *_: None)
+    monkeypatch.setattr(online, "save_online_plot", lambda *_: None)
     new = "model=linear data.drop=[note]"
     clean, _ = learn(LINES, f"{new} warm_up=30", "clean")
     for out, start, warm_up in (("late", 40, 30), ("early", 2, 30 + len(ODD))):

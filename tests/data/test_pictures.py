@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from thetalab.apps.ocr.reading import as_picture, pages
+from thetalab.apps.ocr.reading import as_rgb, pages
 
 RAMP = np.arange(12).reshape(3, 4)
 
@@ -43,7 +43,7 @@ def test_deep_pictures_keep_their_values(load, later, tmp_path, suffix, values, 
     np.testing.assert_allclose(dataset.parts["train"].x * white, np.outer([1, 2], values), 1e-6)
     alone = dataset.encoder.encode(later(dataset.encoder, tmp_path / f"dim.{suffix}"))
     np.testing.assert_array_equal(alone[0], dataset.parts["train"].x[0])
-    assert np.ptp(np.asarray(as_picture(tmp_path / f"dim.{suffix}"))) > 60
+    assert np.ptp(np.asarray(as_rgb(tmp_path / f"dim.{suffix}"))) > 60
 
 
 def test_a_run_on_8_bits_reads_16_on_their_full_scale(load, later, tmp_path):

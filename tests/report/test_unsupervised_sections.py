@@ -158,7 +158,7 @@ def test_an_ocr_report_stacks_the_gains_and_reads_the_test_scenes():
             findings=findings, result=SimpleNamespace(details={"stage_losses": losses})
         ),
         dataset=SimpleNamespace(
-            of=lambda part: [SimpleNamespace(picture=Image.new("RGB", (9, 9), scenes[part]))]
+            of=lambda part: [SimpleNamespace(image=Image.new("RGB", (9, 9), scenes[part]))]
         ),
         pipeline=SimpleNamespace(model=SimpleNamespace(read=lambda image: [])),
     )

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from thetalab.errors import UserError, listing, quoted
-from thetalab.linalg.moments import are_repeats, in_rows
+from thetalab.weights import are_repeats, in_rows
 
 Cells: TypeAlias = pa.ChunkedArray
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR matrix

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from thetalab.linalg.moments import in_rows
 from thetalab.linalg.sparse import Matrix, SparseRows
+from thetalab.weights import in_rows
 
 _SEASONAL_BINS = 6
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from thetalab.linalg.moments import even_sample, units_of
+from thetalab.linalg.moments import units_of
+from thetalab.weights import even_sample
 
 KINDS = ("none", "log", "root")
 SKEWED = 1.0  # the skew above which a transform is worth trying

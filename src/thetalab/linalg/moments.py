@@ -1,8 +1,7 @@
-"""Column means and variances, a block of rows at a time, and row weights as counts of rows."""
+"""Column means and variances, a block of rows at a time."""
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,8 +9,6 @@ from thetalab.linalg.sparse import Matrix, SparseRows
 
 #: Numbers from 1e−100 to 1e100 can be squared and summed, with all their digits.
 _SAFE_EXPONENT = 100
-#: Whole weights that are all above this are taken as sampling weights, not as counts of repeats.
-MOST_REPEATS = 10
 
 
 def row_blocks(x: Matrix, width: int) -> Iterator[slice]:
@@ -79,23 +76,3 @@ def divided(x: Matrix, units: Tensor) -> Matrix:
     if (units == 1).all():
         return x
     return x.with_values(x.values / units[x.columns]) if isinstance(x, SparseRows) else x / units
-
-
-def are_repeats(weight: np.ndarray) -> bool:
-    """Whether these weights, all above 0, can be the number of times that each row was seen."""
-    return bool(weight.min(initial=np.inf) <= MOST_REPEATS and not (weight % 1).any())
-
-
-def in_rows(weight: np.ndarray) -> np.ndarray:
-    """The weights as numbers of rows: unchanged if they count repeats, or else scaled to mean 1.
-
-    A rule such as "a value seen once is rare" means nothing for weights of 0.001 or 10,000.
-    """
-    return weight if are_repeats(weight) else weight / weight.mean()
-
-
-def even_sample(weight: np.ndarray, size: int) -> np.ndarray:
-    """The indices of `size` to 2 × `size` rows, or of all, at even steps through their weight."""
-    ends = in_rows(weight).cumsum()
-    total = round(ends[-1])
-    return ends.searchsorted(np.arange(0.5, total, max(1, total // size)))
