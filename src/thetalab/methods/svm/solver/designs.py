@@ -107,7 +107,9 @@ def _orthonormal_basis(model: SVM, landmarks: Matrix) -> Tensor:
 
 
 def _times(x: Matrix, rows: Tensor) -> Tensor:
-    """rows xᵀ."""
+    """rows xᵀ, by the faster matrix-vector routine where there is one row."""
+    if len(rows) == 1:
+        return (x @ rows[0])[None]
     return rows @ x.T if isinstance(x, Tensor) else (x @ rows.T).T
 
 

@@ -75,6 +75,9 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
     """The positions that each row of a mask marks, padded to one length, and which are real."""
+    if len(mask) == 1:
+        (position,) = torch.where(mask[0])
+        return position[None], torch.ones_like(position, dtype=torch.bool)[None]
     counts = mask.sum(1)
     real = torch.arange(int(counts.max()), device=mask.device) < counts[:, None]
     if mask.is_cuda:  # `nonzero` would wait for it a second time
