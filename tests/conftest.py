@@ -88,3 +88,10 @@ def cli(tmp_path, monkeypatch, capsys):
         return SimpleNamespace(out=out, err=err, result=result)
 
     return run
+
+
+@pytest.fixture
+def seeded_torch():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield

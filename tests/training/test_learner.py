@@ -1,12 +1,12 @@
 """Learner and DataModule under a Trainer of the user's own."""
 
-import lightning as L
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from quiet_trainer import trainer
 from sklearn import datasets, linear_model, metrics
 from sklearn.preprocessing import scale
 from torch.optim.lr_scheduler import CosineAnnealingLR
@@ -21,22 +21,10 @@ RAW, LABELS = datasets.load_wine(return_X_y=True)
 X, Y = torch.tensor(scale(RAW), dtype=torch.float32), torch.tensor(LABELS)
 L2 = 30  # large, so that a penalty divided by the batch's size would show
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        yield
-
-
-def trainer(**arguments):
-    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
-    quiet["enable_checkpointing"] = any(
-        isinstance(callback, ModelCheckpoint) for callback in arguments.get("callbacks", ())
-    )
-    return L.Trainer(accelerator="cpu", **quiet | arguments)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:::lightning"),
+    pytest.mark.usefixtures("seeded_torch"),
+]
 
 
 def loader(*tensors, **options):

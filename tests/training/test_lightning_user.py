@@ -9,7 +9,6 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-import lightning as L
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,6 +16,7 @@ import torch
 from lightning.pytorch.callbacks import BaseFinetuning, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
+from quiet_trainer import trainer
 from torch import nn
 from torch.nn import functional as F
 from torch.optim.lr_scheduler import CosineAnnealingLR, StepLR
@@ -32,19 +32,10 @@ TRUTH = torch.tensor([1.0, -2.0, 0.5])
 X = torch.randn(64, 3, generator=torch.Generator().manual_seed(0))
 Y = X @ TRUTH
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        yield
-
-
-def trainer(**arguments):
-    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
-    return L.Trainer(accelerator="cpu", **quiet | {"enable_checkpointing": False} | arguments)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:::lightning"),
+    pytest.mark.usefixtures("seeded_torch"),
+]
 
 
 def squared_error(module, x, y):
@@ -216,7 +207,7 @@ def test_a_fit_that_began_from_its_first_batch_resumes_to_the_same_bits(tmp_path
         torch.manual_seed(0)
         learner = Learner(MLP(3, hidden_layer_sizes=4), "mini_batch")
         every = ModelCheckpoint(tmp_path / str(len(resumed)), "{epoch}", save_top_k=-1)
-        driver = trainer(max_epochs=3, callbacks=[every], enable_checkpointing=True)
+        driver = trainer(max_epochs=3, callbacks=[every])
         driver.fit(learner, DataLoader([*zip(X, Y, strict=True)], 16), **resumed)
         return learner.state_dict()
 
