@@ -9,16 +9,16 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.plugins import Precision
+from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
 from thetalab.files import naming
 from thetalab.training.learner import Learner
 
 State = dict[str, Any]
+#: The path of the checkpoint that InMemory holds.
+IN_MEMORY = "<in memory>"
 
 
 class Checkpoints(Callback):
@@ -59,8 +59,9 @@ class Checkpoints(Callback):
         learner = cast(Learner, module)
         wanted = self._signal or time.monotonic() >= self._due
         is_new = self._fit >= self._saved_fit and learner.solver.epochs > self._first_epoch
-        if wanted and is_new and learner.solver.checkpointed is not None:
-            self._save(self._fit, _state(trainer, learner))
+        can_save = is_new and learner.solver.checkpointed is not None
+        if (state := shared_checkpoint(trainer, bool(wanted and can_save))) is not None:
+            self._save(self._fit, state)
             self._due = time.monotonic() + self._seconds
         self._obey_signal()
 
@@ -84,48 +85,37 @@ class Checkpoints(Callback):
             raise KeyboardInterrupt if interrupted else SystemExit(128 + self._signal)
 
 
-class Resume(Callback):
-    """Puts back what Checkpoints saved. Every process gets the state, and none needs the file."""
+class InMemory(TorchCheckpointIO):
+    """Hands a run's checkpoint to and from the Trainer, so that no process needs its file."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State | None) -> None:
+        self.state = state
 
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        state, loop = self._state, trainer.fit_loop
-        module.on_load_checkpoint(state)
-        module.load_state_dict(state["state_dict"])
-        for holder, saved in zip(_optimization(trainer), state["optimization"], strict=True):
-            holder.load_state_dict(saved)
-        for callback in vars(trainer)["callbacks"]:
-            if saved := state["callbacks"].get(callback.state_key):
-                callback.load_state_dict(saved)
-        for logger in trainer.loggers:
-            if isinstance(logger, MetricsFile):
-                logger.catch_up(state["metrics"])
-        loop.load_state_dict(state["loop"])
-        loop.restarting = False  # the epoch that was about to start has not begun
-        for progress in (loop.epoch_progress.total, loop.epoch_progress.current):
-            progress.ready = progress.completed
+    def save_checkpoint(self, checkpoint: State, path: Any, storage_options: Any = None) -> None:
+        if path == IN_MEMORY:
+            self.state = checkpoint
+        else:
+            super().save_checkpoint(checkpoint, path, storage_options)
+
+    def load_checkpoint(self, path: Any, *more: Any, **options: Any) -> State:
+        if path == IN_MEMORY:
+            return cast(State, self.state)
+        return super().load_checkpoint(path, *more, **options)
 
 
-def _state(trainer: Trainer, learner: Learner) -> State:
-    """Tensors and plain values only."""
-    state = {
-        "state_dict": learner.state_dict(),
-        "optimization": [holder.state_dict() for holder in _optimization(trainer)],
-        "callbacks": {
-            callback.state_key: callback.state_dict() for callback in vars(trainer)["callbacks"]
-        },
-        "metrics": next((x.rows for x in trainer.loggers if isinstance(x, MetricsFile)), []),
-        "loop": trainer.fit_loop.state_dict(),
-    }
-    learner.on_save_checkpoint(state)
-    return state
-
-
-def _optimization(trainer: Trainer) -> list[Optimizer | LRScheduler | Precision]:
-    schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-    return [*trainer.optimizers, *schedulers, trainer.precision_plugin]
+def shared_checkpoint(trainer: Trainer, wanted: bool = False) -> State | None:
+    """Lightning's checkpoint, for the first process if it wants one. All must call this."""
+    group = cast(Learner, trainer.lightning_module).group
+    if not group.gather(wanted)[0]:
+        return None
+    trainer.save_checkpoint(IN_MEMORY, weights_only=False)
+    if not group.leads:
+        return None
+    state = cast(State, cast(InMemory, trainer.strategy.checkpoint_io).state)
+    for progress in state["loops"]["fit_loop"]["epoch_progress"].values():
+        progress["ready"] = progress["completed"]  # the epoch that is about to start has not begun
+    rows = next((x.rows for x in trainer.loggers if isinstance(x, MetricsFile)), [])
+    return state | {"metrics": rows}
 
 
 class MetricsFile(CSVLogger):

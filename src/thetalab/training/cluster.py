@@ -27,7 +27,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from thetalab.errors import UserError
 from thetalab.optim import Rows
 from thetalab.optim.distributed import ProcessGroup, in_contact, share_of
-from thetalab.training.checkpoints import Checkpoints
+from thetalab.training.checkpoints import Checkpoints, shared_checkpoint
 from thetalab.training.devices import place_processes, training_mode
 from thetalab.training.plan import Plan, quiet_lightning
 from thetalab.training.result import FitResult
@@ -128,6 +128,9 @@ class _Follow(Callback):
 
     def on_train_start(self, *_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def on_train_epoch_start(self, trainer: Trainer, _: object) -> None:
+        shared_checkpoint(trainer)
 
 
 _SILENCE = timedelta(minutes=10)  # after which a machine counts as lost

@@ -185,6 +185,8 @@ def plan_for_loader(
     `is_own` says that the user's code has a say in the batches, the loss or the update.
     """
     group = ProcessGroup(trainer.global_rank, trainer.world_size)
+    # No public call reaches the loader under max_epochs=-1, which max_steps alone implies:
+    # `estimated_stepping_batches` then returns without loading it. Hence the cap on Lightning.
     trainer.fit_loop.setup_data()
     if (loader := trainer.train_dataloader) is None:
         raise UserError("trainer.limit_train_batches=0 leaves nothing to train on.")

@@ -95,7 +95,7 @@ class Learner(LightningModule):
         self.validation_errors: list[float] = []
         #: `fit` turns these off where nobody would read the values.
         self.logs_steps = self.logs_metrics = True
-        self._is_prepared = self._counts_rows = False
+        self._is_prepared = self._is_started = self._counts_rows = False
         self._scores: dict[int, Scores] = {}
         self._scheduler: LRScheduler | None = None
 
@@ -149,33 +149,31 @@ class Learner(LightningModule):
         """Start the solver. It comes before DDP, as some parameters take their shape from rows."""
         if stage != "fit":
             return
-        trainer, options = self.trainer, replace(self.options, lr=self.hparams.get("lr"))
+        trainer, data = self.trainer, vars(self.trainer)["datamodule"]
         self.result, self.validation_errors, self._scheduler = None, [], None
         self._saved: dict[str, Any] | None = None
         self._given_precision: torch.dtype | None = None
-        data, name, make = vars(trainer)["datamodule"], options.name, self._make_solver
-        if isinstance(data, RowsDataModule) and make is not None:
-            objective, self._is_prepared = data.train, True
-        else:
+        if not self._is_started:
             is_own = self._overrides("training_step", "configure_optimizers", *_BATCH_HOOKS)
             is_own |= data is not None and overrides(data, LightningDataModule, _BATCH_HOOKS)
+            options = replace(self.options, lr=self.hparams.get("lr"))
             plan = plan_for_loader(trainer, self.model, options, self.m, is_own)
-            name, make, options, objective, self._given_precision = plan
-            self._is_prepared |= bool(len(objective.rows))
-        self.optimizer_name, self._counts_rows = name, not objective.count
-
-        # A step on all rows needs J to be the same each time.
-        self._dropouts = [m for m in self.modules() if isinstance(m, nn.Dropout) and m.training]
-        for module in () if getattr(make, "takes_batches", True) else self._dropouts:
-            module.eval()
-        self.solver = solver = make(objective, options)
-        check_honoured(trainer, name, solver)
-        if isinstance(data, RowsDataModule) and trainer.max_epochs == -1:
-            trainer.fit_loop.max_epochs = solver.max_iter  # `fit` could not know it before
+            self._is_prepared |= bool(len(plan.objective.rows))
+            self._given_precision = plan.precision
+            self._start(plan.name, plan.solver, plan.objective, plan.options)
+        solver, self._is_started = self.solver, False
+        check_honoured(trainer, self.optimizer_name, solver)
         if not self._overrides("training_step", "configure_optimizers"):
             self.automatic_optimization = solver.is_automatic
         if solver.costs and not math.isfinite(solver.costs[0]):
             solver.refuse_nan()
+
+    def start_on(self, objective: Objective) -> Solver:
+        """Start the given `solver` on prepared rows, so that a Trainer can be told its epochs."""
+        assert self._make_solver is not None
+        self._is_prepared = self._is_started = True
+        self._start(self.options.name, self._make_solver, objective, self.options)
+        return self.solver
 
     def teardown(self, stage: str) -> None:
         if stage == "fit":
@@ -232,7 +230,7 @@ class Learner(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         make_room_for(checkpoint["state_dict"], self)
         self._is_prepared = checkpoint.get("is_prepared", True)
-        if self._trainer is not None and self.trainer.state.fn == "fit":
+        if "solver" in vars(self) and self.trainer.state.fn == "fit":
             if "learner" not in checkpoint:
                 name = self.optimizer_name
                 raise UserError(f"optimizer={name} cannot go on from this checkpoint.")
@@ -279,6 +277,16 @@ class Learner(LightningModule):
     def _overrides(self, *methods: str) -> bool:
         return any(getattr(type(self), name) is not getattr(Learner, name) for name in methods)
 
+    def _start(
+        self, name: str, make: MakeSolver, objective: Objective, options: OptimizerOptions
+    ) -> None:
+        self.optimizer_name, self._counts_rows = name, not objective.count
+        # A step on all rows needs J to be the same each time.
+        self._dropouts = [m for m in self.modules() if isinstance(m, nn.Dropout) and m.training]
+        for module in () if getattr(make, "takes_batches", True) else self._dropouts:
+            module.eval()
+        self.solver = make(objective, options)
+
     def _rows(self, batch: Batch) -> Rows:
         """The batch in the model's precision."""
         rows, like = as_rows(batch), next(self.model.parameters())
@@ -292,7 +300,7 @@ class Learner(LightningModule):
         if objective.is_complete and objective.rows.stream is not None:  # which has no length
             size = solver.rows_per_step(objective.count, solver.device, solver.options)
             return math.ceil(objective.count / size)
-        self.trainer.fit_loop.setup_data()
+        _ = self.trainer.estimated_stepping_batches  # which has Lightning count the batches
         return self.trainer.num_training_batches or 1
 
     @torch.no_grad()

@@ -26,8 +26,8 @@ from thetalab.errors import UserError, ignoring_warnings
 from thetalab.models import Model, Network
 from thetalab.optim import Objective, OptimizerOptions, Rows, Solver
 from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
-from thetalab.training.callbacks import BestWeights
-from thetalab.training.checkpoints import MetricsFile, Resume, State
+from thetalab.training.callbacks import BestWeights, Convergence
+from thetalab.training.checkpoints import IN_MEMORY, InMemory, MetricsFile, State
 from thetalab.training.data import RowsDataModule
 from thetalab.training.devices import (
     upload,
@@ -93,9 +93,9 @@ class Plan:
         shows_steps = not all(isinstance(logger, MetricsFile) for logger in self.loggers)
         learner.logs_steps = shows_steps or self.has_users_callbacks or plateau
         learner.logs_metrics = scored
-        callbacks += [*self.callbacks, *([Resume(self.resumed)] if self.resumed else [])]
+        callbacks += self.callbacks
         data = RowsDataModule(train, validation, batch_size, self.seed)
-        return run_trainer(learner, data, self.trainer, callbacks, self.loggers)
+        return run_trainer(learner, data, self.trainer, callbacks, self.loggers, self.resumed)
 
     def _early_stopping(self, given: list[EarlyStopping]) -> list[Callback]:
         wanted, patience = self.options.early_stopping, self.options.patience
@@ -124,6 +124,16 @@ class _Patient(EarlyStopping):
         self.patience = self.patience or max(10, cast(Learner, module).solver.max_iter // 4)
 
 
+class _Trainer(Trainer):
+    """Under SLURM, Lightning would resume from any hpc_ckpt_*.ckpt in the Trainer's folder."""
+
+    @property
+    def default_root_dir(self) -> str:
+        # It looks there before it attaches the Learner's callbacks, and writes only afterwards.
+        has_begun = any(isinstance(callback, Convergence) for callback in vars(self)["callbacks"])
+        return super().default_root_dir if has_begun else os.devnull
+
+
 def new_learner(
     model: Model, name: str, solver: Any, options: OptimizerOptions, positive: int = 1
 ) -> Learner:
@@ -139,6 +149,7 @@ def run_trainer(
     arguments: dict[str, Any],
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
+    resumed: State | None = None,
 ) -> FitResult:
     """Fit under a Trainer that writes and prints nothing unless it is asked to."""
     place, model = data.train.rows.x.device, learner.model
@@ -149,7 +160,6 @@ def run_trainer(
     settings: dict[str, Any] = {
         "accelerator": place.type,
         "devices": [place.index] if place.type == "cuda" else 1,
-        "max_epochs": -1,
         "num_sanity_val_steps": 0,
         "enable_checkpointing": has(ModelCheckpoint),
         "enable_progress_bar": has(ProgressBar),
@@ -164,13 +174,16 @@ def run_trainer(
             trained = [parameter.requires_grad for parameter in module.parameters()]
             module.training = any(trained) or not trained
     with quiet_lightning(), _torch_flags_kept(settings):
+        settings["max_epochs"] = learner.start_on(data.train).max_iter
         try:
-            trainer = Trainer(logger=list(loggers) or False, callbacks=[*callbacks], **settings)
+            trainer = _Trainer(logger=list(loggers) or False, callbacks=[*callbacks], **settings)
         except (TypeError, ValueError) as error:
             raise UserError(f"The Trainer refused its arguments: {error}") from error
-        # Under SLURM it would load any hpc_ckpt_*.ckpt in its folder, and no argument stops that.
-        trainer._checkpoint_connector._user_managed = True
-        trainer.fit(learner, datamodule=data)
+        for logger in loggers:
+            if resumed and isinstance(logger, MetricsFile):
+                logger.catch_up(resumed["metrics"])
+        trainer.strategy.checkpoint_io = InMemory(resumed)
+        trainer.fit(learner, datamodule=data, ckpt_path=IN_MEMORY if resumed else None)
     for callback in callbacks:  # Lightning binds these to the learner, which holds the rows
         vars(callback).update(log=None, log_dict=None)
     model.to(place).eval().zero_grad()  # Lightning hands every module back on the CPU
