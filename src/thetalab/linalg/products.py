@@ -31,7 +31,7 @@ def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x weightᵀ + bias for dense rows, by oneDNN if they are many, in float32 and on the CPU."""
     suits = x.device.type == "cpu" and x.dtype == torch.float32 and x.shape[1] >= 32
-    if not suits or len(x) < 256 or is_transformed():
+    if not suits or len(x) < 256 or is_transformed() or not torch.backends.mkldnn.is_available():
         return F.linear(x, weight, bias)
     # A 1 × 1 convolution over a channels-last view is the same product, run by oneDNN.
     # Dilation changes nothing, but without it torch does not use oneDNN on a single thread.

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from thetalab.errors import ignoring_warnings
@@ -105,13 +106,21 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, other: Tensor, sparse: SparseRows) -> Tensor:
         ctx.sparse = sparse
         if not torch.is_autocast_enabled(sparse.device.type):
-            return sparse.csr @ other.contiguous()
+            return _multiply(sparse.csr, other)
         with torch.autocast(sparse.device.type, enabled=False):  # few such kernels take 16 bits
-            return sparse.csr @ other.to(sparse.dtype).contiguous()
+            return _multiply(sparse.csr, other.to(sparse.dtype))
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None]:
         return ctx.sparse.T @ upstream[0], None
+
+
+def _multiply(csr: Tensor, other: Tensor) -> Tensor:
+    if csr.device.type != "cpu" or torch.backends.mkl.is_available():
+        return csr @ other.contiguous()
+    # Without MKL, as on ARM, torch makes a BLAS call for each entry, up to 50 times slower.
+    parts = tuple(p.numpy() for p in (csr.values(), csr.col_indices(), csr.crow_indices()))
+    return torch.from_numpy(csr_array(parts, csr.shape) @ other.numpy(force=True))
 
 
 def _running_total(counts: Tensor) -> Tensor:
