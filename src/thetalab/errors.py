@@ -1,6 +1,7 @@
 """Errors that the user can put right, and the phrases that they share with notes."""
 
 import re
+import signal
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -55,3 +56,8 @@ def listing(values: Iterable[object], most: int = 10) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def termination_signals() -> list[int]:
+    """Those that ask a process to end. Windows delivers no SIGTERM, but has Ctrl-Break."""
+    return [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]

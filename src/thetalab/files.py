@@ -1,7 +1,9 @@
 """Files that appear whole or not at all, and inputs that are named without their folders."""
 
+import errno
 import os
 import re
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,9 @@ from typing import Any, BinaryIO
 
 #: What a killed process leaves behind.
 PARTIAL = f".{'[0-9a-f]' * 32}.partial"
+
+#: Seconds between attempts to replace a file that another program has open.
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 _written = ContextVar[list[Path] | None]("written", default=None)
 #: By group, the options whose value is a file or a folder to read.
@@ -25,6 +30,11 @@ _inputs = ContextVar[set[Path] | None]("inputs", default=None)
 class WriteError(OSError):
     def __str__(self) -> str:
         return f"Cannot write {self.filename}: {self.strerror}."
+
+
+class InUseError(WriteError):
+    def __str__(self) -> str:
+        return f"{super().__str__()} If another program has it open, close it there."
 
 
 @contextmanager
@@ -48,12 +58,22 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("ab") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         if (written := _written.get()) is not None:
             written.append(path.absolute())
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while either file is open. A reader or a virus scanner soon lets go."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause)
+    raise InUseError(errno.EACCES, os.strerror(errno.EACCES), str(path))
 
 
 @contextmanager
@@ -115,5 +135,9 @@ def input_namer(others: Iterable[Path] = ()) -> Callable[[str], str]:
 
 
 def _pattern(text: str) -> str:
-    """In a command line, an apostrophe is escaped for Hydra and again for the shell."""
-    return re.escape(text).replace("'", r"""[\\'"]+""")
+    """In a command line, an apostrophe is escaped for Hydra and again for the shell.
+
+    Windows takes either slash between folders, and a `repr` doubles its own.
+    """
+    slashed = re.sub(r"\\\\|/", lambda _: r"[\\/]{1,2}", re.escape(text))
+    return slashed.replace("'", r"""[\\'"]+""")

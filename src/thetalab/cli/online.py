@@ -1,5 +1,6 @@
 """thetalab online"""
 
+import io
 import itertools
 import signal
 import sys
@@ -7,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from thetalab import tasks
 from thetalab.cli.settings import Settings, given_keys, job_from, repeatable_config
@@ -17,7 +18,8 @@ from thetalab.data.readers.pieces import Arrivals, TextPieces
 from thetalab.data.readers.request import Request
 from thetalab.data.stream import MOST_NOTES
 from thetalab.data.table import RowError
-from thetalab.errors import DivergenceError, UserError, counted
+from thetalab.errors import DivergenceError, UserError, counted, termination_signals
+from thetalab.files import InUseError
 from thetalab.models.base import non_negative
 from thetalab.optim.sgd import Experience
 from thetalab.report.plots import save_online_plot
@@ -47,9 +49,12 @@ def main(settings: Settings) -> None:
     lines = generated.visits(job.seed) if simulated else _standard_input(job.data.encoding)
     learner, tables = _start(job, lines, run, warm_up)
 
-    write = (lambda columns: None) if simulated else text_rows(sys.stdout)
+    write = (lambda columns: None) if simulated else text_rows(_standard_output())
     costs, prices, told = list[tuple[int, float]](), list[tuple[int, float]](), set[str]()
-    earlier_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    earlier_handlers = {
+        number: signal.signal(number, lambda number, _: sys.exit(128 + number))
+        for number in termination_signals()
+    }
     with files.claim(settings["out"], "online", config) as folder:
         due = 0.0
         try:
@@ -65,10 +70,14 @@ def main(settings: Settings) -> None:
                     costs.append((learner.learned, learner.running_cost))
                     prices += [(learner.learned, _indifferent_price(learner))] if simulated else []
                 if time.monotonic() >= due:
-                    _save(folder, learner, costs)
+                    try:
+                        _save(folder, learner, costs)
+                    except InUseError as error:  # the next save makes up for it
+                        _tell(f"Note: {error}")
                     due = time.monotonic() + seconds
         finally:
-            signal.signal(signal.SIGTERM, earlier_handler)
+            for number, handler in earlier_handlers.items():
+                signal.signal(number, handler)
             # Also after an interrupt, but not after divergence: the last good weights stay.
             if costs and not isinstance(sys.exception(), DivergenceError):
                 _save(folder, learner, costs)
@@ -99,6 +108,13 @@ def _standard_input(encoding: str | None) -> Iterator[str]:
             yield from lines
     except (LookupError, UnicodeError) as error:
         raise UserError(f"Cannot decode standard input ({error}). Give data.encoding.") from error
+
+
+def _standard_output() -> TextIO:
+    """Windows would write a pipe in its code page, and end each row with two carriage returns."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, newline="")
+    return sys.stdout
 
 
 def _start(

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
@@ -49,8 +50,7 @@ def cluster_for(job: Job, code: list[str]) -> Iterator["Cluster | None"]:
 
     devices, nodes = job.trainer.get("devices", 1), job.trainer.get("num_nodes", 1)
     # Lightning starts the others by running this program again. They need no more options.
-    program = getattr(sys.modules["__main__"], "__file__", sys.argv[0])
-    sys.argv = [program, "train", f"device={job.device}", f"++trainer.num_nodes={nodes}"]
+    sys.argv = [_program(), "train", f"device={job.device}", f"++trainer.num_nodes={nodes}"]
     sys.argv += [f"++trainer.devices={devices}", *(f"code={path}" for path in code)]
     cluster = Cluster(devices, nodes, job.device)
     if cluster.group.leads:
@@ -63,3 +63,14 @@ def cluster_for(job: Job, code: list[str]) -> Iterator["Cluster | None"]:
     except ConnectionError:
         sys.exit("The first process has ended.")
     sys.exit(0)
+
+
+def _program() -> str:
+    """What Python must be given to run this program again."""
+    main = sys.modules["__main__"]
+    file = getattr(main, "__file__", sys.argv[0])
+    if getattr(main.__spec__, "name", None) != "__main__":
+        return file
+    # On Windows the command is a zip archive, for which Lightning would run `python -m __main__`.
+    main.__spec__ = None
+    return str(Path(file).parent)

@@ -51,22 +51,22 @@ class Entry:
 @contextmanager
 def ranked(out: str | None) -> Iterator[tuple[Path, list[Entry]]]:
     """A folder for the jobs, and a list that holds them afterwards."""
-    from thetalab.runs.folder import provisional_folder, remove_empty
+    from thetalab.runs.folder import provisional_folder, remove_empty, remove_files
 
     entries = list[Entry]()
     with provisional_folder(out, "multirun") as folder:
         try:
             yield folder, entries
         finally:  # an interrupted sweep still ranks the jobs that it finished
-            for path in folder.glob(".job-*.json"):
-                entries.append(Entry(**json.loads(path.read_bytes())))
-                path.unlink()
+            saved = list(folder.glob(".job-*.json"))
+            entries += [Entry(**json.loads(path.read_bytes())) for path in saved]
+            remove_files(saved)
             jobs = (Path(entry.folder) for entry in entries)  # Hydra makes one for every job
             remove_empty(job for job in jobs if folder.resolve() in job.resolve().parents)
             if entries:
                 _conclude(folder, sorted(entries, key=lambda entry: entry.number))
             else:  # it was refused
-                (folder / "multirun.yaml").unlink(missing_ok=True)
+                remove_files([folder / "multirun.yaml"])
 
 
 def _conclude(folder: Path, entries: list[Entry]) -> None:

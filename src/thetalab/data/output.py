@@ -16,7 +16,7 @@ from thetalab.data.columns.cells import as_text
 from thetalab.data.options import DataOptions
 from thetalab.data.table import Cells, Table
 from thetalab.errors import UserError
-from thetalab.files import replacing
+from thetalab.files import WriteError, replacing
 
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 SIGNED_NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -70,6 +70,8 @@ def write_pieces(
                 check_not_input(path, table, options)
                 write(with_ids(columns, table, options))
                 count += len(table)
+    except WriteError as error:
+        raise UserError(str(error)) from error
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     return count

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -40,6 +41,7 @@ def new_folder(out: str | None, label: str) -> Path:
         folder = check_free(out)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+    label = re.sub(r"[^\w-]", "_", label)  # a user's model may have a name that no folder can
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{label}"
     for attempt in itertools.count(1):
         folder = Path("runs", stem if attempt == 1 else f"{stem}_{attempt}")
@@ -101,8 +103,7 @@ def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
 def reopen(folder: Path) -> Iterator[Path]:
     """An unfinished run's folder. If it fails again, it still has every file that it had."""
     with _offering_to_resume(folder), _locked(folder), recording_writes() as written:
-        for leftover in folder.glob(PARTIAL):
-            leftover.unlink()
+        remove_files(folder.glob(PARTIAL))
         before = [path.name for path in folder.iterdir()]
         try:
             yield folder
@@ -127,9 +128,16 @@ def _locked(folder: Path) -> Iterator[None]:
     try:
         with lock:
             yield
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        remove_files([folder / CHECKPOINT])
     finally:
-        (folder / _LOCK).unlink(missing_ok=True)
+        remove_files([folder / _LOCK])
+
+
+def remove_files(paths: Iterable[Path]) -> None:
+    """Windows keeps a file that is open elsewhere, which is no reason for a run to fail."""
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
 
 
 def _is_worth_resuming(error: BaseException, checkpoints: int) -> bool:
@@ -142,10 +150,8 @@ def _is_worth_resuming(error: BaseException, checkpoints: int) -> bool:
 def _take_back(folder: Path, paths: list[Path], kept: Container[str] = ()) -> None:
     """Remove those of the files that lie in the folder, unless its run is finished."""
     if not (folder / RESULT).exists():
-        for path in paths:
-            if path.name not in kept and path.parent.resolve().is_relative_to(folder.resolve()):
-                with suppress(OSError):
-                    path.unlink()
+        inside = (path for path in paths if path.parent.resolve().is_relative_to(folder.resolve()))
+        remove_files(path for path in inside if path.name not in kept)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from lightning.pytorch.plugins.environments import (
 )
 from lightning.pytorch.strategies import DDPStrategy
 
-from thetalab.errors import UserError
+from thetalab.errors import UserError, termination_signals
 from thetalab.optim import Rows
 from thetalab.optim.distributed import ProcessGroup, in_contact, share_of
 from thetalab.training.checkpoints import Checkpoints, shared_checkpoint
@@ -102,6 +102,7 @@ class Cluster:
     def _arguments(self, named: object = None) -> dict[str, Any]:
         strategy = DDPStrategy(
             cluster_environment=self._environment,
+            process_group_backend=None if dist.is_nccl_available() else "gloo",  # as on Windows
             broadcast_buffers=False,  # processes may differ in their number of validation steps
             find_unused_parameters=named == "ddp_find_unused_parameters_true",
         )
@@ -127,7 +128,8 @@ class _Follow(Callback):
     """The first process decides when to stop, since it has a checkpoint to write."""
 
     def on_train_start(self, *_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for number in termination_signals():
+            signal.signal(number, signal.SIG_IGN)
 
     def on_train_epoch_start(self, trainer: Trainer, _: object) -> None:
         shared_checkpoint(trainer)

@@ -1,6 +1,6 @@
 """A folder of files that are one table, as Spark, Hive and `partition_cols` write it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -24,7 +24,12 @@ def table_files(root: Path) -> list[Path]:
         kept_aside = any(part.startswith("_") and "=" not in part for part in inner.parts)
         return suffix_of(inner) in TEXT + PARQUET and not (kept_aside or is_hidden(inner))
 
-    return [p for p in sorted(root.rglob("*")) if is_data(p.relative_to(root)) and p.is_file()]
+    return by_name(p for p in root.rglob("*") if is_data(p.relative_to(root)) and p.is_file())
+
+
+def by_name(paths: Iterable[Path]) -> list[Path]:
+    """In one order everywhere, so that a seed gives one split. Windows' own order ignores case."""
+    return sorted(paths, key=lambda path: path.parts)
 
 
 def with_partitions(table: Table, path: Path, root: Path) -> Table:

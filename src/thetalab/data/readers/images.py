@@ -12,6 +12,7 @@ import pyarrow as pa
 from PIL import Image, ImageOps
 
 from thetalab.data.options import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE, check_unpacked
+from thetalab.data.readers.folders import by_name
 from thetalab.data.readers.request import Request, reading
 from thetalab.data.readers.unpack import is_hidden
 from thetalab.data.table import Layout, Table
@@ -26,7 +27,7 @@ DELEGATED = {"EPS", "WMF", "HDF5", "BUFR", "GRIB", "MPEG", "IPTC"}
 
 def read(request: Request) -> Table:
     root = request.path
-    folders = [child for child in sorted(root.glob("[!.]*")) if child.is_dir()]
+    folders = [child for child in by_name(root.glob("[!.]*")) if child.is_dir()]
     roots = {PART_FOLDERS.get(folder.name.lower(), ""): folder for folder in folders}
     if "" in roots or "train" not in roots:
         roots = {"train": root}
@@ -53,9 +54,9 @@ def image_files(root: Path) -> tuple[list[Path], str | None]:
         return [root], None
     # The first glob also follows class folders that are links.
     found = (file for child in root.glob("*") for file in [child, *child.rglob("*")])
-    names = sorted(file.relative_to(root) for file in found if not file.is_dir())
+    names = by_name(file.relative_to(root) for file in found if not file.is_dir())
     files = [name for name in names if is_image(name) and not is_hidden(name)]
-    others = sorted(set(names).difference(files))
+    others = by_name(set(names).difference(files))
     note = f"Skipped {counted(len(others), 'file')} in {root}, hidden or of no known image format"
     return [root / name for name in files], f"{note}: {listing(others, 5)}." if others else None
 

@@ -25,6 +25,7 @@ from thetalab.data.table import RowError, Table
 from thetalab.errors import UserError, listing
 
 PIECE_BYTES = 2**23
+_LONGEST_WAIT = 0.2  # seconds
 _MOST_LINES = 100  # in one row
 _PATIENCE = 1.0  # seconds for which an open quote may hold up the lines behind it
 _TEXT = r'"(?:[^"]++|"")*+'
@@ -165,8 +166,11 @@ class Arrivals:
     def _has(self, count: int, timeout: float | None) -> bool:
         while len(self._ahead) < count and not self._ended:
             try:
-                item = self._queue.get(timeout=timeout)
+                # On Windows, Ctrl-C is not noticed until a wait ends.
+                item = self._queue.get(timeout=_LONGEST_WAIT if timeout is None else timeout)
             except queue.Empty:
+                if timeout is None:
+                    continue
                 break
             if isinstance(item, str):
                 self._ahead.append(item)
