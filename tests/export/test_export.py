@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -113,6 +114,10 @@ def test_the_file_gives_what_predict_gives(cli, trained, name):
     assert {len(column) for column in scored("model.onnx", frame[:0]).values()} == {0}
     content = Path("model.onnx").read_bytes()
     assert not any(text.encode() in content for text in (str(Path.cwd()), "houses", ".py"))
+    # scripts/test-lowest runs the file in ONNX Runtime 1.20, which has these limits.
+    model = onnx.load_from_string(content)
+    versions = {opset.domain: opset.version for opset in model.opset_import}
+    assert model.ir_version <= 10 and versions[""] <= 21 and versions["ai.onnx.ml"] <= 4
 
 
 def test_a_known_line_and_cells_that_cannot_be_read(cli, trained):

@@ -7,7 +7,7 @@ code that chooses its route by the number of rows.
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from io import StringIO
 
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from thetalab.data import Encoder
 from thetalab.errors import UserError
 from thetalab.export.columns import Input, encoded, inputs_of
-from thetalab.export.graph import ML_OPSET, OPSET, Graph, Value
+from thetalab.export.graph import IR_VERSION, ML_OPSET, OPSET, Graph, Value
 from thetalab.linalg.sparse import dense
 from thetalab.runs import Run
 from thetalab.tasks.classification import Classification
@@ -78,7 +78,7 @@ def to_onnx(run: Run) -> onnx.ModelProto:
     return helper.make_model(
         helper.make_graph(graph.nodes, run.pipeline.name, given, described, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)],
-        ir_version=model.ir_version,
+        ir_version=IR_VERSION,
         producer_name="thetalab",
     )
 
@@ -182,7 +182,11 @@ def _quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(StringIO()),
+            redirect_stderr(StringIO()),
+        ):
             yield
     finally:
         logging.disable(before)

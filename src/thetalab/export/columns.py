@@ -134,7 +134,8 @@ def _quantity(graph: Graph, column: Quantity, values: Value) -> list[Value]:
     for period in column.periods():
         turns = graph("Div", values, float(period))
         angle = graph("Mul", graph("Sub", turns, graph("Floor", turns)), 2 * math.pi)
-        waves += [graph("Sin", angle), graph("Cos", angle)]
+        # ONNX Runtime 1.20 has no cosine in float64.
+        waves += [graph("Sin", angle), graph("Sin", graph("Add", angle, math.pi / 2))]
     own = [values] * (len(column.value_names()) - len(waves))
     return own + waves + ([graph.doubles(missing)] if column.marks_missing else [])
 

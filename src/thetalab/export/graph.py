@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 
 #: The first with StringSplit and RegexFullMatch.
 OPSET, ML_OPSET = 20, 3
+#: The file format of that opset. A runtime refuses a newer one than it knows, whatever is in it.
+IR_VERSION = 9
 
 
 class Value(str):
