@@ -4,6 +4,8 @@ The data is generated and starts as a NumPy array, so every time includes its mo
 thetalab has its default settings, so a row also shows that device=auto takes the GPU.
 """
 
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,16 +20,21 @@ import thetalab
 from benchmarks.harness import Row, Skip, contest, measure, race, workload
 from benchmarks.supervised import logistic_cost
 
+#: `scripts/gpu-check --rehearse` runs this code on the CPU, with a hundredth of the rows.
+REHEARSAL = bool(os.environ.get("THETALAB_REHEARSAL"))
+DEVICE, FEWER = ("cpu", 100) if REHEARSAL else ("cuda", 1)
+
 
 def generated(m: int, n: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """float32 rows with correlated columns, from overlapping clumps, three to a class."""
-    if not torch.cuda.is_available():
+    if not (REHEARSAL or torch.cuda.is_available()):
         raise Skip("needs a CUDA GPU")
-    draw: Any = {"generator": torch.Generator("cuda").manual_seed(0), "device": "cuda"}
-    clump = torch.randint(3 * classes, (m,), **draw)
+    draw: Any = {"generator": torch.Generator(DEVICE).manual_seed(0), "device": DEVICE}
+    clump = torch.randint(3 * classes, (m // FEWER,), **draw)
     centres = torch.randn(3 * classes, n, **draw) * 3 / n**0.5
-    spectrum = torch.arange(1, n + 1, device="cuda")[:, None] ** -0.5
-    x = (centres[clump] + torch.randn(m, n, **draw)) @ (torch.randn(n, n, **draw) * spectrum / 3)
+    spectrum = torch.arange(1, n + 1, device=DEVICE)[:, None] ** -0.5
+    x = centres[clump] + torch.randn(len(clump), n, **draw)
+    x = x @ (torch.randn(n, n, **draw) * spectrum / 3)
     return x.cpu().numpy(), (clump % classes).cpu().numpy()
 
 
@@ -46,9 +53,12 @@ def compare(
 
     loops = {"plain torch": plain} if plain else {}
     result = race(ours, *loops.values(), repeats=1)[0].value.result_  # loads the CUDA kernels
-    if result.device != "gpu":
+    if result.device != "gpu" and not REHEARSAL:
         raise RuntimeError(f"device=auto took the CPU, because {result.device_reason}.")
     row = contest(work, ours, loops, reached)
+    # scikit-learn may run out of time, which must not lose what the card did.
+    for name, timing in ({"thetalab": row.ours} | row.peers).items():
+        print(f"{work}: {name} {timing.seconds:.3g} s, {reached(timing.value)}", file=sys.stderr)
     with warnings.catch_warnings(action="ignore"):
         row.peers["scikit-learn"] = measure(peer)
     return row
@@ -60,8 +70,8 @@ def gpu_softmax() -> Iterator[Row]:
     optimum = thetalab.LogisticRegression().fit(x, y).result_.objective
 
     def plain() -> float:
-        rows, labels = torch.from_numpy(x).cuda(), torch.from_numpy(y).cuda()
-        layer = nn.Linear(512, 10, device="cuda")
+        rows, labels = torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE)
+        layer = nn.Linear(512, 10, device=DEVICE)
         optimizer = torch.optim.LBFGS(layer.parameters(), line_search_fn="strong_wolfe")
 
         def cost() -> torch.Tensor:
@@ -76,7 +86,7 @@ def gpu_softmax() -> Iterator[Row]:
         return reached
 
     yield compare(
-        "Softmax, 500,000 × 512, 10 classes",
+        f"Softmax, {len(x):,} × 512, 10 classes",
         lambda: thetalab.LogisticRegression().fit(x, y),
         lambda: linear_model.LogisticRegression(solver="newton-cg", tol=1e-5).fit(x, y),
         plain,
@@ -88,21 +98,23 @@ def gpu_softmax() -> Iterator[Row]:
 @workload
 def gpu_mlp() -> Iterator[Row]:
     x, y = generated(220_000, 784, 10)
-    (x, x_test), (y, y_test) = np.split(x, [200_000]), np.split(y, [200_000])
+    (x, x_test), (y, y_test) = (np.split(a, [200_000 // FEWER]) for a in (x, y))
 
     def plain() -> float:
-        rows, labels = torch.from_numpy(x).cuda(), torch.from_numpy(y).cuda()
-        network = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)).cuda()
+        rows, labels = torch.from_numpy(x).to(DEVICE), torch.from_numpy(y).to(DEVICE)
+        network = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)).to(DEVICE)
         optimizer = torch.optim.Adam(network.parameters(), fused=True)
         for _ in range(5):
-            for batch in torch.randperm(len(x), device="cuda").split(512):
+            for batch in torch.randperm(len(x), device=DEVICE).split(512):
                 optimizer.zero_grad()
                 F.cross_entropy(network(rows[batch]), labels[batch]).backward()
                 optimizer.step()
-        return np.mean(network(torch.from_numpy(x_test).cuda()).argmax(1).cpu().numpy() == y_test)
+        return np.mean(
+            network(torch.from_numpy(x_test).to(DEVICE)).argmax(1).cpu().numpy() == y_test
+        )
 
     yield compare(
-        "MLP 784-256-10, 200,000 rows, 5 passes",
+        f"MLP 784-256-10, {len(x):,} rows, 5 passes",
         lambda: thetalab.MLPClassifier().fit(x, y),
         lambda: neural_network.MLPClassifier(256, batch_size=512, max_iter=5).fit(x, y),
         plain,
@@ -114,10 +126,10 @@ def gpu_mlp() -> Iterator[Row]:
 @workload
 def gpu_svm() -> Iterator[Row]:
     x, y = generated(22_000, 256, 10)
-    (x, x_test), (y, y_test) = np.split(x, [20_000]), np.split(y, [20_000])
+    (x, x_test), (y, y_test) = (np.split(a, [20_000 // FEWER]) for a in (x, y))
     gamma = float(1 / x.var(0).sum())  # what thetalab chooses
     yield compare(
-        "Gaussian SVM, 20,000 × 256, 10 classes",
+        f"Gaussian SVM, {len(x):,} × 256, 10 classes",
         lambda: thetalab.SVM(kernel="gaussian").fit(x, y),
         lambda: svm.SVC(gamma=gamma, cache_size=2000).fit(x, y),
         None,  # no few lines of torch reach the hinge's optimum
@@ -132,7 +144,7 @@ def gpu_kmeans() -> Iterator[Row]:
     options = {"n_clusters": 1024, "init": x[:1024], "n_init": 1, "max_iter": 20, "tol": 0}
 
     def plain() -> float:
-        rows = torch.from_numpy(x).cuda()
+        rows = torch.from_numpy(x).to(DEVICE)
         centroids = rows[:1024].clone()
         for _ in range(21):
             distances, nearest = torch.cdist(rows, centroids).min(1)
@@ -141,7 +153,7 @@ def gpu_kmeans() -> Iterator[Row]:
         return distances.square().mean().item()
 
     yield compare(
-        "K-means, 1,000,000 × 128, k = 1,024, 20 steps",
+        f"K-means, {len(x):,} × 128, k = 1,024, 20 steps",
         lambda: thetalab.KMeans(**options).fit(x),
         lambda: cluster.KMeans(**options).fit(x),
         plain,
@@ -155,11 +167,11 @@ def gpu_pca() -> Iterator[Row]:
     x, _ = generated(500_000, 1000, 10)
 
     def plain() -> float:
-        variances = torch.linalg.eigh(torch.from_numpy(x).cuda().T.cov()).eigenvalues
+        variances = torch.linalg.eigh(torch.from_numpy(x).to(DEVICE).T.cov()).eigenvalues
         return float(variances[-50:].sum() / variances.sum())
 
     yield compare(
-        "PCA, 500,000 × 1,000, 50 components",
+        f"PCA, {len(x):,} × 1,000, 50 components",
         lambda: thetalab.PCA(50).fit(x),
         lambda: decomposition.PCA(50).fit(x),
         plain,
