@@ -21,7 +21,7 @@ optimizer:
   decay: null           # the rate after t updates is lr / (1 + t/decay)
   early_stopping: null
   patience: null
-  compile: null
+  compile: null         # the same as the top-level compile
   _target_: null        # a torch optimizer, such as torch.optim.NAdam
 
 features:
@@ -83,6 +83,7 @@ trainer:
   model_registry: null
 
 device: auto            # cpu, gpu, or auto: a GPU if the job is large enough to gain
+compile: null           # true runs each mini-batch through torch.compile
 seed: 0
 out: null               # the run folder; null makes a new one under runs/
 resume: null            # an unfinished run to go on with

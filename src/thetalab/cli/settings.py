@@ -44,7 +44,7 @@ _TRAINING_KEYS = (
         "seed",
     ),
     *("trainer", "callbacks", "logger", "out", "resume", "checkpoint_seconds", "gradcheck", "code"),
-    *("refit", "other_splits"),
+    *("refit", "other_splits", "compile"),
 )
 _LIGHTNING = ("trainer", "callbacks", "logger", "scheduler", "augment")
 _UNUSABLE = {
@@ -113,6 +113,10 @@ def _optimizer(settings: Settings) -> OptimizerOptions:
         given["arguments"] = arguments | _group({"arguments": {}} | given, "arguments")
     given.pop(TARGET, None)
     refuse_unknown(given, own, "optimizer.")
+    if (compiles := settings.get("compile")) is not None:
+        if given.get("compile") not in (None, compiles):
+            raise UserError("compile conflicts with optimizer.compile. Give one of them.")
+        given["compile"] = compiles
     if settings.get("scheduler"):
         kind, arguments = target("scheduler", settings["scheduler"])
         timing = {key: arguments.pop(key) for key in ("interval", "monitor") if key in arguments}

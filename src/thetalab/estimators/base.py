@@ -70,6 +70,7 @@ class Estimator(BaseEstimator, Generic[M]):
     max_iter: int | None = None
     tol: float | None = None
     decay: float | None = None
+    compile: bool = False
     device: str = "auto"
     random_state: int | np.random.RandomState | None = None
 
@@ -81,7 +82,7 @@ class Estimator(BaseEstimator, Generic[M]):
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds no tensor of a GPU, so that it opens on any machine."""
         state = super().__getstate__()
-        on_gpu = "module_" in state and next(self.module_.parameters()).is_cuda
+        on_gpu = "module_" in state and next(self.module_.parameters()).device.type != "cpu"
         return copied_to_cpu(state) if on_gpu else state
 
     def _validate(self, X: Input, y: ArrayLike = "no_validation", **checks: object) -> Any:
@@ -119,7 +120,7 @@ class Estimator(BaseEstimator, Generic[M]):
         return model, fit(model, train, options, validation=held, device=self.device, seed=seed)
 
     def _optimizer_options(self) -> OptimizerOptions:
-        names = ("lr", "batch_size", "max_iter", "tol", "decay")
+        names = ("lr", "batch_size", "max_iter", "tol", "decay", "compile")
         return OptimizerOptions(self.optimizer, **{name: getattr(self, name) for name in names})
 
     def _keep(self, model: M, result: FitResult) -> None:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.linalg.moments import column_moments
+from thetalab.linalg.precision import full_precision
 from thetalab.linalg.products import affine, squared_norm
 from thetalab.linalg.sparse import Matrix
 from thetalab.models.base import Model, non_negative, require_room, same_objective
@@ -37,7 +38,9 @@ class AffineModel(Model):
         self.bias = nn.Parameter(torch.zeros(n_outputs))
 
     def forward(self, x: Matrix) -> Tensor:
-        return affine(x, self.weight, self.bias)  # (m, n) → (m, k)
+        # A regression's h is in the target's own units, where 16 bits would round 1,001 to 1,000.
+        with full_precision(x.device, not self.n_classes):
+            return affine(x, self.weight, self.bias)  # (m, n) → (m, k)
 
     def output_loss(self, h: Tensor, y: Tensor, /) -> Tensor:
         """The loss of each row, (m,), from its outputs, (m, k)."""

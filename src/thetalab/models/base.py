@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError
+from thetalab.linalg.precision import full_precision, widest_float
 from thetalab.linalg.sparse import Matrix
 from thetalab.memory import require_memory
 from thetalab.randomness import drawing_from
@@ -69,10 +70,11 @@ class Model(nn.Module):
         this part carries. The parts then add up to J.
         """
         losses = self.loss(x, y) if weight is None else weight * self.loss(x, y)
-        total = losses.sum(dtype=torch.float64)
+        total = losses.sum(dtype=widest_float(losses.device))
         if penalty_share:
-            total = total + penalty_share * self.penalty()
-        return total / (m or (len(x) if weight is None else weight.sum(dtype=torch.float64)))
+            with full_precision(losses.device):
+                total = total + penalty_share * self.penalty()
+        return total / (m or (len(x) if weight is None else weight.sum(dtype=total.dtype)))
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor] | None:
         """∂J/∂θ by parameter name, derived on paper. Only the gradient check uses it.

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
+from thetalab.linalg.precision import widest_float
+
 Closure = Callable[[], Any]
 
 _TRIALS = 25  # of the loss in one search
@@ -63,7 +65,8 @@ class Eigenbasis:
 
 
 def unrolled(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().flatten() for tensor in tensors]).double()
+    vector = torch.cat([tensor.detach().flatten() for tensor in tensors])
+    return vector.to(widest_float(vector.device))
 
 
 @torch.no_grad()

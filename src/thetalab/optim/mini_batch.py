@@ -31,6 +31,7 @@ _STAND_IN_RATE = 1e-3  # until there are rows to try rates on
 _TRIALS = 60
 _LEARNED = 0.003  # of a batch's first loss
 _GPU = torch.device("cuda")
+_ADAMS = (torch.optim.Adam, torch.optim.AdamW)
 _NO_PLAIN_GRADIENT = (torch.optim.LBFGS, torch.optim.SparseAdam, Descent)
 
 
@@ -60,7 +61,7 @@ class MiniBatch(GradientSolver):
         # Distorted rows have another optimum, which the test would not recognise.
         self._tested = objective.is_complete and is_affine(objective.model) and not options.augment
         order = torch.randperm(len(rows), generator=generator())
-        self._sample = rows[order[:2048].to(rows.x.device)]
+        self._drawn = rows[order[:2048].to(rows.x.device)]
         if objective.is_complete:
             self.costs.append(self.evaluate() if self._tested else self._mean(self._sample_cost()))
 
@@ -78,7 +79,6 @@ class MiniBatch(GradientSolver):
         self._before_epoch: dict[str, Tensor] | None = None
         #: Whether the last epoch reached NaN, and was undone.
         self.undid_nan = False
-        self._loss = torch.compile(objective.estimate) if options.compile else objective.estimate
 
     @classmethod
     def work(cls, model: Model, rows: Rows, options: OptimizerOptions) -> Work:
@@ -90,7 +90,7 @@ class MiniBatch(GradientSolver):
 
     @classmethod
     def rows_per_update(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
-        size = int(options.batch_size or _batch_size(count, on_gpu=device.type == "cuda"))
+        size = int(options.batch_size or _batch_size(count, on_gpu=device.type != "cpu"))
         return min(size, count or size)
 
     @classmethod
@@ -99,7 +99,12 @@ class MiniBatch(GradientSolver):
 
     def loss(self, batch: Rows) -> Tensor:
         """J as this batch sees it. Nothing here waits for a GPU."""
-        return self._loss(batch)
+        estimate = _compiled_estimate() if self.options.compile else Objective.estimate
+        return estimate(self.objective, batch)
+
+    def gradient_unit(self) -> float:
+        """The size of `loss` before any update, to which its gradients are in proportion."""
+        return abs(self.costs[0] if self.costs else self._sample_cost())
 
     def choose_epochs(self) -> int:
         objective, model = self.objective, self.objective.model
@@ -123,15 +128,18 @@ class MiniBatch(GradientSolver):
 
     def make_optimizer(self, rate: float) -> Optimizer:
         kind = _torch_optimizer(self.options.algorithm or self.algorithm)
-        fuses = kind in (torch.optim.Adam, torch.optim.AdamW)
-        arguments: dict[str, Any] = {"fused": True} if fuses else {}
-        if fuses and self.costs and 0 < (cost := abs(self.costs[0])) < 1e-4:
+        arguments: dict[str, Any] = {}
+        if kind in _ADAMS and self.costs and 0 < (cost := abs(self.costs[0])) < 1e-4:
             arguments["eps"] = 1e-8 * cost  # the usual ε would drown the gradient of so small a J
         arguments |= self.usual_arguments() | self.options.arguments
+        if fuses := _can_fuse(kind, self.objective, arguments):
+            arguments["fused"] = True
         try:
             optimizer = kind(self.parameter_groups(rate), lr=rate, **arguments)
         except (TypeError, ValueError, RuntimeError) as error:
             raise UserError(f"{kind.__name__} refused its arguments: {error}") from error
+        if kind is torch.optim.SGD and fuses and arguments.get("momentum"):
+            optimizer.register_step_pre_hook(_start_momentum)
         # A fused kernel would take over the unscaling of gradients, which then cannot be clipped.
         optimizer._step_supports_amp_scaling = False
         return optimizer
@@ -145,7 +153,7 @@ class MiniBatch(GradientSolver):
     def own_scheduler(self) -> LRScheduler | None:
         if self.options.lr and not self.options.decay:
             return None
-        return _Schedule(self.optimizer, lambda update: self.rate_at(update) / self.rate)
+        return _Schedule(self.optimizer, self._share_of_rate)
 
     def rate_at(self, update: Any) -> Any:
         """α for the update of this number, or for each of a tensor of them."""
@@ -239,8 +247,6 @@ class MiniBatch(GradientSolver):
         self.awaits_trial = not len(rows)
         if self.awaits_trial:
             return _STAND_IN_RATE
-        if not objective.is_complete:
-            self._sample = rows[:2048]
         # A short fit is not made to wait for trials that are longer than it is.
         updates = int(min(self.trial_updates, max(self.updates / 2, MiniBatch.trial_updates)))
         order = torch.randint(len(rows), (updates * self.batch_size,), generator=generator())
@@ -268,6 +274,13 @@ class MiniBatch(GradientSolver):
         objective.model.load_state_dict(as_found)
         objective.model.zero_grad()
         return min(objective.group.gather(rate))
+
+    @property
+    def _sample(self) -> Rows:
+        return self._drawn if self.objective.is_complete else self.objective.rows[:2048]
+
+    def _share_of_rate(self, update: int) -> float:
+        return self.rate_at(update) / self.rate
 
     def _mean(self, cost: float) -> float:
         return sum(self.objective.group.gather(cost)) / self.objective.group.size
@@ -329,12 +342,40 @@ def best_rate(
         return max(cost, enough) if math.isfinite(cost) else math.inf
 
     power = next((p for p in range(0, -_TRIALS, -1) if score(p) <= first_cost), -_TRIALS)
+    # Beside a large target, float32 rounds away all that a low rate achieves.
+    moves = next((p for p in range(power, _TRIALS) if score(p) != first_cost), power)
+    power = moves if score(moves) < first_cost else power
     for direction in (1, -1):
         while abs(power) < _TRIALS and score(power + direction) < score(power):
             power += direction
     while power > -_TRIALS and score(power) == enough == score(power - 1):
         power -= 1
     return guess * 3.0**power
+
+
+@cache
+def _compiled_estimate() -> Callable[[Objective, Rows], Tensor]:
+    """A function is compiled and no module wrapped, so nothing that is saved or pickled changes."""
+    return torch.compile(Objective.estimate)
+
+
+def _can_fuse(kind: type[Optimizer], objective: Objective, arguments: dict[str, Any]) -> bool:
+    """Whether one kernel can make the whole update. It takes only dense, real tensors."""
+    return (
+        kind in (*_ADAMS, torch.optim.SGD)
+        and not {"fused", "foreach", "differentiable", "dampening"} & arguments.keys()
+        and objective.rows.x.device.type in ("cpu", "cuda", "mps")
+        and all(p.is_floating_point() and p.is_contiguous() for p in objective.parameters)
+        and not any(getattr(part, "sparse", None) is True for part in objective.model.modules())
+    )
+
+
+def _start_momentum(optimizer: Optimizer, *_: object) -> None:
+    """Fused SGD fails on a parameter that gets its first gradient later than the others."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if "momentum_buffer" not in (state := optimizer.state[weight]):
+                state["momentum_buffer"] = torch.zeros_like(weight)
 
 
 def _batch_size(m: int, on_gpu: bool) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from thetalab.errors import UserError
 from thetalab.linalg.moments import row_blocks
+from thetalab.linalg.precision import widest_float
 from thetalab.linalg.scatter import Scatter
 from thetalab.models import AffineModel, Model
 from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
@@ -158,4 +159,5 @@ class Objective:
         return [rows[block] for block in row_blocks(rows.x, self.model.working_width(rows.x))]
 
     def _zero(self) -> Tensor:
-        return torch.zeros((), dtype=torch.float64, device=self.rows.x.device)
+        device = self.rows.x.device
+        return torch.zeros((), dtype=widest_float(device), device=device)

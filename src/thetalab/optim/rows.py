@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from thetalab.errors import ignoring_warnings
+from thetalab.linalg.precision import widest_float
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 #: What `as_matrix` takes.
@@ -134,7 +135,9 @@ class Rows:
         return [k for k, part in parts.items() if part is not None and not part.isfinite().all()]
 
     def total_weight(self) -> float:
-        return len(self) if self.weight is None else float(self.weight.double().sum())
+        if self.weight is None:
+            return len(self)
+        return float(self.weight.to(widest_float(self.weight.device)).sum())
 
     def weighted(self, per_row: Tensor) -> Tensor:
         return per_row if self.weight is None else per_row * self.weight

@@ -32,7 +32,8 @@ def summarise(
     pipeline, result, parts = trained.pipeline, trained.result, dataset.scored_parts
     last = list(parts)[-1]
     baselines = task.baselines(pipeline, dataset, parts[last])
-    unused = [f"optimizer.{key} has no effect on {result.optimizer}." for key in result.unused]
+    given = (key if key == "compile" else f"optimizer.{key}" for key in result.unused)
+    unused = [f"{option} has no effect on {result.optimizer}." for option in given]
     return {
         "format": FORMAT,
         **_ending(trained),

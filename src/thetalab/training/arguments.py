@@ -20,7 +20,7 @@ _PRECISIONS = {
     **dict.fromkeys(["64-true", "64"], torch.float64),
     **dict.fromkeys(["32-true", "32", "bf16-mixed", "bf16", "16-mixed", "16"], torch.float32),
 }
-_DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu"}
+_DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "mps": "gpu"}
 _STRATEGIES = ("auto", "ddp", "ddp_find_unused_parameters_true", "ddp_find_unused_parameters_false")
 
 

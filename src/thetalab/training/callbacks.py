@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor, nn
 
 from thetalab.errors import DivergenceError
+from thetalab.linalg.precision import widest_float
 from thetalab.optim import Solver
 from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.solver import nan_error
@@ -38,7 +39,8 @@ class Convergence(Callback):
     ) -> None:
         loss = outputs if isinstance(outputs, Tensor) else (outputs or {}).get("loss")
         if loss is not None:
-            self._total, self._steps = self._total + loss.double(), self._steps + 1
+            self._total = self._total + loss.to(widest_float(loss.device))
+            self._steps += 1
             if not learner.solver.objective.is_complete:
                 self._watch_batch(learner, batch)
         if trainer.is_last_batch:  # before validation, which must see the epoch's outcome
@@ -76,7 +78,7 @@ class Convergence(Callback):
             optimality=self.optimality,
             iterations=solver.epochs,
             seconds=time.perf_counter() - self._started,
-            device="gpu" if solver.device.type == "cuda" else "cpu",
+            device="cpu" if solver.device.type == "cpu" else "gpu",
             optimizer=learner.optimizer_name if is_ours else type(trainer.optimizers[0]).__name__,
             costs=solver.costs,
             validation_errors=learner.validation_errors,

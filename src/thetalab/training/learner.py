@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, cast
@@ -16,6 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from thetalab.errors import UserError
+from thetalab.linalg.precision import full_precision, widest_float
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models import Model
 from thetalab.models.base import overrides
@@ -57,7 +59,7 @@ class Learner(LightningModule):
         scheduler: One of torch's schedulers, in place of that schedule.
         positive: Of two classes, the index of the one that the logged metrics are about.
         solver: What `optimizer` stands for, where the caller has chosen that already.
-        options: The other fields of `OptimizerOptions`.
+        options: The other fields of `OptimizerOptions`, such as `compile=True`.
 
     A batch is `x`, `(x, y)`, `(x, y, weight)` or a dict with those keys. After a fit, `result`
     says why it stopped.
@@ -122,7 +124,8 @@ class Learner(LightningModule):
         self._score(batch, dataloader_idx)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
-        return self.model.predict(self._rows(batch).x)
+        with self._scoring_precision():
+            return self.model.predict(self._rows(batch).x)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         solver, wanted = self.solver, self.solver.options.scheduler
@@ -203,6 +206,8 @@ class Learner(LightningModule):
                     objective.m = objective.count
                 if not len(objective.rows):
                     self._start_from(self._rows(batch), solver)
+            if not (self.global_step or batch_idx) and len(objective.rows):
+                self._fit_gradient_scale(solver)
             solver.begin_epoch()
         return None
 
@@ -239,7 +244,12 @@ class Learner(LightningModule):
     def on_fit_start(self) -> None:
         """The solver's state follows the weights, which Lightning has restored by now."""
         if (state := self._saved) is not None:
-            self.solver.load_state_dict(move_data_to_device(state["solver"], self.solver.device))
+            device, wide = self.solver.device, widest_float(self.solver.device)
+            saved = {  # it may come from a device that has float64, and go on where there is none
+                name: value.to(wide) if getattr(value, "dtype", None) == torch.float64 else value
+                for name, value in state["solver"].items()
+            }
+            self.solver.load_state_dict(move_data_to_device(saved, device))
             if self._counts_rows:
                 self.solver.objective.count = self.solver.objective.m = state["count"]
             self.validation_errors = state["validation_errors"]
@@ -261,7 +271,7 @@ class Learner(LightningModule):
         for name, value in values.items():
             self.log(
                 name,
-                torch.tensor(value, dtype=torch.float64),
+                torch.tensor(value, dtype=widest_float(self.device)),
                 prog_bar=name in ("cost", "val_error"),
                 on_step=False,
                 on_epoch=True,
@@ -319,6 +329,18 @@ class Learner(LightningModule):
             if rates := getattr(self._scheduler, "base_lrs", None):
                 rates[:] = [factor * rate for rate in rates]
 
+    def _fit_gradient_scale(self, solver: MiniBatch) -> None:
+        """float16's scaler expects a loss near 1, but a regression's is in the target's units.
+
+        Its gradients would vanish, or overflow and cost dozens of skipped updates.
+        """
+        if (scaler := getattr(self.trainer.precision_plugin, "scaler", None)) is None:
+            return
+        unit, state = max(self.group.gather(solver.gradient_unit())), scaler.state_dict()
+        if state and 0 < unit < math.inf:
+            scale = state["scale"] / 2 ** round(math.log2(4 * unit))
+            scaler.load_state_dict(state | {"scale": scale})
+
     @torch.compiler.disable  # a solver branches on values at every turn
     def _solver_step(self, batch: Batch) -> Tensor:
         cost = self.solver.update(cast(Optimizer, self.optimizers()), self._rows(batch))
@@ -341,7 +363,13 @@ class Learner(LightningModule):
     def _score(self, batch: Batch, loader: int) -> None:
         if loader not in self._scores:
             self._scores[loader] = Scores(self.model, self.positive, self.logs_metrics)
-        self._scores[loader].add(self._rows(batch))
+        with self._scoring_precision():
+            self._scores[loader].add(self._rows(batch))
+
+    def _scoring_precision(self) -> AbstractContextManager[object]:
+        """A regression is scored as it will be used: rounding would add to a small error."""
+        model = self.model
+        return full_precision(self.device, "regression" in model.tasks and not model.n_classes)
 
     def _log_scores(self, stage: str) -> float | None:
         """Returns the first loader's error. Of several, each also logs under Lightning's suffix."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from thetalab.linalg.precision import widest_float
 from thetalab.metrics import running_metrics
 from thetalab.models import Ensemble, Model, Network
 from thetalab.models.ensemble import without_folds
@@ -37,7 +38,8 @@ class Scores:
             self._add(model.member(k), replace(rows, y=target)[(fold == k).nonzero()[:, 0]])
 
     def _add(self, model: Model, rows: Rows) -> None:
-        self.loss += float(rows.weighted(model.loss(rows.x, rows.y)).sum(dtype=torch.float64))
+        losses = rows.weighted(model.loss(rows.x, rows.y))
+        self.loss += float(losses.sum(dtype=widest_float(losses.device)))
         self.weight += rows.total_weight()
         if self.running_metrics is not None and rows.y is not None:
             y = rows.y.flatten().long() if model.n_classes else rows.y.flatten()

@@ -54,6 +54,9 @@ class AveragedAdam(Adaptive):
             cost.register_hook(lambda gradient: gradient / self._model.target_scale**2)
         return cost
 
+    def gradient_unit(self) -> float:
+        return super().gradient_unit() / float(self._model.target_scale) ** 2
+
     def choose_epochs(self) -> int:
         weights = sum(parameter.numel() for parameter in self.objective.parameters)
         epochs = round(min(_UPDATES, _WORK / weights) / self.updates_per_epoch)
