@@ -21,6 +21,9 @@ from thetalab.cli import online
 from thetalab.data.readers.folders import by_name
 from thetalab.data.readers.pieces import Arrivals
 from thetalab.runs.folder import CHECKPOINT, claim, new_folder
+from thetalab.runs.storage import Checkpoint
+from thetalab.training.checkpoints import MetricsFile
+from thetalab.training.learner import Learner
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="finds open files as Linux lists them")
 
@@ -183,6 +186,29 @@ def test_ctrl_break_saves_online_learning(learn, ctrl_break):
     with pytest.raises(SystemExit, match=str(128 + ctrl_break)):
         learn(lambda: signals and signal.raise_signal(signals.pop()))
     assert thetalab.load("run").result["rows"]["train"] == 20
+
+
+def test_ctrl_break_leaves_a_checkpoint(cli, ctrl_break, monkeypatch):
+    monkeypatch.setattr(Learner, "on_train_batch_end", lambda *_: signal.raise_signal(ctrl_break))
+    with pytest.raises(SystemExit, match=str(128 + ctrl_break)):
+        cli("train data=breast_cancer optimizer=full_batch out=run")
+    assert Checkpoint.load(Path("run")).state
+
+
+def test_metrics_wait_while_a_spreadsheet_shows_them(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied", "metrics.csv")
+
+    logger = MetricsFile(tmp_path)
+    logger.log_metrics({"cost": 2})
+    logger.save()
+    with monkeypatch.context() as spreadsheet, pytest.warns(match="lacks the last 1 row"):
+        spreadsheet.setattr(io, "open", refuse)
+        spreadsheet.setattr("builtins.open", refuse)
+        logger.log_metrics({"cost": 1, "val_loss": 3})
+        logger.finalize("success")
+    logger.save()
+    assert (tmp_path / "metrics.csv").read_text() == "cost,step,val_loss\n2.0,1,\n1.0,2,3.0\n"
 
 
 @pytest.mark.slow

@@ -3,7 +3,9 @@
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +15,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
+from thetalab.errors import counted, termination_signals
 from thetalab.files import naming
 from thetalab.training.learner import Learner
 
@@ -52,7 +55,7 @@ class Checkpoints(Callback):
         self._first_epoch = learner.solver.epochs
         if threading.current_thread() is threading.main_thread():
             heeded = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-            for number in (signal.SIGTERM, signal.SIGINT)[: 1 + heeded]:
+            for number in termination_signals() + [signal.SIGINT] * heeded:
                 self._handlers[number] = signal.signal(number, self._on_signal)
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -137,10 +140,29 @@ class MetricsFile(CSVLogger):
 
     @rank_zero_only
     def save(self) -> None:
-        with naming(Path(self.log_dir, self.experiment.NAME_METRICS_FILE)):
-            super().save()
+        path = Path(self.log_dir, self.experiment.NAME_METRICS_FILE)
+        with naming(path):
+            if not _is_locked(path):  # or else the rows wait for the next save
+                super().save()
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        super().finalize(status)
+        if self.rows and (unsaved := len(self.experiment.metrics)):
+            cause = "Another program has metrics.csv open"
+            warnings.warn(f"{cause}, so it lacks the last {counted(unsaved, 'row')}.", stacklevel=1)
 
     def catch_up(self, rows: list[dict[str, float]]) -> None:
         """Write the rows of the epochs that a resumed fit does not repeat."""
         for row in rows[len(self.rows) :]:
             self.log_metrics(row)
+
+
+def _is_locked(path: Path) -> bool:
+    """On Windows, a spreadsheet that shows a file lets nothing else write to it."""
+    try:
+        with suppress(FileNotFoundError):
+            path.open("r+b").close()
+    except PermissionError:
+        return True
+    return False
