@@ -1,14 +1,18 @@
 """augment: each training picture gets a draw of its own, and no other row gets any."""
 
 import json
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Trainer
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as reference
 
 import thetalab
 from thetalab.models import CNN
@@ -56,6 +60,91 @@ def test_shifts_are_those_that_torchvision_draws():
     torch.manual_seed(0)
     theirs = torch.stack([shift(PHOTO.permute(2, 0, 1)).permute(1, 2, 0) for _ in range(300)])
     assert torch.equal(copies([shift], m=300).unique(dim=0), theirs.unique(dim=0))
+
+
+def on_pictures(transform, pictures):
+    channels, height, width = pictures.shape[1:]
+    return distorted(Rows(pictures), ImageLayout((height, width, channels)), [transform], 0).x
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", ["brightness", "contrast", "saturation"])
+def test_each_picture_is_jittered_as_torchvision_would_with_its_factor(name, channels):
+    torch.manual_seed(0)
+    pictures = 0.3 + 0.4 * torch.rand(50, channels, 5, 6, dtype=torch.float64)  # none is clipped
+    found = on_pictures(v2.ColorJitter(**{name: 0.3}), pictures)
+    adjust = getattr(reference, f"adjust_{name}")
+    if (name, channels) == ("saturation", 1):
+        assert torch.equal(found, pictures)
+        return
+    origin = adjust(pictures, 0)
+    factors = ((found - origin) / (pictures - origin))[:, 0, 0, 0].tolist()
+    torch.testing.assert_close(found, torch.stack([*map(adjust, pictures, factors)]))
+    assert 0.7 <= min(factors) < 0.8 and 1.2 < max(factors) <= 1.3
+
+
+def test_each_picture_takes_the_colour_changes_in_an_order_of_its_own():
+    factors, picture = {"brightness": 1.5, "contrast": 1.4, "saturation": 2}, PHOTO.permute(2, 0, 1)
+    expected = []
+    for order in permutations(factors):
+        expected.append(picture)
+        for name in order:
+            expected[-1] = getattr(reference, f"adjust_{name}")(expected[-1], factors[name])
+    jitter = v2.ColorJitter(**{name: (factor, factor) for name, factor in factors.items()})
+    found = on_pictures(jitter, picture.expand(60, -1, -1, -1))
+    errors, orders = (found[:, None] - torch.stack(expected)).abs().amax((2, 3, 4)).min(1)
+    assert errors.max() < 1e-5 and len(orders.unique()) == 6
+
+
+@pytest.mark.parametrize("scale", [(0.1, 0.5), (0.8, 1)])  # large boxes seldom fit
+def test_erased_boxes_are_those_that_torchvision_draws(scale):
+    torch.manual_seed(0)
+    erasing, pictures = (
+        v2.RandomErasing(0.7, scale, value=2),
+        torch.rand(2, 3, 4).repeat(1500, 1, 1, 1),
+    )
+    ours, theirs = on_pictures(erasing, pictures), torch.stack([*map(erasing, pictures)])
+    assert torch.equal(ours.unique(dim=0), theirs.unique(dim=0))
+    torch.testing.assert_close(
+        *((x == 2).float().mean(0) for x in (ours, theirs)), atol=0.05, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [v2.ColorJitter(hue=0.3), v2.RandomErasing(1, value="random"), v2.GaussianBlur(3)],
+)
+def test_any_other_transform_has_seeded_draws_too(transform):
+    state = torch.get_rng_state()
+    first, again, other = (copies([transform], seed, m=4) for seed in (0, 0, 1))
+    assert len(first.unique(dim=0)) > 1
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def operations(mode, names, m):
+    """Counted on the meta device, where reading a value back is an error."""
+    calls = []
+
+    def count(self, function, types, args=(), kwargs=None):
+        calls.append(function)
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.is_meta:
+            assert result.dtype != torch.float64  # which MPS lacks
+        return result
+
+    hook = "__torch_function__" if mode is TorchFunctionMode else "__torch_dispatch__"
+    batch, transforms = Rows(torch.empty(m, PHOTO.numel(), device="meta")), ready_made(names)
+    scaled = ImageLayout(SHAPE, *torch.ones(2, PHOTO.numel()))
+    with type("Counting", (mode,), {hook: count})():
+        distorted(batch, scaled, transforms, 0)
+    return len(calls)
+
+
+@pytest.mark.parametrize("mode", [TorchDispatchMode, TorchFunctionMode])
+@pytest.mark.parametrize("names", [*CHOICES, ["colour", "erase"]], ids=str)
+def test_a_batch_of_any_size_takes_few_operations(names, mode):
+    assert operations(mode, names, 2) == operations(mode, names, 128) < 60
 
 
 def test_scaled_pixels_are_distorted_as_pixels():
