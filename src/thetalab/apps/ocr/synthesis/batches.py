@@ -90,8 +90,8 @@ class Synthesiser:
                 row[0] = np.exp(-0.5 * (np.abs(x - every[:, None]).min(0) / 1.1) ** 2)
             for _, cuts in words:
                 row[1, max(round(cuts[0]), 0) : max(round(cuts[-1]), 0)] = 1
-        truth[:, 2] = strips.middle / STRIP_CAP
-        truth[:, 3] = (strips.cap / STRIP_CAP).log()[:, None]
+        truth[:, 2] = strips.middle.numpy() / STRIP_CAP
+        truth[:, 3] = (strips.cap / STRIP_CAP).log().numpy()[:, None]
         return strips.images, torch.from_numpy(truth)
 
     def for_classifier(self, n: int) -> Batch:
