@@ -98,7 +98,11 @@ class CNN(Network):
         """The last layer's z, (m, n_classes)."""
         a = (as_images(dense(x), self.image_shape) - self.pixel_mean) / self.pixel_spread
         # With the channels last in memory, a CPU pools and convolves much faster.
-        a = a.contiguous() if is_transformed() else a.to(memory_format=torch.channels_last)
+        # vmap refuses that layout, and contiguous() would leave one channel looking like it.
+        if is_transformed():
+            a = a.flatten().reshape(a.shape)
+        else:
+            a = a.to(memory_format=torch.channels_last)
         return self.layers(a).to(x.dtype)
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
