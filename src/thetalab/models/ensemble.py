@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.precision import full_precision
 from thetalab.linalg.products import squared_norm
 from thetalab.linalg.scatter import mean_row, std_mean
 from thetalab.linalg.sparse import Matrix
@@ -100,7 +101,9 @@ class Ensemble(Network):
             z = (clipped @ first.T - first @ self.input_mean).T + bias.flatten(0, 1)
         z = z.unflatten(0, theta.shape[:2])  # (members, units, m)
         for theta, bias in later_layers:
-            z = torch.baddbmm(bias, theta, g(z))
+            is_output = bias is self.biases[-1] and not self.n_classes
+            with full_precision(x.device, is_output):  # 16 bits would add to a small error
+                z = torch.baddbmm(bias, theta, g(z).to(x.dtype) if is_output else g(z))
         z = z.mT.to(x.dtype)  # under mixed precision it is bfloat16
         return z if self.n_classes else self.target_mean + self.target_scale * z
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.moments import column_moments
+from thetalab.linalg.precision import full_precision
 from thetalab.linalg.products import affine, squared_norm
 from thetalab.linalg.scatter import mean_row, std_mean
 from thetalab.linalg.sparse import Matrix
@@ -95,7 +96,9 @@ class MLP(Network):
         else:
             z = affine(x, theta, bias - theta @ self.input_mean)
         for theta, bias in later_layers:
-            z = affine(g(z), theta, bias)
+            is_output = theta is self.weights[-1] and not self.n_classes
+            with full_precision(x.device, is_output):  # 16 bits would add to a small error
+                z = affine(g(z).to(x.dtype) if is_output else g(z), theta, bias)
         z = z.to(x.dtype)  # under mixed precision it is bfloat16
         return z if self.n_classes else self.target_mean + self.target_scale * z
 
