@@ -143,7 +143,8 @@ def hessian_product(
         return torch.cat([part.flatten() for part in parts]).double()
 
     gradient = slope(total, create_graph=True)
-    return lambda v: slope(gradient @ v, create_graph=False).nan_to_num(0, 0, 0)
+    # torch 2.9's materialised zeros require gradients.
+    return lambda v: slope(gradient @ v, create_graph=False).detach().nan_to_num(0, 0, 0)
 
 
 def least_bend(losses: Tensor) -> Tensor:

@@ -109,7 +109,7 @@ class Objective:
         both = self._zero()
         for term in self._terms(penalised=True):
             parts = torch.autograd.grad(term, self.parameters, materialize_grads=True)
-            both = both + torch.cat([*(part.flatten() for part in parts), term.detach()[None]])
+            both = both + unrolled([*parts, term])
         both = self.group.total(both)
         return float(both[-1]), both[:-1]
 

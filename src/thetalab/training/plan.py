@@ -212,6 +212,8 @@ def quiet_lightning() -> Iterator[None]:
     except RuntimeError as error:
         if str(error).startswith("Early stopping conditioned on metric"):
             raise UserError(str(error)) from error
+        if "No working C++ compiler" in str(error):
+            raise UserError("compile needs a C++ compiler. Install one, or set CXX.") from error
         raise
     except SIGTERMException:  # which would exit with status 0
         raise SystemExit(128 + signal.SIGTERM) from None
