@@ -4,22 +4,27 @@ The arithmetic stays on the CPU. A storage that was "moved" carries a mark, its 
 they are on cuda:0, and CUDA's rules against mixing devices are enforced. That finds misplaced
 tensors and takes the GPU's branches. It also counts what would make the host wait for a card. It
 shows nothing about CUDA's kernels, rounding or speed.
+
+As Apple's MPS, it also refuses float64, and any operation for which torch lists no kernel there.
 """
 
 import sys
 from collections import Counter
 from contextlib import contextmanager, nullcontext
+from functools import cache
+from importlib.resources import files
 from types import SimpleNamespace
 
 import pytest
 import torch
+import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._python_dispatch import TorchDispatchMode
 
-CARD = torch.device("cuda", 0)
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "tensor_split", "view_as"}
 NO_SCALARS = {"cat", "stack", "column_stack"}
 PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "dot", "addmm", "einsum"}
@@ -87,9 +92,37 @@ def moved(tensor, card):
     return tensor if on_card(tensor) == card else marked(tensor.clone(), card)
 
 
+@cache
+def missing_on_mps():
+    """By torch's own table of kernels, the operations with one for the CPU and none for MPS."""
+    table = files("torchgen").joinpath("packaged/ATen/native/native_functions.yaml").read_bytes()
+    entries = {entry["func"].split("(")[0]: entry for entry in yaml.load(table, yaml.CSafeLoader)}
+
+    def backends(entry):
+        own = {key for keys in entry.get("dispatch", ()) for key in keys.split(", ")}
+        delegate = entries.get(entry.get("structured_delegate"))
+        return own | backends(delegate) if delegate else own
+
+    found = {name: backends(entry) for name, entry in entries.items()}
+    del found["native_group_norm_backward"]  # torch.backends.mps registers it from Python
+    return {
+        name
+        for name, keys in found.items()
+        if "CPU" in keys and not any(key.startswith(("MPS", "Composite")) for key in keys)
+    }
+
+
+class MPSKernels(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if (name := func.name().removeprefix("aten::")) in missing_on_mps():
+            raise NotImplementedError(f"{name} is not implemented for the MPS device.")
+        return func(*args, **kwargs or {})
+
+
 class PretendCard(TorchFunctionMode):
-    def __init__(self):
+    def __init__(self, kind):
         super().__init__()
+        self.device = torch.device(kind, 0)
         self.free_memory = 2**32
         #: Raised by the first operation on the card for which `fails(name)` holds.
         self.fault, self.fails = None, lambda name: False
@@ -106,16 +139,25 @@ class PretendCard(TorchFunctionMode):
             self.uploaded_numbers += to_card * tensor.numel()
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
+        if self.device.type != "mps":
+            return self.call(func, args, kwargs)
+        with MPSKernels() if any(map(on_card, tensors_in(args, kwargs))) else nullcontext():
+            result = self.call(func, args, kwargs)
+        if any(t.dtype == torch.float64 and on_card(t) for t in tensors_in(result)):
+            raise TypeError("The MPS framework doesn't support float64.")
+        return result
+
+    def call(self, func, args, kwargs):
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
         if name == "_parse_to":
             device, *rest = func(*args, **kwargs)
-            return CARD if any(map(on_card, tensors_in(args))) else device, *rest
+            return self.device if any(map(on_card, tensors_in(args))) else device, *rest
         if name in ("to", "cuda", "cpu"):
             return self.move(name, args[0], args[1:], kwargs)
         inputs = tensors_in(args[:1] if name == "__deepcopy__" else (args, kwargs))
         card = any(map(on_card, inputs))
         if kwargs.get("device") is not None:
-            card, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
+            card, kwargs["device"] = torch.device(kwargs["device"]).type == self.device.type, "cpu"
             self.check_generator(card, kwargs)
             result = func(*args, **kwargs)
             if name in ("tensor", "as_tensor") and card != any(map(on_card, inputs)):
@@ -124,7 +166,7 @@ class PretendCard(TorchFunctionMode):
         if not card:
             return func(*args, **kwargs)
         if name == "__get__":
-            facts = {"device": CARD, "is_cuda": True, "is_cpu": False}
+            facts = {"device": self.device, f"is_{self.device.type}": True, "is_cpu": False}
             if (attribute := func.__self__.__name__) in facts:
                 return facts[attribute]
         if self.fails(name):
@@ -154,7 +196,7 @@ class PretendCard(TorchFunctionMode):
             args, kwargs = (name,), {}
         copy = kwargs.pop("copy", False)
         device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
-        card = on_card(tensor) if device is None else device.type == "cuda"
+        card = on_card(tensor) if device is None else device.type == self.device.type
         card = card or any(map(on_card, tensors_in(args)))
         crosses = card != on_card(tensor)
         if crosses:
@@ -185,11 +227,11 @@ class PretendCard(TorchFunctionMode):
 
 
 @contextmanager
-def pretend_gpu():
-    card = PretendCard()
+def pretend_gpu(kind="cuda"):
+    card = PretendCard(kind)
 
-    def trainer(**options):
-        return Trainer(**options | {"accelerator": "cpu", "devices": 1})
+    def start_trainer(trainer, real=Trainer.__init__, **options):
+        real(trainer, **options | {"accelerator": "cpu", "devices": 1})
 
     def asked_by_thetalab():
         return sys._getframe(1).f_globals["__name__"].startswith("thetalab")
@@ -216,12 +258,21 @@ def pretend_gpu():
         "get_device_name": lambda: "a pretend GPU",
         "get_device_properties": lambda device: SimpleNamespace(total_memory=2**32),
     }
+    mps = {name: cuda[name] for name in ("get_rng_state", "set_rng_state")} | {
+        "manual_seed": torch.default_generator.manual_seed,
+        "recommended_max_memory": lambda: card.free_memory,
+        "current_allocated_memory": lambda: 0,
+        "empty_cache": lambda: None,
+    }
     with pytest.MonkeyPatch.context() as patch, card:
-        for name, value in cuda.items():
-            patch.setattr(torch.cuda, name, value)
+        for name, value in {"cuda": cuda, "mps": mps}[kind].items():
+            patch.setattr(getattr(torch, kind), name, value)
+        if kind == "mps":
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            patch.setattr(torch.backends.mps, "is_available", asked_by_thetalab)
         patch.setattr(torch.autograd, "grad", grad)
         patch.setattr(torch.autograd, "_engine_run_backward", run_backward)
         patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
-        patch.setattr("thetalab.training.plan.Trainer", trainer)
+        patch.setattr("thetalab.training.plan._Trainer.__init__", start_trainer)
         patch.setattr(SingleDeviceStrategy, "model_to_device", lambda self: None)
         yield card

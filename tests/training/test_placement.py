@@ -17,6 +17,7 @@ from thetalab.training import devices
 from thetalab.training.checkpoints import MetricsFile
 from thetalab.training.devices import apply, place_fit, place_processes, seeded
 from thetalab.training.fit import fit
+from thetalab.training.plan import accelerator_for
 
 X, Y = load_iris(return_X_y=True)
 OUT_OF_MEMORY = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
@@ -116,12 +117,58 @@ def test_the_run_says_why_and_keeps_its_checkpoint(card, cli, tmp_path):
     assert (tmp_path / "run/checkpoint.pt").exists()
 
 
-def test_convolutions_keep_their_digits_and_the_setting_comes_back(card):
-    def precision(x):
-        return torch.tensor([torch.backends.cudnn.conv.fp32_precision == "ieee"])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_a_library_that_cannot_allocate_is_out_of_memory(card, any_job_gains, message):
+    run_out_at_update(card, 2)
+    card.fault = RuntimeError(message)
+    assert network_fit("auto").device_reason == "the GPU ran out of memory"
 
-    assert apply(Logistic(4, 3).to("cuda"), precision, X).all()
-    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+def test_another_fault_of_the_card_is_not(card, any_job_gains):
+    run_out_at_update(card, 2)
+    card.fault = RuntimeError("cuDNN error: CUDNN_STATUS_BAD_PARAM")
+    with pytest.raises(RuntimeError, match="BAD_PARAM"):
+        network_fit("auto")
+
+
+@pytest.mark.filterwarnings("ignore:Please use the new API")
+@pytest.mark.parametrize(
+    ("setting", "inside"),
+    [
+        ("pass", "ieee"),
+        ("cudnn.allow_tf32 = False", "none"),
+        ("cudnn.conv.fp32_precision = 'ieee'", "ieee"),
+        ("cuda.matmul.fp32_precision = 'ieee'", "ieee"),
+        ("cuda.matmul.fp32_precision = 'tf32'", "tf32"),
+        ("cuda.matmul.allow_tf32 = True", "tf32"),
+    ],
+)
+def test_tf32_is_off_unless_asked_for_and_the_switches_come_back(card, setting, inside):
+    cudnn, cuda = torch.backends.cudnn, torch.backends.cuda
+
+    def switches():
+        return [part.fp32_precision for part in (cudnn.conv, cudnn.rnn, cuda.matmul)]
+
+    def check(x):
+        assert cudnn.conv.fp32_precision == inside
+        assert cudnn.allow_tf32 == (inside == "tf32")  # it raises if old and new are mixed
+        return x
+
+    try:
+        exec(setting)
+        before = switches()
+        apply(Logistic(4, 3).to("cuda"), check, X)
+        assert switches() == before
+    finally:
+        cuda.matmul.allow_tf32, cudnn.allow_tf32 = False, True
+        cuda.matmul.fp32_precision = "none"
 
 
 @pytest.mark.parametrize(
@@ -149,3 +196,15 @@ def test_a_pickle_holds_nothing_of_the_gpu(card, estimator):
     Strict(file := io.BytesIO()).dump(estimator)
     assert next(estimator.module_.parameters()).is_cuda
     np.testing.assert_allclose(pickle.loads(file.getvalue()).predict(x), estimator.predict(x), 1e-6)
+
+
+def test_lightning_starts_on_a_card_once_the_new_tf32_switch_is_set(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(torch.cuda, "set_device", (chosen := []).append)
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        accelerator_for(card := torch.device("cuda", 0)).setup_device(card)
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
+    assert chosen == [card]

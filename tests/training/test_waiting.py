@@ -1,5 +1,7 @@
 """How often a fit reads from the card or uploads to it. Each time, the host waits."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -9,10 +11,11 @@ from sklearn.datasets import load_digits
 import thetalab
 from thetalab.models import MLP
 from thetalab.optim import Objective, OptimizerOptions, Rows, choose_solver
-from thetalab.training.devices import upload, uploading_once
+from thetalab.training.uploads import upload, uploading_once
 
 X, Y = load_digits(return_X_y=True)
 X = X / 16
+ROWS_MOVE = re.compile(r"thetalab.(optim.rows|training.(uploads|devices)|linalg.sparse)")
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -71,26 +74,40 @@ def test_kmeans_uploads_its_rows_once_and_draws_once_for_each_start(card):
 
 
 @pytest.mark.parametrize("option", ["model.l2", "optimizer.decay"])
-def test_select_uploads_the_rows_that_it_fits_once_for_all_values(card, cli, option):
+def test_select_uploads_the_rows_that_it_fits_and_scores_once_for_all_values(card, cli, option):
     def uploads(values, out):
         card.forget()
         adam = "optimizer=adam optimizer.lr=0.01 optimizer.batch_size=500 optimizer.max_iter=1"
         cli(f"select data.name=breast_cancer model=logistic {option}={values} {adam} {out}")
-        return sum(count for line, count in card.uploads.items() if "optim.rows" in line)
+        return sum(count for line, count in card.uploads.items() if ROWS_MOVE.match(line))
 
     assert uploads("1,10", "device=gpu out=two") == uploads("1,10,100", "device=gpu out=three") > 0
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
 def test_only_equal_rows_share_an_upload(card, form):
-    changed, ones = X.clip(max=0.9), np.ones(len(X))
-    for other in [(changed, Y), (X, Y[::-1]), (X, Y, ones), (np.float32(X) + 1, Y), (X[1:], Y[1:])]:
+    changed = X.clip(max=0.9)
+    for other in [(changed, Y), (np.float32(X), Y), (X[1:], Y[1:])]:
         with uploading_once():
             first, again, second = (
                 upload(Rows.of(form(x), *rest), torch.device("cuda"), None)
                 for x, *rest in [(X, Y), (X, Y), other]
             )
         assert first.x is again.x is not second.x
+
+
+def test_other_targets_share_only_the_features(card):
+    with uploading_once():
+        first, second = (upload(Rows.of(X, y), torch.device("cuda"), None) for y in (Y, Y[::-1]))
+    assert first.x is second.x
+    assert second.y.tolist() == Y[::-1].tolist()
+
+
+def test_the_copies_that_are_kept_are_bounded(card):
+    with uploading_once():
+        copies = [upload(Rows.of(X + k), torch.device("cuda"), None).x for k in range(9)]
+        assert upload(Rows.of(X + 8), torch.device("cuda"), None).x is copies[8]
+        assert upload(Rows.of(X), torch.device("cuda"), None).x is not copies[0]
 
 
 @pytest.mark.parametrize(("m", "size"), [(60_000, 512), (400_000, 2000), (4_000_000, 8192)])

@@ -27,7 +27,7 @@ from thetalab.files import PATH_OPTIONS
 from thetalab.models import model_options
 from thetalab.optim import OptimizerOptions, Scheduler
 from thetalab.tasks import Job
-from thetalab.training.devices import checked_seed, resolve_device
+from thetalab.training.devices import check_device, checked_seed
 
 Options = TypeVar("Options")
 
@@ -98,7 +98,7 @@ def job_from(settings: Settings) -> Job:
         other_splits=settings.get("other_splits", True),
         trainer=_trainer(settings),
     )
-    resolve_device(job.device)
+    check_device(job.device)
     return job
 
 

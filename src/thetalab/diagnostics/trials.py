@@ -26,8 +26,8 @@ from thetalab.tasks.classification import (
 )
 from thetalab.tasks.measures import Measure, RowErrors
 from thetalab.tasks.threshold import Rule
-from thetalab.training.devices import upload, uploading_once
 from thetalab.training.result import FitResult
+from thetalab.training.uploads import upload, uploading_once
 
 _STRENGTHS = ("model.l2", "model.l1")
 _SCORED_TRAINING_ROWS = 5000

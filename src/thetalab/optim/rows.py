@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import starmap, zip_longest
 from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -108,21 +107,6 @@ class Rows:
             moved(self.x), moved(self.y), moved(self.weight), self.stream, self.image_layout
         )
 
-    def equals(self, other: "Rows") -> bool:
-        """Whether they hold the same numbers. A stream equals only itself."""
-        if self is other or self.stream or other.stream:
-            return self is other
-        pairs = zip_longest(self._tensors(), other._tensors())
-        return self.x.shape == other.x.shape and all(starmap(_is_equal, pairs))
-
-    def _tensors(self) -> list[Tensor | None]:
-        x = self.x
-        return [
-            self.y,
-            self.weight,
-            *([x] if isinstance(x, Tensor) else [x.values, x.starts, x.columns]),
-        ]
-
     @property
     def count(self) -> int:
         """The number of rows, with those still in the stream."""
@@ -165,12 +149,6 @@ def as_tensor(values: ArrayLike) -> Tensor:
         array = array.copy()
     with ignoring_warnings(message="The given NumPy array is not writable"):  # none is written
         return torch.from_numpy(array)
-
-
-def _is_equal(a: Tensor | None, b: Tensor | None) -> bool:
-    if a is None or b is None:
-        return a is b
-    return (a.dtype, a.device) == (b.dtype, b.device) and a.equal(b)
 
 
 def _take(part: Part, rows: slice | Tensor) -> Part:

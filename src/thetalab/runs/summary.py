@@ -7,8 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from thetalab.data import Dataset, Part
 from thetalab.data.output import write_csv
 from thetalab.data.split import PARTS
@@ -17,6 +15,7 @@ from thetalab.runs.storage import FORMAT
 from thetalab.tasks import Pipeline, Task, Trained
 from thetalab.tasks.measures import Comparison
 from thetalab.tasks.other_splits import OtherSplit
+from thetalab.training.devices import gpu_name
 
 LIBRARIES = ("thetalab", "torch", "lightning", "numpy", "scikit-learn")
 
@@ -92,7 +91,7 @@ def _ending(trained: Trained) -> dict[str, Any]:
         **trained.findings,
         "device": result.device,
         "device_reason": result.device_reason,
-        **({"gpu": torch.cuda.get_device_name()} if result.device == "gpu" else {}),
+        **({"gpu": gpu_name()} if result.device == "gpu" else {}),
     }
 
 

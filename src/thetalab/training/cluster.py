@@ -29,7 +29,7 @@ from thetalab.optim import Rows
 from thetalab.optim.distributed import ProcessGroup, in_contact, share_of
 from thetalab.training.checkpoints import Checkpoints, shared_checkpoint
 from thetalab.training.devices import place_processes, training_mode
-from thetalab.training.plan import Plan, quiet_lightning
+from thetalab.training.plan import Plan, accelerator_for, quiet_lightning
 from thetalab.training.result import FitResult
 
 # The others wait this long while the first reads its data. gloo notices a dead process at once.
@@ -40,7 +40,11 @@ class Cluster:
     def __init__(self, devices: int | list[int], num_nodes: int, device: str) -> None:
         card, self.reason = place_processes(device, devices)
         kind = card.type
-        self._shape = {"accelerator": kind, "devices": devices, "num_nodes": num_nodes}
+        self._shape = {
+            "accelerator": accelerator_for(card),
+            "devices": devices,
+            "num_nodes": num_nodes,
+        }
         self._environment: ClusterEnvironment | None = None  # for Lightning to detect
         if SLURMEnvironment.detect() and not dist.is_torchelastic_launched():
             slurm = SLURMEnvironment(auto_requeue=False)

@@ -27,7 +27,7 @@ from thetalab.optim.full_batch import FullBatch, on_own_closure
 from thetalab.optim.rows import Stream
 from thetalab.optim.solver import candidates
 from thetalab.training.arguments import rows_precision
-from thetalab.training.devices import prepare
+from thetalab.training.devices import mps_refusal, prepare
 
 Batch = Rows | Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 #: As many rows at a time as memory holds, each time with the order in which to take them.
@@ -215,10 +215,11 @@ def plan_for_loader(
 
     if rows is None:
         like = next(model.parameters())
-        empty = Rows(torch.empty(0, 0, dtype=like.dtype, device=trainer.strategy.root_device))
+        empty = Rows(torch.empty(0, 0, dtype=like.dtype))
+        name, solver = choose_solver(options, model, empty, group.size)
+        empty = _on_trainers_device(trainer, empty, model, solver)
         objective, precision = Objective(model.to(empty.x.device), empty, group, None, False), None
         objective.count = objective.m = m or _count_rows(loader, group)
-        name, solver = choose_solver(options, model, empty, group.size)
     else:
         is_share = _is_own_share(loader, group)
         if gathers and is_share and all(group.gather(rows.stream is None)):
@@ -228,7 +229,9 @@ def plan_for_loader(
         if not is_own:
             rows = rows.to(rows.x.device, rows_precision(trainer.precision, model, rows))
         prepare(model, rows, group)
-        share = (rows if is_share else share_of(rows, group)).to(trainer.strategy.root_device)
+        share = _on_trainers_device(
+            trainer, rows if is_share else share_of(rows, group), model, solver
+        )
         objective = Objective(model.to(share.x.device), share, group, rows, not is_own)
 
     if is_own and not solver.is_automatic:
@@ -238,6 +241,14 @@ def plan_for_loader(
             raise UserError(f"The DataLoader's batch_size is {size}. Leave ours out.")
         options = replace(options, batch_size=size * group.size)
     return LoaderPlan(name, solver, options, objective, precision)
+
+
+def _on_trainers_device(trainer: Trainer, rows: Rows, model: Model, solver: type[Solver]) -> Rows:
+    """On a Mac, a Trainer takes Apple's GPU unless it is told otherwise."""
+    device = trainer.strategy.root_device
+    if device.type == "mps" and (refusal := mps_refusal(model, rows, solver)):
+        raise UserError(f'{refusal}. Give the Trainer accelerator="cpu".')
+    return rows.to(device)
 
 
 def _held_rows(loader: object) -> Rows | None:

@@ -2,14 +2,12 @@
 
 import gc
 import os
+import re
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,16 +16,17 @@ from torch import Tensor, nn
 from thetalab.errors import UserError, ignoring_warnings, unknown
 from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.sparse import Matrix
-from thetalab.models import Model, model_arguments, model_class
+from thetalab.models import Model, Network, model_arguments, model_class
 from thetalab.optim import OptimizerOptions, Rows, Solver
 from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
 from thetalab.optim.rows import MatrixLike, as_matrix
 from thetalab.randomness import drawing_from
+from thetalab.training.uploads import device_holding, forget_uploads, uploaded
 
 DEVICES = ("auto", "cpu", "gpu")
-CPU = torch.device("cpu")
+CPU, MPS = torch.device("cpu"), torch.device("mps", 0)
 NO_CARD, _GAINS = "torch finds no GPU that works", "the job is large enough to gain"
-_OUT_OF_MEMORY = ("CUDA out of memory", "CUDA error: out of memory", "_ALLOC_FAILED")
+_OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
 
 # What a GPU costs, as multiplications that a CPU would make meanwhile. They are cautious estimates.
 _STARTING = 1e11  # CUDA's context and libraries
@@ -61,12 +60,19 @@ def resolve_device(name: str, devices: object = 1, num_nodes: object = 1) -> tor
     return card
 
 
+def check_device(name: str) -> None:
+    """Refuse, before any rows are read, a device that no fit could have."""
+    if not (name == "gpu" and _finds_only_mps()):
+        resolve_device(name)
+
+
 def place_fit(
     name: str,
     model: Model,
     rows: Rows,
     solver: type[Solver],
     options: OptimizerOptions,
+    precision: torch.dtype | None = None,
     devices: object = 1,
     num_nodes: object = 1,
 ) -> Placement:
@@ -74,10 +80,15 @@ def place_fit(
 
     Size is judged first, so a small job never starts CUDA.
     """
-    asked = resolve_device(name, devices, num_nodes)
+    on_apple = name != "cpu" and _finds_only_mps()
+    asked = resolve_device("auto" if on_apple and name == "gpu" else name, devices, num_nodes)
+    if on_apple and (refusal := mps_refusal(model, rows, solver, precision)):
+        if name == "gpu":
+            raise UserError(f"device=gpu cannot be honoured: {refusal}. Use device=cpu.")
+        return Placement(CPU, refusal)
     if name != "auto" or asked != CPU:
-        return Placement(asked, "it was asked for")
-    if not _finds_cuda():
+        return Placement(MPS if on_apple else asked, "it was asked for")
+    if not (on_apple or _finds_cuda()):
         return Placement(CPU, NO_CARD)
     if rows.x.device.type == "cuda":
         return Placement(rows.x.device, "the rows are there")
@@ -87,9 +98,9 @@ def place_fit(
         return Placement(CPU, "the job is too small to gain from a GPU")
     if work.step < _LAUNCHING:
         return Placement(CPU, "the optimizer's steps are too small to gain from a GPU")
-    if earlier := [kept.copy for kept in _uploads.get() or () if kept.rows.equals(rows)]:
-        return Placement(earlier[0].x.device, _GAINS)
-    if isinstance(card := _card(), str):
+    if (earlier := device_holding(rows.x)) is not None and not on_apple:
+        return Placement(earlier, _GAINS)
+    if isinstance(card := MPS if on_apple else _card(), str):
         return Placement(CPU, card)
     held = values.nbytes + (0 if values is rows.x else 8 * values.numel())  # with their columns
     weights = sum(parameter.numel() for parameter in model.parameters())
@@ -100,6 +111,19 @@ def place_fit(
             shortage = f"about {needed / 1e9:,.1f} GB, and the GPU has {free / 1e9:,.1f} GB free"
             return Placement(CPU, f"the job needs {shortage}")
     return Placement(card, _GAINS)
+
+
+def mps_refusal(
+    model: Model, rows: Rows, solver: type[Solver], precision: torch.dtype | None = None
+) -> str | None:
+    """Why this fit cannot run on Apple's GPU, if it cannot."""
+    if not (isinstance(model, Network) and solver.is_automatic):
+        return "Apple's GPU has no float64, which only a network's mini-batches can do without"
+    if not isinstance(rows.x, Tensor):
+        return "Apple's GPU takes no sparse rows"
+    if (precision or rows.x.dtype) == torch.float64:
+        return "Apple's GPU has no float64, and the rows are not float32 (trainer.precision=32)"
+    return None
 
 
 def place_processes(name: str, devices: int | list[int]) -> Placement:
@@ -134,63 +158,44 @@ def devices_per_node(devices: object, device: str) -> int:
 @contextmanager
 def running_on(device: torch.device) -> Iterator[None]:
     """On a GPU, float32 keeps its digits, and a lack of memory is said plainly."""
-    if device.type != "cuda":
-        yield
-        return
-    # Unlike its products, torch's convolutions round to TF32's three digits unless told not to.
-    conv, rnn = (getattr(torch.backends.cudnn, kind) for kind in ("conv", "rnn"))
-    before = conv.fp32_precision, rnn.fp32_precision
-    if torch.backends.cuda.matmul.fp32_precision != "tf32":
-        conv.fp32_precision = rnn.fp32_precision = "ieee"
     try:
-        yield
-    except RuntimeError as error:  # cuBLAS and the others have no class for it
-        if not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+        with _convolutions_in_float32() if device.type == "cuda" else nullcontext():
+            yield
+    except RuntimeError as error:  # cuBLAS, cuDNN and the others have no class for it
+        if device == CPU or not _OUT_OF_MEMORY.search(str(error)):
             raise
         raise GPUMemoryError(
             "The GPU ran out of memory. Use device=cpu, a smaller model or batch_size, or "
             "data.stream=true."
         ) from error
-    finally:
-        conv.fp32_precision, rnn.fp32_precision = before
-
-
-class _Upload(NamedTuple):
-    rows: Rows
-    form: tuple[torch.device, torch.dtype | None]
-    copy: Rows
-
-
-_uploads = ContextVar[deque[_Upload] | None]("uploads", default=None)
 
 
 @contextmanager
-def uploading_once() -> Iterator[None]:
-    """Fits on equal Rows share one copy on the GPU. The rows must not change meanwhile."""
-    token = _uploads.set(deque(maxlen=2))  # the training and the validation rows
+def _convolutions_in_float32() -> Iterator[None]:
+    """Unlike its products, torch's convolutions round to TF32's three digits unless told not to."""
+
+    def switch(conv: str, rnn: str) -> None:
+        # The old switch raises an error for whoever reads it while the new ones disagree with it.
+        cudnn.allow_tf32 = conv == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn
+
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    if torch.backends.cuda.matmul.fp32_precision == "tf32" or "tf32" not in before:
+        yield
+        return
+    with ignoring_warnings(message="Please use the new API"):
+        switch("ieee", "ieee")
     try:
         yield
     finally:
-        _uploads.reset(token)
+        switch(*before)
 
 
-def upload(rows: Rows, device: torch.device, precision: torch.dtype | None) -> Rows:
-    """`rows.to`, unless an earlier fit under `uploading_once` has made that copy."""
-    kept, form = _uploads.get(), (device, precision)
-    if kept is None or device.type != "cuda":
-        return rows.to(*form)
-    for earlier in kept:
-        if earlier.form == form and earlier.rows.equals(rows):
-            return replace(earlier.copy, image_layout=rows.image_layout)
-    kept.append(_Upload(rows, form, rows.to(*form)))
-    return kept[-1].copy
-
-
-def release_gpu() -> None:
-    if kept := _uploads.get():
-        kept.clear()
+def release_gpu(card: torch.device) -> None:
+    forget_uploads()
     gc.collect()
-    torch.cuda.empty_cache()
+    torch.get_device_module(card).empty_cache()
 
 
 def _finds_cuda() -> bool:
@@ -201,8 +206,16 @@ def _finds_cuda() -> bool:
         return torch.cuda.is_available()
 
 
+def _finds_only_mps() -> bool:
+    return not _finds_cuda() and torch.backends.mps.is_available()
+
+
+def gpu_name() -> str:
+    return "Apple MPS" if _finds_only_mps() else torch.cuda.get_device_name()
+
+
 def _card(index: int | None = None) -> torch.device | str:
-    """A CUDA GPU that works, or why there is none. Apple's MPS has no float64."""
+    """A CUDA GPU that works, or why there is none."""
     if not _finds_cuda():
         return NO_CARD
     try:  # the wheel may have no kernels for this card's architecture
@@ -215,6 +228,8 @@ def _card(index: int | None = None) -> torch.device | str:
 
 
 def _free_memory(card: torch.device) -> int:
+    if card == MPS:
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     idle = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
     return torch.cuda.mem_get_info(card)[0] + idle
 
@@ -242,10 +257,12 @@ def seeded(seed: int, device: torch.device | None = None, users: object = None) 
         with drawing_from(torch.Generator().manual_seed(seed)):
             yield
         return
-    gpus = [device.index] if device and device.type == "cuda" else []
-    with _GLOBAL_GENERATORS, torch.random.fork_rng(devices=gpus):
-        for index in gpus:
-            torch.cuda.default_generators[index].manual_seed(seed)
+    kind, gpus = (device.type, [device.index]) if device and device != CPU else ("cuda", [])
+    with _GLOBAL_GENERATORS, torch.random.fork_rng(devices=gpus, device_type=kind):
+        if kind == "mps":
+            torch.mps.manual_seed(seed)
+        elif gpus:
+            torch.cuda.default_generators[gpus[0]].manual_seed(seed)
         with drawing_from(torch.default_generator.manual_seed(seed)):
             yield
 
@@ -295,4 +312,4 @@ def apply(model: Model, method: Callable[..., Tensor], x: MatrixLike) -> np.ndar
 def beside(model: Model, x: Matrix) -> Matrix:
     """x on the model's device and, unless it holds indices, in the model's precision."""
     like = next(model.parameters())
-    return x.to(device=like.device, dtype=like.dtype if x.dtype.is_floating_point else None)
+    return uploaded(x, like.device, like.dtype)

@@ -7,9 +7,7 @@ from functools import partial
 
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import (
-    LambdaCallback,
-)
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import Logger
 
 from thetalab.models import Model
@@ -21,16 +19,17 @@ from thetalab.training.cluster import Cluster
 from thetalab.training.data import RowsDataModule
 from thetalab.training.devices import (
     CPU,
+    MPS,
     GPUMemoryError,
     place_fit,
     prepare,
     release_gpu,
     resolve_device,
     training_mode,
-    upload,
 )
 from thetalab.training.plan import Plan, new_learner, run_trainer
 from thetalab.training.result import FitResult
+from thetalab.training.uploads import upload
 
 
 def fit(
@@ -69,8 +68,10 @@ def fit(
 
     def fit_on(place: torch.device, reason: str) -> FitResult:
         with training_mode(seed, model, place):
-            # In a cluster, only a share of the rows may go to the device.
-            rows = upload(train, train.x.device if cluster else place, precision)
+            # In a cluster, only a share of the rows may go to the device. Apple's GPU takes only
+            # the training itself, since what comes before and after it needs float64.
+            home = CPU if place == MPS else place
+            rows = upload(train, train.x.device if cluster else home, precision)
             prepare(model, rows)
             plan = Plan(
                 model,
@@ -88,13 +89,13 @@ def fit(
                 resumed=resumed,
             )
             result = cluster.run(plan) if cluster else plan.run(place)
-            model.place(train.x[:0].to(place))
+            model.place(train.x[:0].to(home))
         return replace(result, seconds=time.perf_counter() - started, device_reason=reason)
 
     if cluster:
         return fit_on(cluster.place, cluster.reason)
-    place, reason = place_fit(device, model, train, solver, options, devices, nodes)
-    if device != "auto" or place.type != "cuda":
+    place, reason = place_fit(device, model, train, solver, options, precision, devices, nodes)
+    if device != "auto" or place == CPU:
         return fit_on(place, reason)
 
     # The memory that a job needs is only estimated, so the CPU stands by.
@@ -110,7 +111,7 @@ def fit(
     model.zero_grad()
     for key, tensor in model.to(CPU).state_dict(keep_vars=True).items():
         tensor.data = as_given.get(key, tensor.data)
-    release_gpu()
+    release_gpu(place)
     return fit_on(CPU, "the GPU ran out of memory")
 
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import (
     EarlyStopping,
     ModelCheckpoint,
@@ -29,11 +30,9 @@ from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
 from thetalab.training.callbacks import BestWeights, Convergence
 from thetalab.training.checkpoints import IN_MEMORY, InMemory, MetricsFile, State
 from thetalab.training.data import RowsDataModule
-from thetalab.training.devices import (
-    upload,
-)
 from thetalab.training.learner import Learner
 from thetalab.training.result import FitResult
+from thetalab.training.uploads import upload
 
 _BANNERS = (
     "lightning.fabric.utilities.distributed",
@@ -124,6 +123,17 @@ class _Patient(EarlyStopping):
         self.patience = self.patience or max(10, cast(Learner, module).solver.max_iter // 4)
 
 
+class _CUDAAccelerator(CUDAAccelerator):
+    """Without the tip on TF32, which reads torch's old switch and fails once a new one is set."""
+
+    def setup_device(self, device: torch.device) -> None:
+        torch.cuda.set_device(device)
+
+
+def accelerator_for(device: torch.device) -> CUDAAccelerator | str:
+    return _CUDAAccelerator() if device.type == "cuda" else device.type
+
+
 class _Trainer(Trainer):
     """Under SLURM, Lightning would resume from any hpc_ckpt_*.ckpt in the Trainer's folder."""
 
@@ -158,7 +168,7 @@ def run_trainer(
         return any(isinstance(callback, kind) for callback in callbacks)
 
     settings: dict[str, Any] = {
-        "accelerator": place.type,
+        "accelerator": accelerator_for(place),
         "devices": [place.index] if place.type == "cuda" else 1,
         "num_sanity_val_steps": 0,
         "enable_checkpointing": has(ModelCheckpoint),

@@ -8,8 +8,9 @@ import numpy as np
 
 from thetalab.models.kmeans import KMeans
 from thetalab.optim import Rows
-from thetalab.training.devices import checked_seed, uploading_once
+from thetalab.training.devices import checked_seed
 from thetalab.training.result import FitResult
+from thetalab.training.uploads import uploading_once
 
 
 @uploading_once()
