@@ -274,5 +274,6 @@ def pretend_gpu(kind="cuda"):
         patch.setattr(torch.autograd, "_engine_run_backward", run_backward)
         patch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: False)
         patch.setattr("thetalab.training.plan._Trainer.__init__", start_trainer)
+        patch.setattr("lightning.pytorch.strategies.strategy._optimizer_to_device", lambda *_: None)
         patch.setattr(SingleDeviceStrategy, "model_to_device", lambda self: None)
         yield card
