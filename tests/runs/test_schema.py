@@ -33,7 +33,7 @@ COLUMNS = {
 RECORDS = {
     Encoder: "columns unused outcome weight is_sparse layout",
     Target: "name cells decimal exact classes positive",
-    Layout: "names has_header separator encoding image_shape white",
+    Layout: "names has_header separator encoding image_shape white header_rows filled_down",
     Factor: "column divides decimal",
     FeatureOptions: "scale degree pca transform bins",
     HeldOutErrors: "parts count sizes spread is_non_negative doubts",

@@ -50,6 +50,8 @@ class Layout:
     encoding: str | None = None
     image_shape: list[int] | None = None
     white: float | None = None  # in picture files of more than 8 bits
+    header_rows: list[list[str]] = field(default_factory=list)  # where there were several
+    filled_down: list[str] = field(default_factory=list)  # columns that give a label only once
 
 
 @dataclass

@@ -37,6 +37,7 @@ _COLUMNS: dict[str, Plain] = {
 _MODEL_3: Plain = {"log_limits": list(FINITE_LOGS), "calibration": None}
 _ERRORS_3: Plain = {"spread": {"predictions": [0.0], "sizes": [1.0]}, "is_non_negative": False}
 _COLUMNS_3: dict[str, Plain] = {"date": {"year_harmonics": 1}}
+_LAYOUT_3: Plain = {"header_rows": [], "filled_down": []}
 _RENAMED_3 = {"marks_gaps": "marks_missing", "gap_name": "missing_name"}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
@@ -69,6 +70,7 @@ def migrated_model(stored: Plain) -> Plain:
         if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:
             _add(errors, _ERRORS_3 | {"parts": [errors.pop("part")]})
         with suppress(AttributeError, TypeError):
+            _add(stored.get("encoder", {}).get("layout"), _LAYOUT_3)
             for column in stored.get("encoder", {}).get("columns", []):
                 _add(column, _COLUMNS_3.get(column.get("kind"), {}))
                 for old in _RENAMED_3.keys() & column.keys():
