@@ -55,7 +55,9 @@ def test_debug_choices_cut_a_fit_short(cli, choice, passes):
 
 def test_an_optimizers_target_gets_its_arguments(cli, mine, write):
     write("my/optimizer/a.yaml", "_target_: mine.Plain\n_partial_: true\nlr: 0.01\nmomentum: 0.9")
-    write("my/optimizer/b.yaml", "algorithm: SGD\narguments: {lr: 0.01, momentum: 0.9}")
+    write(
+        "my/optimizer/b.yaml", "algorithm: SGD\narguments: {lr: 0.01, momentum: 0.9, fused: false}"
+    )
     line = f"train -cd my code=mine.py {LINEAR} trainer.max_epochs=2"
     a, b, without = (
         cli(f"{line} optimizer={choice} out=run{i}").result["objective"]
