@@ -51,6 +51,7 @@ SHARED = Method(
         "date": "data.columns.dates",
         "duration": "data.columns.dates",
         "time": "data.columns.dates",
+        "tags": "data.columns.tags",
         "text": "data.columns.text",
         "substrings": "data.columns.text",
         "derived": "data.columns.numbers",

@@ -17,6 +17,7 @@ from thetalab.data.columns.infer import infer, is_counter
 from thetalab.data.columns.matrices import Pixels, SparseFeatures
 from thetalab.data.columns.numbers import Boolean, Derived, Number
 from thetalab.data.columns.numerals import plain_numbers
+from thetalab.data.columns.tags import Tags
 from thetalab.data.columns.text import Text
 from thetalab.data.encoder import Encoder
 from thetalab.data.options import MAX_ONE_HOT_WIDTH, DataOptions
@@ -34,6 +35,7 @@ FITTERS: Fitters = {
     "duration": Duration.fit,
     "category": Category.fit,
     "label": partial(Category.fit, exact=True),
+    "tags": Tags.fit,
     "text": Text.fit,
 }
 NOT_LEARNED = {"identifier": "an identifier", "empty": "no value in the training rows"}
@@ -151,6 +153,7 @@ def _needs_sparse(columns: list[Column], rows: int) -> bool:
             f"{quoted(widest)}; the limit is {MAX_ONE_HOT_WIDTH:,}. Add that column to data.drop."
         )
     width += sum(len(column.idf) for column in columns if isinstance(column, Text))
+    width += sum(len(column.tags) for column in columns if isinstance(column, Tags))
     wide = width > DENSE_INDICATORS or (width > 100 and width * rows > DENSE_VALUES)
     return wide or any(column.always_sparse for column in columns)
 

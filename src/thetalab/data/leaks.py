@@ -15,6 +15,7 @@ from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import FEW_VALUES, Category
 from thetalab.data.columns.infer import named_as_id
 from thetalab.data.columns.numbers import Quantity
+from thetalab.data.columns.tags import Tags
 from thetalab.data.columns.text import Text
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.table import Matrix, Table
@@ -126,7 +127,7 @@ class _Targets:
 def _is_suspect(column: Column, block: Matrix, targets: _Targets) -> bool:
     """Most numbers are cleared at a glance: rows that are next in size have unlike targets."""
     if not isinstance(column, Quantity):
-        return isinstance(column, Category | Text)
+        return isinstance(column, Category | Tags | Text)
     sample = targets.sample(max(GLANCE, 8 * len(targets.counts)))
     values, labels = block[sample.rows, 0], sample.labels
     if column.marks_missing:
@@ -168,7 +169,7 @@ def _how(column: Column, block: Matrix, sample: _Sample) -> str | None:
     else:
         missing = np.diff(block.indptr) == 0
         if sample.is_discrete and block.nnz and _words_decide(block, sample):
-            how = "a word in it tells the outcome"
+            how = f"a {'tag' if isinstance(column, Tags) else 'word'} in it tells the outcome"
     if how is None and _is_empty_for_one(missing, sample):
         return "it is empty for one outcome and filled for the others, or the reverse"
     return how

@@ -9,6 +9,7 @@ from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Boolean, Quantity
+from thetalab.data.columns.tags import Tags
 from thetalab.data.readers import as_table
 from thetalab.errors import UserError, quoted
 from thetalab.export.columns import UNSEEN, Input, inputs_of, spellings_of
@@ -67,6 +68,11 @@ def _made_up(raw: Input, random: np.random.Generator) -> np.ndarray:
         cells = random.choice(column.values, ROWS).astype(object)
         cells[::3] = random.choice(spellings_of(column), len(cells[::3]))
         cells[random.random(ROWS) < 0.05] = UNSEEN
+    elif isinstance(column, Tags):
+        lists = [random.choice([*column.tags, "unseen"], 1 + row % 4) for row in range(ROWS)]
+        cells = np.array(['["' + '", "'.join(tags) + '"]' for tags in lists], dtype=object)
+        if column.separators:
+            cells[::2] = [column.separators[0].join(tags) for tags in lists[::2]]
     else:
         low, high = (column.span if isinstance(column, Quantity) else None) or _range_of(column)
         shares = random.random(ROWS) * np.where(random.random(ROWS) < 0.03, 3, 1)

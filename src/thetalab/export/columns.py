@@ -18,8 +18,10 @@ from thetalab.data.columns.clocks import DAY, Lead
 from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import TRUTH, Boolean, Derived, Number, Quantity
+from thetalab.data.columns.tags import Tags
 from thetalab.errors import UserError, listing
 from thetalab.export.graph import Graph, Value
+from thetalab.export.tags import indicators
 
 MOST_FOLDED = 10_000  # characters in a column's values, past which patterns get too large
 UNSEEN = "a value that training did not see"
@@ -59,7 +61,7 @@ class Input:
 
 def inputs_of(encoder: Encoder) -> list[Input]:
     """In the training file's order, or an error that names the columns that cannot be exported."""
-    known = Number | Boolean | Date | Duration | Derived | Category | Pixels
+    known = Number | Boolean | Date | Duration | Derived | Category | Tags | Pixels
     if others := [column for column in encoder.columns if not isinstance(column, known)]:
         kind, has_rest = others[0].kind, len(others) < len(encoder.columns)
         raise UserError(
@@ -72,7 +74,7 @@ def inputs_of(encoder: Encoder) -> list[Input]:
     factors = (
         n for column in encoder.columns if isinstance(column, Derived) for n in column.sources()
     )
-    if labels := [name for name in factors if isinstance(own.get(name), Category)]:
+    if labels := [name for name in factors if isinstance(own.get(name), Category | Tags)]:
         raise UserError(
             f"A column that is both a category and part of a formula cannot be exported: "
             f"{listing(labels)}. Train with it as one or the other."
@@ -97,6 +99,8 @@ def encoded(graph: Graph, encoder: Encoder, given: dict[str, Value]) -> Value:
             blocks.append(graph("Div", pixels, np.float32(column.white)))
         elif isinstance(column, Category):
             blocks.append(_one_hot(graph, column, read[column.name]))
+        elif isinstance(column, Tags):
+            blocks.append(indicators(graph, column, read[column.name]))
         elif isinstance(column, Derived):
             blocks += _quantity(graph, column, _formula(graph, column, read))
         elif isinstance(column, Quantity):

@@ -26,6 +26,7 @@ from thetalab.data.columns.cells import (
 from thetalab.data.columns.clocks import kind_of_times, seconds
 from thetalab.data.columns.numbers import looks_boolean
 from thetalab.data.columns.numerals import NUMBER, plain_numbers, tidy
+from thetalab.data.columns.tags import holds_tags
 from thetalab.data.columns.text import UNSPACED
 from thetalab.data.table import Cells, Table, fold
 from thetalab.errors import listing, quoted
@@ -63,7 +64,7 @@ def named_as_id(name: str) -> bool:
 
 
 def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
-    """One of number, boolean, date, time, duration, category, label, text, identifier or empty.
+    """One of the types that data.types takes, or empty.
 
     With `keep`, the user wants the column learned from, so it is never an identifier.
     """
@@ -83,6 +84,8 @@ def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
     seen = [i for i in np.flatnonzero(counts).tolist() if labels[i].casefold() not in MISSING_MARKS]
     if not seen:
         return "empty"
+    if holds_tags(name, [labels[i] for i in seen[:SAMPLE]]):
+        return "tags"
     kind = _judge(table, name, [labels[i] for i in seen], counts[seen])
     if keep or kind in ("boolean", *TIMES):
         return kind

@@ -12,6 +12,7 @@ from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date
 from thetalab.data.columns.numbers import TRUTH, Boolean, Quantity
+from thetalab.data.columns.tags import Tags
 from thetalab.data.output import write_csv
 from thetalab.data.table import Matrix
 from thetalab.data.target import Label
@@ -55,7 +56,9 @@ class AnomalyDetection(Unlabelled):
         )
         if pipeline.features.pca is None:
             columns, model = encoder.columns, pipeline.model
-            flags = [isinstance(c, Category | Boolean) for c in columns for _ in c.scalable()]
+            flags = [
+                isinstance(c, Category | Boolean | Tags) for c in columns for _ in c.scalable()
+            ]
             model.indicators = torch.tensor(flags + [False] * (model.n_features - len(flags)))
         return pipeline, rows
 
