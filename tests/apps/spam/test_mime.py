@@ -86,3 +86,43 @@ def test_no_damage_raises_or_yields_text_that_cannot_be_saved(edits):
         raw[at : at + 3] = junk
     mail = read_mail(bytes(raw))
     assert mail.text.encode() or mail.problem
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (b"=?ISO-8859-1?Q?a?=\r\n  =?ISO-8859-2?Q?b?=", "ab"),  # RFC 2047, section 8
+        (b"=?ISO-8859-1?Q?a?= =?ISO-8859-2?Q?_b?= c", "a b c"),
+        (b"hello\n =?utf-8?Q?w=C3=B6rld?=\n again", "hello wörld again"),
+        (b"=?utf-8?Q?=C3?= =?utf-8?Q?=B6?=", "ö"),
+        (b"=?koi8-r*ru?B?8NLJ18XU?=", "Привет"),
+        ("voilà 免费 =?utf-8?Q?=C3=B6?=".encode(), "voilà 免费 ö"),
+    ],
+)
+def test_encoded_words(written, meant):
+    assert read_mail(b"From: a@example.com\nSubject: %s\n\nx" % written).subject == meant
+
+
+TYPE, TRANSFER = b"Content-Type: ", b"Content-Transfer-Encoding:"
+
+
+@pytest.mark.parametrize(
+    ("rest", "body"),
+    [
+        (b"To : b@example.com\n\nhello", "hello"),
+        (TRANSFER + b"\n BASE64 (a comment) \n\naGVsbG8=", "hello"),
+        (TRANSFER + b" quoted-printable\n\nhel= \nl=\r\no", "hello"),
+        (TYPE + b"text/plain (a (b)); charset=koi8-r (c)\n\n\xf0\xd2\xc9", "При"),
+        (TYPE + b'multipart/mixed; boundary="a (b)" (c)\n\n--a (b)\n\nhi\n--a (b)--', "hi"),
+        (TYPE + b"text/plain; charset=UTF-7\n\nHi Mom -+Jjo--!", "Hi Mom -☺-!"),
+        (TYPE + b"text/plain; charset=iso-2022-kr\n\n" + "안녕".encode("iso2022_kr"), "안녕"),
+        (TYPE + b"image/png; name*0*=utf-8''%E5%85%8D; name*1=.png\n\n", "[image/png] 免.png"),
+        (TYPE + b"multipart/digest; boundary=b\n\n--b\n\nSubject: s\n\nhi\n--b--", "hi"),
+        (TYPE + b"message/rfc822\n\n" + TRANSFER + b" base64\n\naGk=", "hi"),
+        (TYPE + b"message/global\n" + TRANSFER + b" base64\n\nU3ViamVjdDogaQoKaGk=", "hi"),
+        (TYPE + b"multipart/alternative; boundary=b\n\n--b\n\nhi\n--b\n" + TYPE + b"a/b\n\n", "hi"),
+    ],
+)
+def test_what_the_specifications_allow(rest, body):
+    mail = read_mail(b"From: a@example.com\n" + rest)
+    assert (mail.body, mail.problem) == (body, "")

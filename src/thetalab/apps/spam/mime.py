@@ -3,12 +3,14 @@
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from email import errors
 from email.header import decode_header
 from email.message import Message
 from email.parser import BytesParser
 from email.policy import Compat32
+from encodings import aliases, normalize_encoding
 from itertools import count
 from typing import Any
 
@@ -19,7 +21,12 @@ from thetalab.data.readers.unpack import detect
 # A message is read up to these sizes, and is not refused.
 MAX_MESSAGE_BYTES, MAX_MESSAGE_CHARACTERS, MAX_HEADER_CHARACTERS = 2**21, 50_000, 2000
 MAX_MIME_DEPTH, MAX_MIME_PARTS = 20, 500
-HEADER_BLOCK = re.compile(rb"(From [^\n]*+\n)?+([!-9;-~]++:[^\n]*+\n?([ \t][^\n]*+\n?)*+)++")
+HEADER_BLOCK = re.compile(rb"(From [^\n]*+\n)?+([!-9;-~]++ *+:[^\n]*+\n?([ \t][^\n]*+\n?)*+)++")
+# The library misreads these: RFC 5322's "Subject : x" and comments, and RFC 2045's padded "= ".
+SPACED_NAME = re.compile(rb"^([!-9;-~]++) ++:", re.MULTILINE)
+QUOTED_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*+")|\s\((?:\\.|[^()\\]|\([^()]*+\))*+\)')
+PADDED_BREAK = re.compile(r"=[ \t]++(?=\r?\n)")
+ENCODED_WORDS = re.compile(r"(?:=\?[^?\s]*+\?[bBqQ]\?[ -~]*?\?=(?:\s++(?==\?))?)++")
 USUAL_HEADER = re.compile(
     rb"^(from|to|subject|date|received|return-path|delivered-to|message-id|content-type):",
     re.IGNORECASE | re.MULTILINE,
@@ -32,6 +39,7 @@ VERDICT = re.compile(
 )
 # A damaged header turns those after it into body text.
 STRAYED_VERDICT = re.compile(r"^X-Spam.*+(\n[ \t].*+)*+", re.IGNORECASE | re.MULTILINE)
+CHARSETS = {*aliases.aliases, *aliases.aliases.values()}  # not the likes of unicode_escape
 DAMAGE = {
     errors.StartBoundaryNotFoundDefect: "its MIME boundary is missing",
     errors.NoBoundaryInMultipartDefect: "its MIME boundary is missing",
@@ -61,7 +69,26 @@ class _RawHeaders(Compat32):
     """Values as they stand, and short: the parsers of long ones take quadratic time."""
 
     def header_fetch_parse(self, name: str, value: str) -> str:
-        return value[:MAX_HEADER_CHARACTERS]
+        value = value[:MAX_HEADER_CHARACTERS]
+        if name.lower().startswith("content-"):
+            return QUOTED_OR_COMMENT.sub(r"\1", value).strip()
+        return value
+
+
+class _Part(Message):
+    @property
+    def transfer_encoding(self) -> str:
+        return self.get("content-transfer-encoding", "").lower()
+
+    def get_content_maintype(self) -> str:
+        """The parser would look for an enclosed message's headers before undoing its base64."""
+        kind = super().get_content_maintype()
+        return "application" if (kind, self.transfer_encoding) == ("message", "base64") else kind
+
+    def set_payload(self, payload: Any, charset: Any = None) -> None:
+        if isinstance(payload, str) and self.transfer_encoding == "quoted-printable":
+            payload = PADDED_BREAK.sub("=", payload)
+        super().set_payload(payload, charset)
 
 
 def usual_headers(start: bytes) -> int:
@@ -86,6 +113,8 @@ def read_mail(raw: bytes) -> Mail:
         if not raw or b"\0" in raw:
             return Mail(problem="it is not text" if raw else "it is empty")
         return Mail(body=_tidy(_decoded(raw, None)), problem="it has no mail headers")
+    if block := HEADER_BLOCK.match(raw):
+        raw = SPACED_NAME.sub(rb"\1:", block[0]) + raw[block.end() :]
     try:
         message = _original(_parsed(raw))
         body = "\n".join(_texts(message))
@@ -103,7 +132,7 @@ def read_mail(raw: bytes) -> Mail:
 def _parsed(raw: bytes) -> Message:
     parts = count(1)
 
-    class Bounded(Message):
+    class Bounded(_Part):
         depth = 0
 
         def attach(self, payload: Any) -> None:
@@ -128,10 +157,14 @@ def _original(message: Any) -> Message:
 def _texts(part: Any) -> Iterator[str]:
     kind = part.get_content_type()
     if part.is_multipart():
-        texts = ["\n".join(_texts(inner)) for inner in part.get_payload()]
-        # Alternatives say one thing several times, and a mail program shows the last.
-        alternatives = kind == "multipart/alternative"
-        yield from [text for text in texts if text.strip()][-1:] if alternatives else texts
+        texts = [("\n".join(_texts(inner)), inner) for inner in part.get_payload()]
+        if kind == "multipart/alternative":
+            # They say one thing several times, and a mail program shows the last that it can.
+            filled = [(text, inner) for text, inner in texts if text.strip()]
+            texts = sorted(filled, key=lambda pair: _has_text(pair[1]))[-1:]
+        yield from (text for text, _ in texts)
+    elif kind in ("message/rfc822", "message/global"):
+        yield from _texts(_parsed(part.get_payload(decode=True)))
     elif kind.startswith(("text/", "multipart/")):  # the latter has lost its boundary
         text = _decoded(part.get_payload(decode=True) or b"", part.get_content_charset())
         is_html = kind == "text/html" or re.search(r"(?i)<(html|body)[ >]", text[:1000])
@@ -140,23 +173,37 @@ def _texts(part: Any) -> Iterator[str]:
         yield f"[{kind}] {_header(part.get_filename(''))}"
 
 
+def _has_text(part: Message) -> bool:
+    return any(inner.get_content_maintype() == "text" for inner in part.walk())
+
+
 def _header(value: str) -> str:
-    # In Latin-1 each byte is a character, so raw bytes survive beside encoded words.
-    value = value.encode(errors="surrogateescape").decode("latin-1")
+    """The library gets the encoded words alone, as it drops spaces and bytes from around them."""
+    return ENCODED_WORDS.sub(_words, _decoded(value.encode(errors="surrogateescape"), None))
+
+
+def _words(encoded: re.Match[str]) -> str:
     try:
-        pieces = decode_header(value)
+        pieces = decode_header(encoded[0])
     except errors.HeaderParseError:
-        pieces = [(value, None)]
+        return encoded[0]
+    # RFC 2231 lets a language follow the charset, as in utf-8*en.
     return "".join(
-        _decoded(piece.encode("latin-1") if isinstance(piece, str) else piece, charset)
+        piece if isinstance(piece, str) else _decoded(piece, charset and charset.split("*")[0])
         for piece, charset in pieces
     )
 
 
 def _decoded(data: bytes, charset: str | None) -> str:
     """Charsets mean what they do to a browser. Spam often names none, or one that is false."""
-    named = webencodings.lookup("" if charset in (None, "us-ascii") else charset)
-    return webencodings.decode(data, named)[0] if named else data.decode(detect(data), "replace")
+    charset = "" if charset in (None, "us-ascii") else str(charset)
+    if (named := webencodings.lookup(charset)) and named.name != "replacement":
+        return webencodings.decode(data, named)[0]
+    # Mail has some that browsers refuse, such as UTF-7 and ISO-2022-KR.
+    if (codec := normalize_encoding(charset)) in CHARSETS:
+        with suppress(LookupError, UnicodeError):
+            return data.decode(codec)
+    return data.decode(detect(data), "replace")
 
 
 def _tidy(text: str) -> str:
