@@ -19,6 +19,7 @@ from thetalab.tasks.measures import RowErrors
 K = 10
 NDCG = f"ndcg_at_{K}"
 MOST_SCORED_USERS = 5000
+MOST_SCORED_BASKETS = 2000  # each costs a solve
 ORDERS = ("ranking", "rating")
 
 #: For a block of users, a number for each item that puts the items in order.
@@ -174,14 +175,37 @@ class Relevance:
         """Means over the users who liked something, and the share of the items in their lists."""
         if not len(self.users):
             return {}
-        best = self.best(lists, popularity)
+        return self.metrics_of(self.best(lists, popularity), len(lists.by.items.counts))
+
+    def metrics_of(self, best: np.ndarray, n_items: int) -> dict[str, float]:
         hits = self.hits(best).sum(1)
         return {
             NDCG: float(self.ndcg(best).mean()),
             f"precision_at_{K}": float(hits.mean() / K),
             f"recall_at_{K}": float((hits / self.wanted).mean()),
-            f"coverage_at_{K}": len(np.unique(best[best >= 0])) / len(lists.by.items.counts),
+            f"coverage_at_{K}": len(np.unique(best[best >= 0])) / n_items,
         }
+
+
+@torch.no_grad()
+def basket_metrics(model: Ranking, baskets: np.ndarray, items: np.ndarray) -> dict[str, float]:
+    """One item of each new basket is hidden, and looked for in the list that the others give."""
+    order = np.random.default_rng(0).permutation(len(items))
+    order = order[baskets[order].argsort(stable=True)]
+    contents = np.split(items[order], 1 + np.flatnonzero(np.diff(baskets[order])))
+    if not (contents := [own for own in contents if len(own) > 1]):
+        raise UserError("No basket has two items that training saw, so none can be scored.")
+    contents = contents[:: math.ceil(len(contents) / MOST_SCORED_BASKETS)]
+    lists = Lists(model)
+    shown = [torch.from_numpy(own[1:]).to(lists.device, torch.int64) for own in contents]
+    scores = lists.scorer(torch.stack([model.new_user(own, None) for own in shown]))
+    best = [
+        best_of(scores(slice(row, row + 1)).index_fill_(1, own, -math.inf), K)
+        for row, own in enumerate(shown)
+    ]
+    hidden = np.array([(row, own[0]) for row, own in enumerate(contents)])
+    relevance = Relevance(hidden, np.ones(len(hidden), dtype=bool))
+    return relevance.metrics_of(torch.cat(best).cpu().numpy(), len(model.items.counts))
 
 
 def best_of(scores: Tensor, n: int) -> Tensor:

@@ -20,6 +20,7 @@ from thetalab.data.sources import Source
 from thetalab.data.table import Matrix, Table
 from thetalab.errors import UserError
 from thetalab.files import replacing
+from thetalab.methods.collaborative.data import baskets
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens/ml-latest-small.zip"
 #: The ratings file of each MovieLens edition, and its titles.
@@ -49,6 +50,8 @@ class RatingSets(Source):
             return read_path(replace(options, path=str(movielens_ratings(options)), dir=None), like)
         if options.path is None and options.name == "five_films":
             return five_films(options)
+        if options.path is not None and getattr(like, "baskets", False):
+            return read_path(options, like, baskets.read)
         return None
 
     def from_arrays(self, name: str, arrays: Mapping[str, Matrix]) -> Table | None:

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from thetalab.data import DataOptions, Dataset, Encoder, Part, Table
-from thetalab.errors import UserError
+from thetalab.errors import UserError, counted
 from thetalab.features import FeatureOptions, Features
 from thetalab.methods.collaborative import fitting
+from thetalab.methods.collaborative.data.baskets import Baskets
 from thetalab.methods.collaborative.data.dataset import RatingsData, as_encoder, load_ratings
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder
 from thetalab.methods.collaborative.data.items import ItemFeatures
-from thetalab.methods.collaborative.lists import NDCG, Lists
+from thetalab.methods.collaborative.lists import NDCG, Lists, basket_metrics
 from thetalab.methods.collaborative.recommender import Recommender
 from thetalab.methods.collaborative.search import Options, Validated
 from thetalab.models import Collaborative, Model, Ranking, model_options
@@ -24,6 +25,10 @@ from thetalab.tasks.job import Job
 from thetalab.tasks.measures import Contest
 from thetalab.tasks.pipeline import Pipeline, features_for
 from thetalab.tasks.task import Metrics, Task, Trained, register
+
+
+class NewBaskets(Part):
+    """The known items of baskets that training did not see. `group` numbers the baskets."""
 
 
 @register("ratings")
@@ -75,8 +80,22 @@ class Ratings(Task):
     def outputs(self, pipeline: Pipeline, x: np.ndarray) -> dict[str, np.ndarray]:
         return recommender(pipeline).predictions(x)
 
+    def scored_rows(self, pipeline: Pipeline, table: Table) -> Part:
+        part = super().scored_rows(pipeline, table)
+        if not isinstance(table, Baskets):
+            return part
+        known = part.x[:, 1] >= 0
+        table.note("One item of each basket is hidden, and looked for in the list for the others.")
+        if strangers := int((~known).sum()):
+            table.note(f"Left out {counted(strangers, 'item')} that training did not see.")
+        rows = part.rows[known]
+        return NewBaskets(part.x[known], None, None, rows, group=table.row_numbers[rows])
+
     def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
-        return fitting.metrics(recommender(pipeline).model, part)
+        model = recommender(pipeline).model
+        if isinstance(part, NewBaskets) and isinstance(model, Ranking):
+            return basket_metrics(model, np.asarray(part.group), part.x[:, 1])
+        return fitting.metrics(model, part)
 
     def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
         """The training mean, and the items that most users have outside this part."""

@@ -13,11 +13,12 @@ from thetalab.data.columns.cells import as_text, read_labels
 from thetalab.data.dataset import Dataset, digest_of
 from thetalab.data.encoder import Encoder, Part, take
 from thetalab.data.options import DataOptions
-from thetalab.data.readers import read_table
+from thetalab.data.readers import read_path, read_table
 from thetalab.data.split import moments, split_rows
 from thetalab.data.table import Table
 from thetalab.data.target import read_weights
 from thetalab.errors import UserError, counted, quoted
+from thetalab.methods.collaborative.data import baskets
 from thetalab.methods.collaborative.data.encoder import (
     RatingsEncoder,
     earliest,
@@ -86,7 +87,12 @@ class RatingsData(Dataset):
 def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     """No pair lies in two parts."""
     _refuse_unused(options)
-    table = read_table(options)
+    table = read_path(options, None, baskets.read) if options.path else read_table(options)
+    if (are_baskets := isinstance(table, baskets.Baskets)) and options.test_path:
+        raise UserError(
+            "The baskets of another file are new to the model. Leave data.test_path out, and score "
+            "them with thetalab evaluate."
+        )
     given = {"user": options.user, "item": options.item, "target": options.target}
     user, item, *target = find_columns(table, given, optional="target")
     weight = options.weight and table.resolve(options.weight, "weight")
@@ -94,7 +100,7 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     target = [name for name in target if holds_ratings(table, [user, item, name], options)]
     layout = replace(table.layout, names=list(table.columns))
     encoder = RatingsEncoder(user, item, next(iter(target), None), weight, [], [], [], layout)
-    names = [user, item, *target]
+    encoder.baskets, names = are_baskets, [user, item, *target]
     _check_dropped(table, options, [*names, weight])
     is_log = not target or _is_constant(read_ratings(table, target[0]))
     title = title_column(table, names) if is_log and not options.titles else None
@@ -138,7 +144,7 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     ratings = RatingsData(as_encoder(encoder), parts, table.notes, digest_of(parts))
     ratings.units, ratings.repeats = units, repeats
     ratings.test_start = len(table) if options.test_path else 0
-    if encoder.target is None:
+    if encoder.target is None and not are_baskets:
         ratings.notes.append(
             f"{table.source} is read as a log, in which each row is an interaction. data.target "
             "names a column of ratings, and data.weight one of counts or amounts."

@@ -47,6 +47,8 @@ class RatingsEncoder:
     #: One for each item, or none at all.
     titles: list[str]
     layout: Layout
+    #: Whether each user was a line of items.
+    baskets: bool = False
 
     classes = image_shape = message = whole_row = None
     scalable = np.zeros(2, dtype=bool)
