@@ -1,6 +1,7 @@
 """thetalab train, from the start or with resume=DIR."""
 
 import hashlib
+import shlex
 import sys
 from contextlib import chdir, nullcontext
 from dataclasses import replace
@@ -77,7 +78,7 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         dataset.notes.append("An earlier release began this run, so it is trained from the start.")
     task, shown_notes = tasks.task_named(task_name), list(dataset.notes)
     task.check(job, dataset)
-    whole = rows_for_refit(task, job, dataset)
+    whole, unlabelled = rows_for_refit(task, job, dataset), dataset.unlabelled
     show(columns_table(dataset.encoder, most=20))
     show_notes(shown_notes)
     if settings["gradcheck"]:
@@ -134,6 +135,10 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         say(f"device=auto took the {result.device.upper()}, because {result.device_reason}.", "dim")
     say(f"Run:    {folder}", "bold")
     say(f"Report: {folder / files.REPORT}")
+    for path in unlabelled:
+        given = [f"run={folder}", f"data.path={path}", f"out={path.name}_predictions.csv"]
+        say("To predict the pictures without labels:")
+        say(f"  thetalab predict {shlex.join(given)}")
     return folder
 
 

@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -30,6 +31,7 @@ from thetalab.data.fitting import (
 from thetalab.data.leaks import giveaways
 from thetalab.data.options import DataOptions
 from thetalab.data.readers import read_table
+from thetalab.data.readers.images import Pictures
 from thetalab.data.sources import sources
 from thetalab.data.split import (
     PARTS,
@@ -80,6 +82,8 @@ class Dataset:
     giveaways: list[str] = field(default_factory=list)
     #: The ids and dates that a random split cuts across, with a value for each of the `raw` rows.
     other_splits: list[SplitColumn] = field(default_factory=list)
+    #: Folders of pictures that came without labels, for the run to predict.
+    unlabelled: list[Path] = field(default_factory=list)
     #: Kept only where the rows may be divided again.
     raw: "RawRows | None" = None
 
@@ -280,6 +284,7 @@ def dataset_of(
             table.note(sentence)
     dataset.parts = {name: parts[name] for name in PARTS if name in parts and len(parts[name].rows)}
     dataset.may_pool_val &= "val" not in raw.ready_made
+    dataset.unlabelled = table.unlabelled if isinstance(table, Pictures) else []
     kept = raw if keep_raw or others else None
     return replace(dataset, digest=digest_of(dataset.parts), other_splits=others, raw=kept)
 

@@ -37,7 +37,7 @@ from thetalab.data.options import DataOptions
 from thetalab.data.readers import frames, read_by_format, read_path
 from thetalab.data.readers.delimited import NONE, split_lines, usual_width
 from thetalab.data.readers.header import names_above_text
-from thetalab.data.readers.images import PART_FOLDERS
+from thetalab.data.readers.parts import part_named
 from thetalab.data.readers.request import JUDGED_COLUMNS, Request, Top, is_figure
 from thetalab.data.sources import Source
 from thetalab.data.table import Cells, Table, fold
@@ -184,15 +184,11 @@ def _cells(texts: list[str]) -> Cells:
 
 def _with_ready_parts(table: Messages, found: list[Found]) -> Messages:
     """Folders named train, val and test divide the messages, as they do images."""
-    parts = np.array(
-        [
-            next((PART_FOLDERS[n] for n in map(fold, f.path[:-1]) if n in PART_FOLDERS), "")
-            for f in found
-        ]
-    )
+    parts = np.array([next(filter(None, map(part_named, f.path[:-1])), "") for f in found])
     if "" in parts or "train" not in parts:
         return table
     tables = {str(part): table.take(np.flatnonzero(parts == part)) for part in np.unique(parts)}
+    table.note("The messages are divided into parts by their folders' names.")
     return replace(tables.pop("train"), held_out={**tables})
 
 

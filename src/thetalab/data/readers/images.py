@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -13,39 +14,74 @@ from PIL import Image, ImageOps
 
 from thetalab.data.options import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE, check_unpacked
 from thetalab.data.readers.folders import by_name
+from thetalab.data.readers.parts import Folder, find_parts
 from thetalab.data.readers.request import Request, reading
 from thetalab.data.readers.unpack import is_hidden
 from thetalab.data.table import Layout, Table
 from thetalab.errors import UserError, counted, listing
 
-PART_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 # Images that differ in size, or are larger than this, are resized to it.
 USUAL_SIDE = 64
 # Pillow recognises these, but leaves reading them to another program.
 DELEGATED = {"EPS", "WMF", "HDF5", "BUFR", "GRIB", "MPEG", "IPTC"}
 
 
+@dataclass
+class Pictures(Table):
+    #: The folders beside the training pictures that have no labels, and are left to predict.
+    unlabelled: list[Path] = field(default_factory=list)
+
+
 def read(request: Request) -> Table:
     root = request.path
-    folders = [child for child in by_name(root.glob("[!.]*")) if child.is_dir()]
-    roots = {PART_FOLDERS.get(folder.name.lower(), ""): folder for folder in folders}
-    if "" in roots or "train" not in roots:
-        roots = {"train": root}
-    files = {part: image_files(folder)[0] for part, folder in roots.items()}
-    if empty := [roots[part] for part in roots if not files[part]]:
+    files, skipped = image_files(root)
+    if not files:
         raise UserError(
-            f"The folder {empty[0]} holds no images or tables. Give data.path a file, or a folder "
+            f"The folder {root} holds no images or tables. Give data.path a file, or a folder "
             "with one subfolder of images for each class."
         )
+    whole, notes = Folder(root, files), [skipped] if skipped else []
+    parts = find_parts(whole) or {"train": whole.unwrapped()}
+    unlabelled = [parts.pop(name) for name in list(parts) if _lacks_labels(name, parts)]
+    if request.trained:
+        scored = parts.get("test") or parts.get("val") or parts["train"]
+        if scored.files != files:
+            notes.append(f"Every picture can be predicted, and those in {scored.path} scored.")
+        label_of = dict(zip(scored.files, scored.labels(), strict=True))
+        parts, labels = {"train": whole}, [label_of.get(file, "") for file in files]
+    else:
+        notes += _layout_notes(whole, parts, unlabelled)
+        labels = parts["train"].labels()
+
     trained = request.trained.image_shape if request.trained else None
-    notes = [note] if (note := image_files(root)[1]) else []
-    shape = trained or _choose_shape(request, files["train"], notes)
-    size = 4 * math.prod(shape) * sum(map(len, files.values()))
+    shape = trained or _choose_shape(request, parts["train"].files, notes)
+    size = 4 * math.prod(shape) * sum(len(part.files) for part in parts.values())
     check_unpacked(f"{root}, at data.image_size={shape[:2]},", size, request.options)
-    table = _table(roots.pop("train"), files["train"], shape, request.trained)
-    table.held_out = {part: _table(roots[part], files[part], shape, table.layout) for part in roots}
+    table = _table(parts.pop("train"), labels, shape, request.trained)
+    table.held_out = {n: _table(own, own.labels(), shape, table.layout) for n, own in parts.items()}
+    table.unlabelled = [folder.path for folder in unlabelled]
     table.notes[:0] = notes
     return table
+
+
+def _lacks_labels(name: str, parts: dict[str, Folder]) -> bool:
+    """Its pictures are loose, or all in one folder such as unknown/, and training's are not."""
+    trained, own = parts["train"].classes(), parts[name].classes()
+    return name == "predict" or (len(trained) > 1 and len(own) < 2 and not own & trained)
+
+
+def _layout_notes(whole: Folder, parts: dict[str, Folder], unlabelled: list[Folder]) -> list[str]:
+    notes = []
+    if parts["train"].path != whole.path:
+        places = ", ".join(f"{name} from {part.path}" for name, part in parts.items())
+        notes.append(f"The pictures are read by their folders' names: {places}.")
+    for folder in unlabelled:
+        count = counted(len(folder.files), "picture")
+        notes.append(f"Left {count} in {folder.path} to predict, with no folders of classes.")
+    used = {file for folder in [*parts.values(), *unlabelled] for file in folder.files}
+    if others := [file.relative_to(whole.path) for file in whole.files if file not in used]:
+        notes.append(f"Skipped {counted(len(others), 'picture')} in no part: {listing(others, 3)}.")
+    return notes
 
 
 def image_files(root: Path) -> tuple[list[Path], str | None]:
@@ -89,8 +125,9 @@ def _pixels(image: Image.Image, shape: list[int], keep_depth: bool) -> np.ndarra
     return (values if len(planes) == channels else values.mean(axis=2).repeat(channels)).ravel()
 
 
-def _table(root: Path, files: list[Path], shape: list[int], trained: Layout | None) -> Table:
+def _table(folder: Folder, labels: list[str], shape: list[int], trained: Layout | None) -> Pictures:
     """Training's pictures settle which value is white, so later ones share its scale."""
+    root, files = folder.path, folder.files
     matrix: np.ndarray = np.empty((len(files), math.prod(shape)), dtype=np.uint8)
     is_deep, paged = np.zeros(len(files), dtype=bool), 0
     for row, file in enumerate(files):
@@ -106,7 +143,7 @@ def _table(root: Path, files: list[Path], shape: list[int], trained: Layout | No
         matrix[~is_deep] *= white / 255
     names = [file.relative_to(root) if file != root else Path(file.name) for file in files]
     columns = {"image": [name.as_posix() for name in names]}
-    if any(labels := [name.parts[0] if len(name.parts) > 1 else "" for name in names]):
+    if any(labels):
         columns["label"] = labels
     # A file name need not be valid Unicode.
     cells = {
@@ -114,7 +151,7 @@ def _table(root: Path, files: list[Path], shape: list[int], trained: Layout | No
         for key, texts in columns.items()
     }
     layout = Layout(has_header=False, image_shape=shape, white=white)
-    table = Table(str(root), cells, np.arange(1, len(files) + 1), layout, matrix=matrix)
+    table = Pictures(str(root), cells, np.arange(1, len(files) + 1), layout, matrix=matrix)
     table.target, table.ids = "label" if "label" in cells else None, ["image"]
     table.white = white if white and is_deep.any() else 255
     if paged:
