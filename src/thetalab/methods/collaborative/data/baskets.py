@@ -107,7 +107,7 @@ def _are_baskets(rows: list[list[str]], request: Request) -> bool:
         for place, cell in enumerate(row):
             places[cell].add(place)
     shares = [np.mean([len(places[cell]) > 1 for cell in cells]) for cells in columns]
-    return bool(min(shares) > 0.2 * max(shares))
+    return bool(min(shares) > 0.05 * max(shares))
 
 
 def _are_log_columns(first: list[str], second: list[str], third: list[str]) -> bool:
