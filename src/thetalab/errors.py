@@ -58,6 +58,21 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def written(value: object) -> str:
+    """A value as the command line takes it."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_item, value))}]"
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "null"}[value]
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _item(value: object) -> str:
+    text = written(value)
+    plain = not isinstance(value, str) or (text == text.strip() and not {*",'\"[]"} & {*text})
+    return text if plain else '"' + text.replace('"', '""') + '"'
+
+
 def termination_signals() -> list[int]:
     """Those that ask a process to end. Windows delivers no SIGTERM, but has Ctrl-Break."""
     return [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]

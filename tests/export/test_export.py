@@ -191,3 +191,16 @@ def test_refusals(cli, trained, monkeypatch):
         assert cause in cli(f"export run=run out={out}", status=1).err
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "the onnx extra" in cli("export run=run out=m.onnx", status=1).err
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tags_are_found_however_the_list_is_written(cli, trained):
+    random, worth = np.random.default_rng(0), {"wifi": 1, "Café bar": 10, "c++": 100, "wifi 6": 1e3}
+    lists = [random.choice([*worth], random.integers(4), replace=False) for _ in range(60)]
+    prices = [sum(map(worth.get, tags)) for tags in lists]
+    frame = pd.DataFrame({"has": [*map(";".join, lists)], "price": prices})
+    trained(f"model=linear model.l2=0 {NUMBER}", frame)
+    cli("export run=run out=model.onnx")
+    cells = {"wifi 6": 1e3, " CAFÉ  BAR | wifi;wifi": 11, "['c++', 'wifi']": 101, "c;no wifi": 0}
+    found = scored("model.onnx", pd.DataFrame({"has": [*cells, ""]}))["prediction"]
+    assert found == pytest.approx([*cells.values(), 0], abs=1e-6)

@@ -24,6 +24,7 @@ COLUMNS = {
     "time": f"{QUANTITY} lead harmonics",
     "derived": f"{QUANTITY} factors",
     "category": "name values pooled fill exact merges_missing missing_name rare shares",
+    "tags": "name separators tags n_rare",
     "text": "name idf merges_missing",
     "substrings": "name vocabulary merges_missing",
     "image": "name shape white",

@@ -10,8 +10,7 @@ from thetalab.cli.arguments import quoted
 from thetalab.cli.launch import execute
 from thetalab.cli.processes import MAY_START_OTHERS
 from thetalab.data.readers import frames
-from thetalab.diagnostics.changes import written
-from thetalab.errors import UserError
+from thetalab.errors import UserError, written
 from thetalab.runs import Run, load
 
 _RUNS_NOTHING = "thetalab.train makes one run. Use the command for --multirun, --cfg and descent."

@@ -12,13 +12,15 @@ from scipy import sparse
 
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
+from thetalab.data.columns.cells import read_labels
 from thetalab.data.columns.dates import CYCLE_DAYS, Date, Duration, TimeOfDay
 from thetalab.data.columns.infer import infer, is_counter
 from thetalab.data.columns.matrices import Pixels, SparseFeatures
-from thetalab.data.columns.numbers import Boolean, Derived, Number
+from thetalab.data.columns.numbers import Boolean, Derived, Number, looks_boolean
 from thetalab.data.columns.numerals import plain_numbers
 from thetalab.data.columns.tags import Tags
 from thetalab.data.columns.text import Text
+from thetalab.data.doubts import for_each_column
 from thetalab.data.encoder import Encoder
 from thetalab.data.options import MAX_ONE_HOT_WIDTH, DataOptions
 from thetalab.data.readers.folders import stacked
@@ -92,7 +94,7 @@ def set_aside(table: Table, target: str | None, options: DataOptions) -> dict[st
     listed = {table.resolve(n, "features") for n in options.features if n not in options.derived}
     if target in listed:
         raise UserError(f"The target {quoted(target)} cannot also be in data.features.")
-    unused = {}
+    unused = dict(table.unused)
     if options.features:
         unused = {name: "not in data.features" for name in table.columns if name not in listed}
     roles = [("weight", options.weight), ("group", options.group)]
@@ -111,10 +113,16 @@ def _fit_columns(
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses outside the interpreter lock
         list(pool.map(partial(plain_numbers, table), names))
     keep = bool(options.features)
-    kinds = {name: declared.get(name) or infer(table, name, rows, keep) for name in names}
+    kinds = {name: declared.get(name) or _kind(table, name, rows, keep) for name in names}
     if not options.derived and all(kind in NOT_LEARNED for kind in kinds.values()):
-        kinds = {name: declared.get(name) or infer(table, name, rows, True) for name in names}
+        kinds = {name: declared.get(name) or _kind(table, name, rows, True) for name in names}
     unused |= {name: NOT_LEARNED[kind] for name, kind in kinds.items() if kind in NOT_LEARNED}
+    coded = [n for n in names if n in table.categorical and n not in declared and n not in unused]
+    if coded := [name for name in coded if plain_numbers(table, name) is not None]:
+        table.note(
+            f"Declared as categories, so not read as numbers: {listing(coded)}. data.types "
+            "overrides that."
+        )
     first, time = next(iter(table.columns)), options.time and table.resolve(options.time, "time")
     unnamed = not (table.layout.has_header or table.by_position or keep or first in declared)
     others = any(name not in unused for name in names[1:])
@@ -125,7 +133,11 @@ def _fit_columns(
             "Name it in data.features or data.types to learn from it."
         )
 
-    columns = [fitters[kinds[name]](table, name, rows) for name in names if name not in unused]
+    def fit(table: Table, name: str) -> Column:
+        return fitters[kinds[name]](table, name, rows)
+
+    used = [name for name in names if name not in unused]
+    columns = list(for_each_column(fit, table, used, options).values())
     for name, formula in options.derived.items():
         columns.append(derived := Derived.fit(table, name, rows, formula))
         if target in derived.sources():
@@ -141,6 +153,16 @@ def _fit_columns(
     mark_trends(columns, table, rows, time, exempt=declared)
     mark_season(columns, table, rows, time)
     return columns, unused
+
+
+def _kind(table: Table, name: str, rows: np.ndarray, keep: bool) -> str:
+    """As `infer`, but what the file declares as a category is never a quantity."""
+    if name in table.codebooks and table.codebooks[name].labels:
+        return "boolean" if looks_boolean(read_labels(table, name)[0]) else "category"
+    if name not in table.categorical:
+        return infer(table, name, rows, keep)
+    kind = infer(table.aside(), name, rows, keep)
+    return "category" if kind == "number" else kind
 
 
 def _needs_sparse(columns: list[Column], rows: int) -> bool:

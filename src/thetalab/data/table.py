@@ -41,6 +41,15 @@ class RowError(UserError):
 
 
 @dataclass
+class Codebook:
+    """What the codes of one column stand for."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    missing_ranges: list[list[float]] = field(default_factory=list)  # each from, and up to
+
+
+@dataclass
 class Layout:
     """How a file was laid out. Training's layout guides the reading of later files."""
 
@@ -71,6 +80,9 @@ class Table:
     white: float = 255  # the value of a full pixel
     target: str | None = None  # the column that the format itself marks as the target
     ids: list[str] = field(default_factory=list)  # the columns by which the format names its rows
+    categorical: set[str] = field(default_factory=set)  # columns that it declares as categories
+    codebooks: dict[str, Codebook] = field(default_factory=dict)
+    unused: dict[str, str] = field(default_factory=dict)  # columns that are no features, and why
     held_out: dict[str, "Table"] = field(default_factory=dict)  # ready-made "val" and "test"
     by_position: bool = False  # an array: its columns stand in training's order
     positions: list[int] = field(default_factory=list)  # of the columns among a text's cells

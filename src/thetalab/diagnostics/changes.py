@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from thetalab.errors import UserError, unknown
+from thetalab.errors import UserError, unknown, written
 from thetalab.models import model_options
 from thetalab.optim import OptimizerOptions
 from thetalab.tasks import Job
@@ -65,18 +65,3 @@ def default_optimizer(job: Job) -> Changes:
 
 def overrides(changes: Changes) -> list[str]:
     return [f"{key}={written(value)}" for key, value in changes.items()]
-
-
-def written(value: object) -> str:
-    """A value as the command line takes it."""
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_item, value))}]"
-    if isinstance(value, bool) or value is None:
-        return {True: "true", False: "false", None: "null"}[value]
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def _item(value: object) -> str:
-    text = written(value)
-    plain = not isinstance(value, str) or (text == text.strip() and not {*",'\"[]"} & {*text})
-    return text if plain else '"' + text.replace('"', '""') + '"'

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from thetalab.diagnostics.changes import written
 from thetalab.diagnostics.curves import Point, ValidationCurve
 from thetalab.diagnostics.diagnosis import Diagnosis
 from thetalab.diagnostics.mistakes import operating_points
-from thetalab.errors import counted
+from thetalab.errors import counted, written
 from thetalab.report.classification import draw_trade_off
 from thetalab.report.page import Section
 from thetalab.report.plots import canvas, gallery, label, log_if_wide

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
-from thetalab.diagnostics.changes import Changes, written
+from thetalab.diagnostics.changes import Changes
 from thetalab.diagnostics.selection import Selection
 from thetalab.diagnostics.trials import Trial
+from thetalab.errors import written
 from thetalab.report.page import Section
 from thetalab.report.plots import canvas, label, log_if_wide
 from thetalab.report.tables import Grid

@@ -18,6 +18,8 @@ from thetalab.data.readers import (
     libsvm,
     named,
     records,
+    statistical,
+    weka,
     workbook,
 )
 from thetalab.data.readers.request import Request
@@ -30,7 +32,8 @@ BY_SUFFIX: dict[str, Callable[[Request], Table]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls"), workbook.read),
     **dict.fromkeys(folders.PARQUET, frames.read_parquet),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), records.read_json),
-    ".arff": records.read_arff,
+    ".arff": weka.read,
+    **dict.fromkeys(statistical.FORMATS, statistical.read),
     ".npz": arrays.read_npz,
     ".mat": arrays.read_mat,
 }
@@ -65,6 +68,7 @@ def read_path(
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
     if not len(table):
         raise UserError(f"{path} has no rows of data.")
+    table = statistical.with_labels(table, options, like)
     return replace(table, decimal=options.decimal, day_first=options.day_first)
 
 

@@ -56,6 +56,7 @@ def stacked(tables: Sequence[Table]) -> Table:
         first,
         columns={name: _joined([table[name] for table in tables]) for name in first.columns},
         row_numbers=np.concatenate([table.row_numbers for table in tables]),
+        categorical=set().union(*(table.categorical for table in tables)),
         notes=list(dict.fromkeys(note for table in tables for note in table.notes)),
     )
 

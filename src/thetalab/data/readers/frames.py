@@ -1,8 +1,10 @@
 """Tables whose columns come typed: Parquet files and objects in memory."""
 
-from collections.abc import Iterator, Mapping
+import base64
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,10 +37,26 @@ def read_parquet(request: Request) -> Table:
         paths = [about.schema.column(i).path for i in range(about.num_columns)]
         data = parquet.ParquetFile(file, read_dictionary=paths).read()
         check_unpacked(path, sum(map(_spelled_out_size, data.columns)), request.options)
-    return _table(str(path), data.column_names, data.columns)
+        declared = declared_categories(about)
+    return _table(str(path), data.column_names, data.columns, declared)
+
+
+def declared_categories(about: Any) -> set[str]:
+    """From a Parquet file's metadata. Arrow itself restores only the dictionaries of text."""
+    stored = (about.metadata or {}).get(b"ARROW:schema")
+    written = [pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))] if stored else []
+    return set().union(*map(_categories, [about.schema.to_arrow_schema(), *written]))
+
+
+def _categories(schema: pa.Schema) -> set[str]:
+    described = (schema.pandas_metadata or {}).get("columns", [])
+    by_pandas = {str(c["name"]) for c in described if c.get("pandas_type") == "categorical"}
+    return by_pandas | {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
 def _spelled_out_size(cells: Cells) -> int:
+    if _is_list(cells.type):
+        return _spelled_out_size(pc.list_flatten(cells))
     if not pa.types.is_dictionary(cells.type) or pa.types.is_primitive(cells.type.value_type):
         return cells.nbytes
     lengths = (pc.binary_length(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks)
@@ -46,14 +64,18 @@ def _spelled_out_size(cells: Cells) -> int:
 
 
 def from_batch(source: str, batch: pa.RecordBatch) -> Table:
-    return _table(source, batch.column_names, pa.table(batch).columns)
+    return _table(source, batch.column_names, pa.table(batch).columns, _categories(batch.schema))
+
+
+def from_columns(source: str, columns: Mapping[str, Iterable[object]]) -> Table:
+    return _table(source, list(columns), [*map(arrays.to_cells, columns.values())], set())
 
 
 def from_object(data: object, source: str = "The data frame") -> Table:
     import pandas as pd
 
     if isinstance(data, pa.Table):
-        return _table("The table", data.column_names, data.columns)
+        return _table("The table", data.column_names, data.columns, _categories(data.schema))
     if isinstance(data, Mapping):
         one_row = all(np.ndim(value) == 0 for value in data.values())
         data = pd.DataFrame([data] if one_row else data)
@@ -64,18 +86,21 @@ def from_object(data: object, source: str = "The data frame") -> Table:
     if not isinstance(data, pd.DataFrame):
         return arrays.from_array("The array", data)
     columns = [arrays.to_cells(values) for _, values in data.items()]
-    if not isinstance(data.columns, pd.RangeIndex):
-        return _table(source, list(data.columns), columns)
-    table = _table(source, numbered(len(columns)), columns)
-    table.layout, table.by_position = Layout(has_header=False), True
+    by_position = isinstance(data.columns, pd.RangeIndex)
+    names = numbered(len(columns)) if by_position else list(data.columns)
+    declared = {n for n, kind in zip(names, data.dtypes, strict=True) if kind.name == "category"}
+    table = _table(source, names, columns, declared)
+    table.layout, table.by_position = Layout(has_header=not by_position), by_position
     return table
 
 
-def _table(source: str, header: list[str], columns: list[Cells]) -> Table:
+def _table(source: str, header: list[str], columns: list[Cells], categorical: set[str]) -> Table:
     if not columns:
         raise UserError(f"{source} has no columns.")
     table = Table(source, {}, np.arange(1, len(columns[0]) + 1))
-    for name, cells in zip(unique_names(header, table.notes), columns, strict=True):
+    names = unique_names(header, table.notes)
+    table.categorical = {n for n, given in zip(names, header, strict=True) if given in categorical}
+    for name, cells in zip(names, columns, strict=True):
         try:
             table.columns[name] = _simplified(cells)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -88,6 +113,8 @@ def _simplified(cells: Cells) -> Cells:
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     kind = cells.type
+    if _is_list(kind):
+        return _lists_as_text(cells)
     if pa.types.is_duration(kind):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
@@ -98,6 +125,19 @@ def _simplified(cells: Cells) -> Cells:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_date(kind):
         return cells
     return cells.cast(pa.string())
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _lists_as_text(cells: Cells) -> Cells:
+    """Lists of tags or of ids, as JSON writes them. Any other list is no single value."""
+    if pa.types.is_floating(inner := cells.type.value_type) or pa.types.is_boolean(inner):
+        raise pa.ArrowInvalid("a vector")
+    quote = "" if pa.types.is_integer(inner) else '"'
+    items = pc.binary_join(cells.cast(pa.list_(pa.string())), f"{quote},{quote}")
+    return pc.binary_join_element_wise(f"[{quote}", items, f"{quote}]", "")
 
 
 @contextmanager

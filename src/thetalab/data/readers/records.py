@@ -1,4 +1,4 @@
-"""Text formats that state their own cells: JSON, JSON Lines and ARFF."""
+"""JSON and JSON Lines."""
 
 import json
 import re
@@ -8,20 +8,22 @@ import pandas as pd
 
 from thetalab.data.options import check_columns, check_unpacked
 from thetalab.data.readers import frames
-from thetalab.data.readers.request import Request, optional, reading
+from thetalab.data.readers.request import Request, reading
 from thetalab.data.readers.unpack import read_text
 from thetalab.data.table import Table
 from thetalab.errors import UserError
 
 BLANK = re.compile(r"\s*")
-ARFF_DATE = re.compile(r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*$""")
 
 
 def read_json(request: Request) -> Table:
     text, encoding = read_text(request)
     with reading(request.path, "JSON"):
         values = list(_values(text.decode()))
-        return _table(request, _frame(values[0] if len(values) == 1 else values, request), encoding)
+        frame = _frame(values[0] if len(values) == 1 else values, request)
+        table = frames.from_object(frame, str(request.path))
+    table.guessed(encoding)
+    return table
 
 
 def _values(text: str) -> Iterator[object]:
@@ -76,25 +78,6 @@ def _flattened(row: dict[str, object], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + key, cell
 
 
-def read_arff(request: Request) -> Table:
-    arff = optional("arff", request.path)
-    text, encoding = read_text(request)
-    with reading(request.path, "ARFF"):
-        # The library knows no dates, which are recognised later, as in any other table.
-        lines = ARFF_DATE.sub(r"\1string", text.decode().replace("\t", " ")).splitlines()
-        found = arff.load(lines, return_type=arff.DENSE_GEN)
-        names = [name for name, _ in found["attributes"]]
-        _check_size(request, len(lines), len(names))  # a sparse row is spelled out
-        frame = pd.DataFrame(list(found["data"]), columns=names, dtype=object)
-    return _table(request, frame, encoding)
-
-
 def _check_size(request: Request, rows: int, columns: int) -> None:
     check_columns(request.path, columns)
     check_unpacked(request.path, 8 * rows * columns, request.options)
-
-
-def _table(request: Request, frame: pd.DataFrame, encoding: str | None) -> Table:
-    table = frames.from_object(frame, str(request.path))
-    table.guessed(encoding)
-    return table
