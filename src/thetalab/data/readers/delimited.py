@@ -15,7 +15,7 @@ from thetalab.data.columns.calendars import looks_like_date
 from thetalab.data.columns.numerals import NUMBER
 from thetalab.data.options import check_columns, check_unpacked
 from thetalab.data.readers import delimited as separators
-from thetalab.data.readers.grid import Grid, to_table
+from thetalab.data.readers.grid import Grid, as_written, with_rows_read
 from thetalab.data.readers.request import Request, reading
 from thetalab.data.table import RowError, Table, numbered
 from thetalab.errors import UserError
@@ -29,6 +29,10 @@ SAMPLE_BYTES, SAMPLE_LINES = 2**18, 300
 
 
 def read(request: Request, text: bytes, encoding: str | None) -> Table:
+    return with_rows_read(read_as_written(request, text, encoding), request)
+
+
+def read_as_written(request: Request, text: bytes, encoding: str | None) -> Table:
     declared = SEP_LINE.match(text)
     text = text[declared.end() :] if declared else text  # its line stays, to keep row numbers
     lines = separators.sample_lines(text, request)
@@ -43,7 +47,7 @@ def read(request: Request, text: bytes, encoding: str | None) -> Table:
     else:
         separator = separators.choose_separator(lines, request)
 
-    table = to_table(split(request, text, separator), request)
+    table = as_written(split(request, text, separator), request)
     table.layout.separator = separator
     table.guessed(encoding)
     return table
@@ -209,7 +213,9 @@ def choose_separator(lines: list[str], request: Request) -> str:
     best = max(candidates, key=merit)
     if best == "\t" and merit(SPACE)[1:] >= merit(best)[1:] and _numbers_between_tabs(lines):
         return SPACE
-    if merit(best)[0] and merit(best)[2] >= len(lines) / 2:
+    if merit(best)[0] and (
+        merit(best)[2] >= len(lines) / 2 or merit(best)[1] > max(1, merit(SPACE)[1])
+    ):
         return best
     splits, _, agreeing = merit(SPACE)
     if (

@@ -1,21 +1,21 @@
-"""From a sheet of text cells to a table: without titles, blank rows, units or totals."""
+"""From a sheet of text cells to a table: without titles, blank rows, notes or totals."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from thetalab.data.columns.cells import PADDING, as_text, mask
-from thetalab.data.columns.numerals import read_numbers
+from thetalab.data.readers.footnotes import start_of_notes
 from thetalab.data.readers.header import find_header
-from thetalab.data.readers.request import Request, Top, is_figure
-from thetalab.data.table import Cells, Layout, RowError, Table, fold, numbered, unique_names
+from thetalab.data.readers.merged import filled_down, unmerged
+from thetalab.data.readers.request import Merge, Request, Top
+from thetalab.data.readers.totals import without_totals
+from thetalab.data.table import Cells, Layout, RowError, Table, numbered, unique_names
 from thetalab.errors import UserError, counted, quoted
 
 TOP_ROWS, TOP_CELLS = 200, 100_000
-TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|合计|总计|總計):?")
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Grid:
     numbers: np.ndarray  # each row's number in the file
     widths: dict[int, int] = field(default_factory=dict)  # of rows with too few or many cells
     blanks_are_missing: bool = False
+    merges: Sequence[Merge] = ()
 
     def keep(self, rows: np.ndarray) -> "Grid":
         """The rows at these ascending positions."""
@@ -39,35 +40,51 @@ class Grid:
 
 
 def to_table(grid: Grid, request: Request) -> Table:
+    return with_rows_read(as_written(grid, request), request, grid.merges)
+
+
+def with_rows_read(table: Table, request: Request, merges: Sequence[Merge] = ()) -> Table:
+    """Without its totals, and with each row given the label that stands above it."""
+    return filled_down(unmerged(without_totals(table), merges), request.trained)
+
+
+def as_written(grid: Grid, request: Request) -> Table:
+    """The rows between the header and the notes."""
     path, options = request.path, request.options
     grid = _without_blanks(grid, request)
     if not len(grid.numbers):
         raise UserError(f"{path} is empty, or the options leave out all of its rows.")
-    count = min(TOP_ROWS, max(20, TOP_CELLS // len(grid.columns)))
-    top = Top(grid.rows(0, count), grid.numbers[:count].tolist(), grid.widths)
+    count = min(_judged_rows(grid), _end_of_data(grid, 1))
+    top = Top(grid.rows(0, count), grid.numbers[:count].tolist(), grid.widths, grid.merges)
     header, start = find_header(top, request)
     notes = []
-    if header is not None and _has_row_names(grid, top, header, start, request):
-        top.rows[header] = ["", *top.rows[header][:-1]]
-        del grid.widths[top.numbers[header]]
+    if header is not None and _has_row_names(grid, top, header.last, start, request):
+        header.names = ["", *header.names[:-1]]
+        del grid.widths[top.numbers[header.last]]
         notes.append(f"The header of {path} is one name short, so column 1 holds row names.")
-    if above := start if header is None else header:
+    if above := start if header is None else header.first:
         notes.append(f"Skipped {counted(above, 'row')} above the table in {path}.")
-    if header is not None and start > header + 1:
-        notes.append(f"Skipped row {top.numbers[header + 1]} of {path}, which looks like units.")
+    if header is not None and header.last > header.first:
+        rows = f"{top.numbers[header.first]} to {top.numbers[header.last]}"
+        notes.append(f"Joined rows {rows} of {path} into the names of its columns.")
+    under = range(start if header is None else header.last + 1, start)
+    if under:
+        rows = " and ".join(f"row {top.numbers[index]}" for index in under)
+        notes.append(f"Skipped {rows} of {path}: units or questions under the header.")
     stop = _end_of_data(grid, start)
     if stop <= start:
         raise UserError(f"{path} has a header but no rows of data.")
     if stop < len(grid.numbers):
-        notes.append(f"Skipped the notes from row {grid.numbers[stop]} on in {path}.")
+        notes.append(_skipped_notes(grid, stop, request))
 
     body = grid.keep(np.arange(start, stop))
     skipped = body.numbers[-1] - body.numbers[0] + 1 - len(body.numbers)
     if skipped and request.trained:
         notes.append(f"Skipped {counted(skipped, 'blank or ignored row')} within {path}.")
-    titles = [""] * len(body.columns) if header is None else top.rows[header]
+    titles = [""] * len(body.columns) if header is None else header.names
     used = [i for i, cells in enumerate(body.columns) if titles[i] or _holds_anything(cells)]
-    _check_widths(body, None if header is None else top.numbers[header], used[-1] + 1, request)
+    named_in = None if header is None else top.numbers[header.last]
+    _check_widths(body, named_in, used[-1] + 1, request)
     if header is None:
         # Inner columns keep their place, and so their names, when they happen to be empty.
         width = used[-1] + 1
@@ -82,7 +99,19 @@ def to_table(grid: Grid, request: Request) -> Table:
     table = Table(str(path), columns, body.numbers, Layout(has_header=header is not None), notes)
     table.by_position = options.header is not None and header is None and bool(request.trained)
     table.positions = used
-    return _without_totals(table)
+    if under:
+        table.layout.header_rows = [names, *([top.rows[row][i] for i in used] for row in under)]
+    return table
+
+
+def _judged_rows(grid: Grid) -> int:
+    return min(TOP_ROWS, max(20, TOP_CELLS // len(grid.columns)))
+
+
+def _skipped_notes(grid: Grid, stop: int, request: Request) -> str:
+    rows, first = counted(len(grid.numbers) - stop, "row"), quoted(grid.rows(stop, 1)[0][0])
+    place = f"from row {grid.numbers[stop]} on in {request.path}"
+    return f"Skipped the notes {place}: {rows}, beginning {first}."
 
 
 def _has_row_names(grid: Grid, top: Top, header: int, start: int, request: Request) -> bool:
@@ -100,12 +129,13 @@ def continued(grid: Grid, first: Table, above: int, request: Request, last: bool
     """More rows of the table that began with `first`, `above` rows into the file."""
     widths = {number + above: width for number, width in grid.widths.items()}
     body = _without_blanks(replace(grid, numbers=grid.numbers + above, widths=widths), request)
-    if last:
-        body = body.keep(np.arange(_end_of_data(body, 0)))
+    notes = []
+    if last and (stop := _end_of_data(body, 0)) < len(body.numbers):
+        notes.append(_skipped_notes(body, stop, request))
+        body = body.keep(np.arange(stop))
     _check_widths(body, None, first.positions[-1] + 1, request)
     columns = dict(zip(first.columns, (body.columns[i] for i in first.positions), strict=True))
-    table = replace(first, columns=columns, row_numbers=body.numbers, notes=[])
-    return _without_totals(table) if last else table
+    return replace(first, columns=columns, row_numbers=body.numbers, notes=notes)
 
 
 def _holds_anything(cells: Cells) -> bool:
@@ -129,17 +159,12 @@ def _without_blanks(grid: Grid, request: Request) -> Grid:
 
 
 def _end_of_data(grid: Grid, start: int) -> int:
-    """Notes under a table are single cells of words, set off by a blank row or by a #."""
-    stop = end = len(grid.numbers)
-    first = max(start + 1, end - 10)
-    if len(grid.columns) < 2 or first >= end:
-        return stop
-    for index, row in reversed(list(enumerate(grid.rows(first, end - first), start=first))):
-        if any(row[1:]) or is_figure(row[0]):
-            break
-        if grid.numbers[index] > grid.numbers[index - 1] + 1 or row[0].startswith("# "):
-            stop = index
-    return stop
+    end = len(grid.numbers)
+    first = max(0, end - _judged_rows(grid))
+    if len(grid.columns) < 2 or start + 1 >= end:
+        return end
+    rows, numbers = grid.rows(first, end - first), grid.numbers[first:].tolist()
+    return first + start_of_notes(rows, numbers, max(1, start + 1 - first))
 
 
 def _check_widths(body: Grid, header: int | None, width: int, request: Request) -> None:
@@ -160,42 +185,3 @@ def _check_widths(body: Grid, header: int | None, width: int, request: Request) 
             f"{width}. {remedy}",
             number,
         )
-
-
-def _without_totals(table: Table) -> Table:
-    """Leave out a last row that is labelled as a total, or that adds up the rows above it."""
-    if len(table) < 3:
-        return table
-    last = {name: cells[-1].as_py().strip() for name, cells in table.columns.items()}
-    figures = [name for name, cell in last.items() if is_figure(cell)]
-    label = next((name for name, cell in last.items() if cell), "")
-    labelled = bool(figures and TOTAL.fullmatch(fold(last[label])))
-    labelled = labelled and pc.sum(pc.equal(table[label], table[label][-1])).as_py() == 1
-    above = replace(table, columns={name: cells[:-1] for name, cells in table.columns.items()})
-    if not labelled:
-        sums = sum(_adds_up(table, name) for name in figures[:20])
-        if len(table) < 6 or sums < max(2, len(figures[:20]) / 2):
-            return table
-    word = f" ({quoted(last[label])})" if labelled else ""
-    table.note(f"Skipped row {table.row_numbers[-1]} of {table.source}, a row of totals{word}.")
-    return replace(above, row_numbers=table.row_numbers[:-1])
-
-
-def _adds_up(table: Table, name: str) -> bool:
-    def numbers(cells: Cells) -> np.ndarray:
-        alone = Table(table.source, {name: cells}, np.arange(len(cells)))
-        return np.nan_to_num(read_numbers(alone, name))
-
-    cells = table[name]
-    try:
-        # Reading the whole column is worth it only if the last value outgrows the first ones.
-        ends = numbers(pa.chunked_array(cells[:-1][:TOP_ROWS].chunks + cells[-1:].chunks))
-        least = ends[:-1].sum() * 0.99 if (ends >= 0).all() else np.abs(ends[:-1]).max()
-        if len(cells) > TOP_ROWS and abs(ends[-1]) <= least:
-            return False
-        values = numbers(cells)
-    except UserError:
-        return False
-    with np.errstate(all="ignore"):
-        adds_up = np.isclose(values[:-1].sum(), values[-1], rtol=1e-6, atol=0)
-    return bool(adds_up and np.count_nonzero(values) > 4)

@@ -4,31 +4,40 @@ import re
 
 from thetalab.data.columns.cells import MISSING_MARKS
 from thetalab.data.readers.request import JUDGED_COLUMNS, SEARCHED_ROWS, Request, Top, is_figure
+from thetalab.data.readers.subheaders import (
+    Header,
+    has_years_as_groups,
+    survey_header,
+    whole_header,
+)
 from thetalab.data.table import fold
 from thetalab.errors import UserError, quoted
 
 UNIT = re.compile(r"[(\[].*[)\]]|\D{0,4}[$€£¥₹%‰°²³µ]\D{0,6}|[kcm]?[gml]|k?wh?|usd|eur|gbp", re.I)
 
 
-def find_header(top: Top, request: Request) -> tuple[int | None, int]:
-    """The indices in `top` of the header, if there is one, and of the first row of data."""
+def find_header(top: Top, request: Request) -> tuple[Header | None, int]:
+    """The header, if there is one, and the index in `top` of the first row of data."""
     if known := request.header(top):
-        return known
+        row, start = known
+        return None if row is None else Header(row, row, top.rows[row]), start
     given = request.options.header
     if given and given is not True:
         if given not in top.numbers:
             raise UserError(f"data.header={given}, but that row of {request.path} holds nothing.")
-        header: int | None = top.numbers.index(given)
+        row = top.numbers.index(given)
     elif given is None or given:
-        header = _by_names(top, request)
-        if header is None:
-            header = _by_contents(top, request)
+        row = survey_header(top, request)
+        if row is None:
+            row = _by_names(top, request)
+        if row is None:
+            row = _by_contents(top, request)
     else:
-        header = None
-    if header is None:
+        row = None
+    if row is None:
         return None, _first_values(top)
-    start = header + 1
-    if start + 1 < len(top.rows) and _is_units(top, start):
+    header, start = whole_header(top, row, request)
+    if start == header.last + 1 and start + 1 < len(top.rows) and _is_units(top, start):
         start += 1
     return header, start
 
@@ -61,7 +70,7 @@ def _by_contents(top: Top, request: Request) -> int | None:
             eligible = not values_seen or top.filled(index) == fullest
             if eligible and (header is None or _better(top, index, header)):
                 header = index
-        elif figures and top.filled(index) > fullest / 2:
+        elif figures and top.filled(index) > fullest / 2 and not has_years_as_groups(top, index):
             values_seen += 1
             if values_seen > 2 or (top.filled(index) == fullest and not words):
                 break

@@ -18,7 +18,9 @@ from thetalab.data.options import DataOptions
 from thetalab.data.readers import delimited, frames, locate
 from thetalab.data.readers.folders import PARQUET, TEXT, table_files, with_partitions
 from thetalab.data.readers.grid import continued
+from thetalab.data.readers.merged import carried_on, filled_down
 from thetalab.data.readers.request import Request, reading
+from thetalab.data.readers.totals import PROBED_ROWS, sliced, without_totals
 from thetalab.data.readers.unpack import choose_encoding, inner_suffix, streamed
 from thetalab.data.sources import sources
 from thetalab.data.table import RowError, Table
@@ -43,6 +45,8 @@ class TextPieces:
         self.request, self.encoding = request, encoding
         self._first: Table | None = None
         self._width = 0
+        #: The latest rows, as written and as read: a group may have begun among them.
+        self._latest: list[tuple[Table, Table]] = []
         #: The rows so far, by which later ones are numbered.
         self.rows = 0
 
@@ -57,16 +61,33 @@ class TextPieces:
             problem = f"is not text in {encoding}. data.encoding names another encoding."
             raise RowError(f"{request.path}, line {line}, {problem}", line) from error
         if first is None:
-            table = first = delimited.read(request, data, self.encoding)
+            written = delimited.read_as_written(request, data, self.encoding)
+            table = first = filled_down(without_totals(written), request.trained)
             grid = delimited.split(request, data, str(first.layout.separator))
             self._first, self._width = first.take(np.arange(0)), len(grid.columns)
         else:
             grid = delimited.split(
                 request, data, str(first.layout.separator), self._width, self.rows
             )
-            table = continued(grid, first, self.rows, request, last)
+            written = continued(grid, first, self.rows, request, last)
+            # A caller may go back to read some lines again.
+            self._latest = [pair for pair in self._latest if pair[0].row_numbers[-1] <= self.rows]
+            table = without_totals(written, [earlier for earlier, _ in self._latest], last)
+            if above := next((read for _, read in reversed(self._latest) if len(read)), None):
+                labels = {name: above[name][-1].as_py() for name in first.layout.filled_down}
+                table = carried_on(table, labels)
+        self._remember(written, table)
         self.rows += len(grid.numbers)
         return replace(table, decimal=request.options.decimal, day_first=request.options.day_first)
+
+    def _remember(self, written: Table, read: Table) -> None:
+        if len(written):
+            tail = sliced(written, max(0, len(written) - PROBED_ROWS), PROBED_ROWS)
+            self._latest.append((tail, read))
+        while (
+            sum(len(tail) for tail, _ in self._latest[1:]) >= PROBED_ROWS or len(self._latest) > 100
+        ):
+            del self._latest[0]
 
 
 def piece_files(options: DataOptions) -> list[Path]:
@@ -105,6 +126,8 @@ def _text_pieces(request: Request) -> Iterator[Table]:
         pieces, piece = TextPieces(request, guessed), _whole_rows(text, request)
         while True:
             following = _whole_rows(text, request)
+            if len(following) < PIECE_BYTES // 4:  # notes are judged by the rows above them
+                piece, following = piece + following, _whole_rows(text, request)
             yield pieces.read(piece, last=not following)
             if not (piece := following):
                 return

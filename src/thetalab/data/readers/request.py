@@ -1,7 +1,7 @@
 """What a reader is asked for, and the first rows by which it judges a sheet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,12 +29,22 @@ def is_figure(cell: str) -> bool:
 
 
 @dataclass
+class Merge:
+    """A merged cell of a workbook: the numbers of its rows, and the indices of its columns."""
+
+    rows: range
+    columns: range
+    value: str
+
+
+@dataclass
 class Top:
     """The first rows that hold anything, with their row numbers."""
 
     rows: list[list[str]]
     numbers: list[int]
     widths: dict[int, int]  # by row number, where it is not the usual one
+    merges: Sequence[Merge] = ()
 
     @cached_property
     def figure_columns(self) -> list[int]:

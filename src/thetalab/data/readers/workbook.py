@@ -11,7 +11,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from thetalab.data.options import check_unpacked
 from thetalab.data.readers.grid import Grid, to_table
-from thetalab.data.readers.request import SEARCHED_ROWS, Request
+from thetalab.data.readers.request import SEARCHED_ROWS, Merge, Request
 from thetalab.data.readers.unpack import unpacked
 from thetalab.data.table import Table, fold
 from thetalab.errors import UserError, listing, quoted
@@ -27,9 +27,8 @@ def read(request: Request) -> Table:
         file.seek(0)
         book = CalamineWorkbook.from_filelike(file)
         name = _choose_sheet(book, request)
-        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-            skip_empty_area=False
-        )
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        rows = sheet.to_python(skip_empty_area=False)
     columns = [
         pa.chunked_array([list(map(_as_text, cells))], pa.string())
         for cells in zip(*rows, strict=True)
@@ -38,7 +37,17 @@ def read(request: Request) -> Table:
         columns.pop(0)  # a margin to the left of the table
     if not columns:
         raise UserError(f"Sheet {quoted(name)} of {request.path} is empty.")
-    table = to_table(Grid(columns, np.arange(1, len(rows) + 1)), request)
+    margin = len(rows[0]) - len(columns)
+    merges = [
+        Merge(
+            range(top + 1, bottom + 2),
+            range(left - margin, right - margin + 1),
+            _as_text(rows[top][left]),
+        )
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or []
+        if top < len(rows) and margin <= left < len(rows[0])
+    ]
+    table = to_table(Grid(columns, np.arange(1, len(rows) + 1), merges=merges), request)
     if len(book.sheet_names) > 1 and request.options.sheet is None:
         table.note(f"Read sheet {quoted(name)} of {request.path}; data.sheet chooses another.")
     return table
