@@ -50,7 +50,12 @@ def test_the_only_feature_is_kept_whatever_its_name(column):
 
 
 @pytest.mark.parametrize(
-    "cells", [[*[1, 2, 3] * 9, "about 2"], [f"{i} kg" for i in range(30)], [1, 2, 3, *["x"] * 9]]
+    "cells",
+    [
+        [*[1, 2, 3] * 9, "about 2"],
+        [*(f"{i} kg" for i in range(30)), "heavy"],
+        [1, 2, 3, *["x"] * 9],
+    ],
 )
 def test_words_never_turn_numbers_into_categories(column, cells):
     with pytest.raises(UserError, match="is not a number"):

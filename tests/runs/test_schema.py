@@ -6,6 +6,7 @@ import pytest
 
 from thetalab.data import Encoder
 from thetalab.data.columns.base import Column
+from thetalab.data.columns.notation import Notation
 from thetalab.data.columns.numbers import Factor
 from thetalab.data.table import Layout
 from thetalab.data.target import Target
@@ -17,13 +18,14 @@ from thetalab.tasks.intervals import HeldOutErrors, Spread
 
 QUANTITY = "name fill span marks_missing trend"
 COLUMNS = {
-    "number": f"{QUANTITY} decimal",
+    "number": f"{QUANTITY} decimal notation",
     "boolean": QUANTITY,
     "date": f"{QUANTITY} day_first first_year cycles with_days year_harmonics",
     "duration": f"{QUANTITY} lead",
     "time": f"{QUANTITY} lead harmonics",
     "derived": f"{QUANTITY} factors",
-    "category": "name values pooled fill exact merges_missing missing_name rare shares",
+    "category": "name values pooled fill exact merges_missing missing_name rare shares "
+    "ignores_zeros",
     "tags": "name separators tags n_rare",
     "text": "name idf merges_missing",
     "substrings": "name vocabulary merges_missing",
@@ -33,14 +35,15 @@ COLUMNS = {
 }
 RECORDS = {
     Encoder: "columns unused outcome weight is_sparse layout",
-    Target: "name cells decimal exact classes positive",
+    Target: "name cells decimal exact classes positive notation",
     Layout: "names has_header separator encoding image_shape white header_rows filled_down",
-    Factor: "column divides decimal",
+    Factor: "column divides decimal notation",
+    Notation: "unit scale multipliers sizes codes",
     FeatureOptions: "scale degree pca transform bins",
     HeldOutErrors: "parts count sizes spread is_non_negative doubts",
     Spread: "predictions sizes",
     Calibration: "sharpness correction class_weights",
-    RatingsEncoder: "user item target weight users items titles layout",
+    RatingsEncoder: "user item target weight users items titles layout baskets",
 } | {Column.of_kind(kind): entries for kind, entries in COLUMNS.items()}
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from thetalab.data.columns.categories import case_matters, label_positions, merge_spellings
 from thetalab.data.columns.cells import ALWAYS_MISSING, MISSING_MARKS, is_text, read_labels
 from thetalab.data.columns.infer import infer
-from thetalab.data.columns.numbers import BOOLEAN_WORDS, TRUTH, Mark, read_booleans
-from thetalab.data.columns.numerals import read_numbers, read_with_mark
+from thetalab.data.columns.notation import Notation, read_on_scale
+from thetalab.data.columns.numbers import BOOLEAN_WORDS, TRUTH, Mark, mark_of, read_booleans
+from thetalab.data.columns.numerals import plain_numbers, read_figures, read_numbers
 from thetalab.data.table import Table, fold
 from thetalab.errors import UserError, counted, listing, quoted, unknown
 
@@ -52,7 +53,7 @@ def choose_target(table: Table, named: str | None, kind: TargetKind) -> str | No
 
 def _yes_beside_missing(table: Table, name: str, written: str) -> Literal["flag", "label"] | None:
     """How to read a target that would have one class without its gaps, if that class is yes."""
-    if written == "number" and (abs(read_numbers(table, name) - 1) > 0).any():
+    if written == "number" and (abs(read_figures(table, name).values - 1) > 0).any():
         return None  # spares writing a long column of numbers as text
     words = {label.casefold() for label in read_labels(table, name)[0]}
     if not words & MISSING_MARKS or any(
@@ -66,6 +67,14 @@ def _yes_beside_missing(table: Table, name: str, written: str) -> Literal["flag"
     return "label" if has_both else "flag"
 
 
+def _names_classes(table: Table, name: str) -> bool:
+    """A few values with a unit, such as 36 months and 60 months, are classes under those names."""
+    if plain_numbers(table, name) is not None or len(read_labels(table, name)[0]) > FEW_CLASSES:
+        return False
+    labels, affixes = read_labels(table, name)[0], read_figures(table, name).affixes
+    return len(labels) <= len(table) / 2 and any(map(str.isalpha, "".join(map("".join, affixes))))
+
+
 @dataclass
 class Target:
     name: str
@@ -74,12 +83,20 @@ class Target:
     exact: bool
     classes: list[Label] | None
     positive: int = 1  # of two classes, the one that metrics and thresholds are about
+    notation: Notation | None = None
 
     @classmethod
     def judge(cls, table: Table, name: str, kind: TargetKind, declared: str | None) -> "Target":
         """How to read the column, with the classes of all its rows. See `fitted`."""
         written = declared or infer(table, name, np.arange(len(table)), keep=True)
         written = "number" if written == "duration" else written
+        if (
+            written == "number"
+            and not declared
+            and kind != "number"
+            and _names_classes(table, name)
+        ):
+            written = "category"
         if written == "empty":
             raise UserError(f"{table.source} has no value in the target column {quoted(name)}.")
         if not declared and (cells := _yes_beside_missing(table, name, written)):
@@ -95,12 +112,14 @@ class Target:
                     f"{listing(read_labels(table, name)[0][:3])}, and this model predicts a "
                     "number. Use model=logistic, or choose another data.target."
                 )
-            mark: Mark = "," if read_with_mark(table, name)[1] == "," else "."
-            target = cls(name, "number", mark, False, None)
+            target = cls(name, "number", mark_of(table, name), False, None)
+            target.notation = Notation.fit(table, name, with_codes=False)  # 99 may be a class
         else:
             target = cls(name, "label", ".", written == "label", None)
         is_number = kind == "number" or (kind == "auto" and declared == "number")
         if is_number or (target.cells == "number" and not target._has_classes(table, kind)):
+            if target.notation:
+                target.notation = Notation.fit(table, name)
             if kind != "optional":
                 target._check_size(table)
             return target
@@ -151,7 +170,7 @@ class Target:
     def _numbers(self, table: Table) -> np.ndarray:
         if self._truth:
             return read_booleans(table, self.name, self._truth)
-        return read_numbers(table, self.name, self.decimal)
+        return read_on_scale(table, self.name, self.decimal, self.notation)
 
     def _labels(self, table: Table) -> tuple[list[str], np.ndarray]:
         labels, codes = read_labels(table, self.name)
@@ -172,8 +191,9 @@ class Target:
 
     def fitted(self, table: Table, rows: np.ndarray, classify: bool = False) -> "Target":
         """The same target, knowing only the classes of these rows."""
+        notation = self.notation and self.notation.measured(self._numbers(table), rows)
         if self.classes is None and not classify:
-            return self
+            return replace(self, notation=notation)
         classes: list[Label]
         exact = self.exact
         if self.cells == "number":
@@ -188,7 +208,7 @@ class Target:
             classes = list(merge_spellings(table, self.name, labels, counts, exact))
             if "NA" in classes:
                 table.note("'NA' is taken as a class; empty those cells if they are gaps.")
-        return Target(self.name, self.cells, self.decimal, exact, classes)
+        return replace(self, exact=exact, classes=classes, positive=1, notation=notation)
 
     def _boolean_classes(self, table: Table, rows: np.ndarray) -> list[Label]:
         """No, then yes, in the file's own words."""

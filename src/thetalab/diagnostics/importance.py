@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from thetalab.data import Dataset, Part, Table, read_numbers
+from thetalab.data import Dataset, Part, Table
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date
@@ -342,8 +342,8 @@ def _typical(swaps: Swaps, name: str) -> tuple[np.ndarray, np.ndarray] | None:
     if not isinstance(column, Quantity):
         return None
     if column.name != name and isinstance(column, Derived) and swaps.cells:
-        mark = next(factor.decimal for factor in column.factors if factor.column == name)
-        values = read_numbers(swaps.cells.take(rows), name, mark)
+        factor = next(factor for factor in column.factors if factor.column == name)
+        values = factor.values(swaps.cells.take(rows))
     else:
         block = block.toarray() if sparse.issparse(block) else block
         values = np.where(column.marks_missing & (block[:, -1] == 1), np.nan, block[:, 0])

@@ -17,6 +17,7 @@ from thetalab.data.columns.cells import MISSING_MARKS
 from thetalab.data.columns.clocks import DAY, Lead
 from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
+from thetalab.data.columns.notation import Notation
 from thetalab.data.columns.numbers import TRUTH, Boolean, Derived, Number, Quantity
 from thetalab.data.columns.tags import Tags
 from thetalab.errors import UserError, listing
@@ -24,6 +25,7 @@ from thetalab.export.graph import Graph, Value
 from thetalab.export.tags import indicators
 
 MOST_FOLDED = 10_000  # characters in a column's values, past which patterns get too large
+LONGEST_CODE = 8  # digits, with leading zeros
 UNSEEN = "a value that training did not see"
 _SECONDS = r"[0-5]\d(\.\d+)?"
 _TIME = rf"([T ]([01]?\d|2[0-3]):[0-5]\d(:{_SECONDS})?Z?)?"
@@ -86,6 +88,10 @@ def spellings_of(column: Category) -> list[str]:
     """The cells to tell apart. Programs write 12 as 12.0 in a column with gaps."""
     values = column.values + (column.rare or [])
     floats = [f"{value}.0" for value in values if value.removeprefix("-").isdigit()]
+    if column.ignores_zeros:
+        codes = [value.lstrip("0") for value in values if value.isdecimal()]
+        floats += [code.zfill(width) for code in codes for width in range(1, LONGEST_CODE + 1)]
+        floats += [f"{code}.0" for code in codes]
     return in_usual_cases([*values, *floats, *MISSING_SPELLINGS])
 
 
@@ -103,6 +109,9 @@ def encoded(graph: Graph, encoder: Encoder, given: dict[str, Value]) -> Value:
             blocks.append(indicators(graph, column, read[column.name]))
         elif isinstance(column, Derived):
             blocks += _quantity(graph, column, _formula(graph, column, read))
+        elif isinstance(column, Number):
+            values = _without_codes(graph, read[column.name], column.notation)
+            blocks += _quantity(graph, column, values)
         elif isinstance(column, Quantity):
             blocks += _quantity(graph, column, read[column.name])
     return graph("Concat", *blocks, axis=1)
@@ -125,10 +134,17 @@ def _finite(graph: Graph, values: Value) -> Value:
     return graph("Where", graph("IsInf", values), np.nan, values)
 
 
+def _without_codes(graph: Graph, values: Value, notation: Notation | None) -> Value:
+    for code in notation.codes if notation else []:
+        values = graph("Where", graph("Equal", values, float(code)), np.nan, values)
+    return values
+
+
 def _formula(graph: Graph, column: Derived, read: dict[str, Value]) -> Value:
     result = graph("Identity", 1.0)
     for factor in column.factors:
-        result = graph("Div" if factor.divides else "Mul", result, read[factor.column])
+        values = _without_codes(graph, read[factor.column], factor.notation)
+        result = graph("Div" if factor.divides else "Mul", result, values)
     return _finite(graph, result)
 
 

@@ -36,8 +36,14 @@ _COLUMNS: dict[str, Plain] = {
 # The same for format 3.
 _MODEL_3: Plain = {"log_limits": list(FINITE_LOGS), "calibration": None}
 _ERRORS_3: Plain = {"spread": {"predictions": [0.0], "sizes": [1.0]}, "is_non_negative": False}
-_COLUMNS_3: dict[str, Plain] = {"date": {"year_harmonics": 1}}
+_NO_NOTATION: Plain = {"notation": None}
+_COLUMNS_3: dict[str, Plain] = {
+    "date": {"year_harmonics": 1},
+    "number": _NO_NOTATION,
+    "category": {"ignores_zeros": False},
+}
 _LAYOUT_3: Plain = {"header_rows": [], "filled_down": []}
+_ENCODERS_3: dict[str, Plain] = {"ratings": {"baskets": False}}
 _RENAMED_3 = {"marks_gaps": "marks_missing", "gap_name": "missing_name"}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
@@ -70,8 +76,12 @@ def migrated_model(stored: Plain) -> Plain:
         if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:
             _add(errors, _ERRORS_3 | {"parts": [errors.pop("part")]})
         with suppress(AttributeError, TypeError):
+            _add(stored.get("encoder"), _ENCODERS_3.get(str(stored.get("task")), {}))
             _add(stored.get("encoder", {}).get("layout"), _LAYOUT_3)
+            _add(stored.get("encoder", {}).get("outcome"), _NO_NOTATION)
             for column in stored.get("encoder", {}).get("columns", []):
+                for factor in column.get("factors", []):
+                    _add(factor, _NO_NOTATION)
                 _add(column, _COLUMNS_3.get(column.get("kind"), {}))
                 for old in _RENAMED_3.keys() & column.keys():
                     column[_RENAMED_3[old]] = column.pop(old)

@@ -21,6 +21,10 @@ FEW_VALUES = 12
 MANY_RARE = 30
 # An average is taken over at most this many values, so that its row stays sparse.
 MOST_AVERAGED = 100
+POSTAL_NAME = re.compile(
+    r"(.*[\W_])?((zip|post|postal|pin)[\W_]?code|zip5?|postal|plz|postleitzahl|cep|邮编|郵便番号)"
+    r"|c[oó]d\w+[\W_]postal"
+)
 
 
 @dataclass
@@ -38,6 +42,8 @@ class Category(Column):
     rare: list[str] | None
     #: Each feature's share of the training rows, which an unseen value gets. Without, it gets none.
     shares: list[float]
+    #: Whether 1234 is 01234, as a spreadsheet saves it.
+    ignores_zeros: bool = False
 
     def __post_init__(self) -> None:
         if len(self.shares) not in (0, len(self.values) + self.pooled):
@@ -46,6 +52,8 @@ class Category(Column):
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray, exact: bool = False) -> "Category":
         labels, codes = read_values(table, name, merge_missing=True)
+        if ignores_zeros := _are_padded_codes(name, labels):
+            labels = _respelled(table, name, labels, sorted(labels, key=len))
         counts = np.bincount(codes[rows], table.repeats_of(rows), len(labels))
         if not exact and case_matters(labels, counts, slips=0.1):
             exact = True
@@ -65,7 +73,8 @@ class Category(Column):
         listed, shares = rare if len(rare) < MANY_RARE else None, (sizes / sizes.sum()).tolist()
         spelled = read_labels(table, name)[0][(counts * [not label for label in labels]).argmax()]
         missing_name = spelled if missing and spelled else "(gap)"
-        return cls(name, values, bool(rare), fill, exact, True, missing_name, listed, shares)
+        column = cls(name, values, bool(rare), fill, exact, True, missing_name, listed, shares)
+        return replace(column, ignores_zeros=ignores_zeros)
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Category":
         column = self.fit(table, self.name, rows, self.exact)
@@ -74,6 +83,8 @@ class Category(Column):
     def encode(self, table: Table) -> sparse.csr_matrix:
         labels, codes = read_values(table, self.name, self.merges_missing)
         labels, known = [label or self.fill for label in labels], self.values + (self.rare or [])
+        if self.ignores_zeros:
+            labels = _respelled(table, self.name, labels, known)
         places = label_positions(labels, known, self.exact, not is_text(table[self.name]))
         places = np.minimum(places, len(self.values))
         if self.pooled and self.rare is None:
@@ -104,6 +115,27 @@ class Category(Column):
     def feature_names(self) -> list[str]:
         values = [value or self.missing_name for value in self.values] + ["(other)"] * self.pooled
         return [f"{self.name}={value}" for value in values]
+
+
+def _are_padded_codes(name: str, labels: Sequence[str]) -> bool:
+    """Postal codes, or others of one width. Where widths differ, 007 need not be 7."""
+    if POSTAL_NAME.fullmatch(fold(name)):
+        return True
+    codes = [label for label in labels if label.isdecimal()]
+    widths = {len(code) for code in codes}
+    return len(widths) == 1 and widths.pop() > 3 and any(code[0] == "0" for code in codes)
+
+
+def _respelled(table: Table, name: str, labels: list[str], known: list[str]) -> list[str]:
+    """Each code with as many leading zeros as it has in `known`, where the last one counts."""
+    spellings = {code.lstrip("0"): code for code in known if code.isdecimal()}
+    codes = [spellings.get(x.removesuffix(".0").lstrip("0"), x) if x else x for x in labels]
+    for label, code in zip(labels, codes, strict=True):
+        if label.removesuffix(".0") != code.removesuffix(".0"):
+            example = f"{quoted(label)} is read as {quoted(code)}"
+            table.note(f"Leading zeros do not count in {quoted(name)}: {example}.")
+            break
+    return codes
 
 
 def spelling_key(label: str, exact: bool) -> str:

@@ -13,7 +13,7 @@ from thetalab.data.columns.calendars import (
     looks_like_date,
     may_lack_year,
 )
-from thetalab.data.columns.categories import FEW_VALUES
+from thetalab.data.columns.categories import FEW_VALUES, POSTAL_NAME
 from thetalab.data.columns.cells import (
     MISSING_MARKS,
     as_text,
@@ -24,8 +24,9 @@ from thetalab.data.columns.cells import (
     read_labels,
 )
 from thetalab.data.columns.clocks import kind_of_times, seconds
+from thetalab.data.columns.notation import look_like_amounts
 from thetalab.data.columns.numbers import looks_boolean
-from thetalab.data.columns.numerals import NUMBER, plain_numbers, tidy
+from thetalab.data.columns.numerals import NO_NUMBER, NUMBER, plain_numbers, tidy
 from thetalab.data.columns.tags import holds_tags
 from thetalab.data.columns.text import UNSPACED
 from thetalab.data.table import Cells, Table, fold
@@ -40,7 +41,6 @@ ID_NAME = re.compile(
 PERSON_NAME = re.compile(r"(.*[\W_])?(name|surname|e-?mail|phone)|姓名")
 # Digits that a float would spoil: a leading zero, or more than it can hold.
 DIGIT_CODE = r"0[0-9]+|[0-9]{16,}"
-MEASURE = r"-?[0-9][0-9.,]* ?[°\p{Ll}][\pL/²³]{0,5}"  # 12 kg
 # Dates and times in forms that cannot be read, such as 3 janv. 2024 or 25:61:00.
 _YEAR, _WORD = r"(?:19|20)\d\d", r"(?:de )?\pL{3,10}\.?,?(?: de)?"
 DATE_SHAPE = (
@@ -76,6 +76,9 @@ def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
         values = plain[0][rows]
         if not np.isfinite(values).any():
             return "empty"
+        if POSTAL_NAME.fullmatch(fold(name)) and _are_postal_codes(values):
+            table.note(f"{quoted(name)} is read as postal codes. data.types overrides that.")
+            return "label"
         if not _has_digit_codes(table, name, rows, values):
             return "number"
 
@@ -104,6 +107,11 @@ def _are_dotted_months(cells: Cells) -> bool:
         return False
     first = null_where_missing(cells.slice(0, 100)).drop_null()
     return bool(matches(first, DOTTED_MONTH).all() and matches(first, "0.*").any())
+
+
+def _are_postal_codes(values: np.ndarray) -> bool:
+    """Also after a spreadsheet has dropped their leading zeros."""
+    return not (values % 1 > 0).any() and np.nanmin(values) >= 0 and np.nanmax(values) >= 1000
 
 
 def _has_digit_codes(table: Table, name: str, rows: np.ndarray, values: np.ndarray) -> bool:
@@ -135,8 +143,10 @@ def _judge(table: Table, name: str, labels: list[str], counts: np.ndarray) -> st
                 "not read as numbers. data.types overrides that."
             )
         return "label"
-    if numeric.all():
+    if numeric.any() and (numeric | matches(text, NO_NUMBER)).all():
         return "number"
+    if look_like_amounts(labels[:SAMPLE], counts[:SAMPLE]):
+        return _kind_of_moments(name, labels[:SAMPLE], counts[:SAMPLE]) or "number"
     if _mostly(numeric, counts):
         words = [label for label, number in zip(labels, numeric, strict=True) if not number]
         share = counts[~numeric].sum() / counts.sum()
@@ -152,8 +162,6 @@ def _judge(table: Table, name: str, labels: list[str], counts: np.ndarray) -> st
     sample = labels[:SAMPLE]
     if kind := _kind_of_moments(name, sample, counts[:SAMPLE]):
         return kind
-    if len(labels) > FEW_VALUES and matches(text[:SAMPLE], MEASURE).mean() > 0.9:
-        return "number"
     lengths = [len(label.split()) + len(re.findall(f"[{UNSPACED}]", label)) / 3 for label in sample]
     varied = len(labels) > FEW_VALUES and (len(labels) > 0.5 * counts.sum() or np.mean(lengths) > 6)
     return "text" if varied and np.mean(lengths) >= 3 else "category"

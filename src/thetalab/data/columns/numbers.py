@@ -10,7 +10,8 @@ import numpy as np
 
 from thetalab.data.columns.base import Column, Unusual
 from thetalab.data.columns.cells import MISSING_MARKS, read_labels
-from thetalab.data.columns.numerals import read_numbers, read_with_mark
+from thetalab.data.columns.notation import Notation, read_on_scale
+from thetalab.data.columns.numerals import read_figures
 from thetalab.data.table import Table
 from thetalab.errors import UserError, counted, listing, quoted
 
@@ -21,6 +22,10 @@ TRUTH = {
     for pair in [*BOOLEAN_WORDS, ("0", "1"), ("0.0", "1.0")]
     for value, word in enumerate(pair)
 }
+
+
+def mark_of(table: Table, name: str) -> Mark:
+    return "," if read_figures(table, name).mark == "," else "."
 
 
 def _median(present: np.ndarray, weights: np.ndarray | None) -> float:
@@ -117,16 +122,23 @@ class Number(Quantity):
     kind = "number"
     may_be_flag = True
     decimal: Mark
+    notation: Notation | None
 
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> Self:
-        return cls(name, "," if read_with_mark(table, name)[1] == "," else ".").fitted(table, rows)
+        return cls(name, mark_of(table, name), Notation.fit(table, name)).fitted(table, rows)
+
+    def fitted(self, table: Table, rows: np.ndarray) -> Self:
+        self.notation = self.notation and self.notation.measured(self.values(table), rows)
+        return super().fitted(table, rows)
 
     def values(self, table: Table) -> np.ndarray:
-        return read_numbers(table, self.name, self.decimal)
+        return read_on_scale(table, self.name, self.decimal, self.notation)
 
     def detail(self) -> str:
         remarks = ["decimal comma"] * (self.decimal == ",") + ["moves with time"] * self.trend
+        if self.notation and self.notation.unit:
+            remarks.insert(0, f"in {self.notation.unit}")
         return "; ".join([*remarks, super().detail()])
 
 
@@ -181,6 +193,10 @@ class Factor:
     column: str
     divides: bool
     decimal: Mark
+    notation: Notation | None
+
+    def values(self, table: Table) -> np.ndarray:
+        return read_on_scale(table, self.column, self.decimal, self.notation)
 
 
 def _factors(table: Table, name: str, formula: str) -> list[Factor]:
@@ -197,8 +213,8 @@ def _factors(table: Table, name: str, formula: str) -> list[Factor]:
                 f"not a column of {table.source}. Join column names with * and /, such as "
                 f"length*width. The columns are {listing(table.columns, 30)}."
             )
-        mark: Mark = "," if read_with_mark(table, column)[1] == "," else "."
-        factors.append(Factor(column, pieces[start - 1] in "/÷", mark))
+        mark, notation = mark_of(table, column), Notation.fit(table, column)
+        factors.append(Factor(column, pieces[start - 1] in "/÷", mark, notation))
         start = stop + 1
     return factors
 
@@ -214,11 +230,18 @@ class Derived(Quantity):
             raise UserError(f"{table.source} already has {quoted(name)}; rename the derived one.")
         return cls(name, _factors(table, name, formula)).fitted(table, rows)
 
+    def fitted(self, table: Table, rows: np.ndarray) -> Self:
+        self.factors = [
+            replace(f, notation=f.notation and f.notation.measured(f.values(table), rows))
+            for f in self.factors
+        ]
+        return super().fitted(table, rows)
+
     def values(self, table: Table) -> np.ndarray:
         result, complete = np.ones(len(table)), np.ones(len(table), dtype=bool)
         with np.errstate(all="ignore"):
             for factor in self.factors:
-                values = read_numbers(table, factor.column, factor.decimal)
+                values = factor.values(table)
                 result = result / values if factor.divides else result * values
                 complete &= ~np.isnan(values)
         if undefined := int((complete & ~np.isfinite(result)).sum()):
