@@ -149,9 +149,11 @@ def test_labels_name_categories_and_leave_numbers_alone(load, tmp_path, name):
 
 def test_declared_missing_values_are_gaps(tmp_path):
     ranges = {"age": [{"lo": 50, "hi": float("inf")}, 20], "area": [3]}
+    ranges["asked"] = [{"lo": 0, "hi": (date(2024, 1, 1) - date(1582, 10, 14)).days * 86400}]
     table = as_table(saved(tmp_path / "t.sav", missing_ranges=ranges))
     assert table["age"].to_pylist() == [None, 31, 45, None, None, None, 28, 39]
     assert table["area"].to_pylist()[:3] == ["10 km", "20 km", None]
+    assert table["asked"].to_pylist()[:2] == [None, date(2024, 1, 2)]
     path = saved(tmp_path / "t.dta", pd.DataFrame({"x": [1.5, 7.25, 2]}), {})
     dot_a = bytes.fromhex("000000000001e07f")  # Stata's .a
     path.write_bytes(path.read_bytes().replace(np.float64(7.25).tobytes(), dot_a))

@@ -50,7 +50,7 @@ def read(request: Request) -> Table:
     for own, (name, values) in zip(table.columns, columns.items(), strict=False):
         labels = about.variable_value_labels.get(name, {})
         if labels or name in about.missing_ranges:
-            book = _declared_missing(about.missing_ranges.get(name, []))
+            book = _declared_missing(about.missing_ranges.get(name, []), values)
             table.codebooks[own] = _with_labels(book, labels, values)
     return table
 
@@ -67,11 +67,13 @@ def _rows(request: Request, load: Callable[..., tuple[object, Any]]) -> int:
     return int(rows)
 
 
-def _declared_missing(ranges: list[dict[str, Any]]) -> Codebook:
+def _declared_missing(ranges: list[dict[str, Any]], values: list[Any]) -> Codebook:
     book, largest = Codebook(), sys.float_info.max
     for low, high in ((ends["lo"], ends["hi"]) for ends in ranges):
         if low == high:
             book.missing.append(code_of(low))
+        elif not isinstance(low, int | float):  # dates
+            book.missing += sorted({code_of(v) for v in values if v and low <= v <= high})
         else:  # LO and HI stand for no bound
             book.missing_ranges.append([max(-largest, low), min(largest, high)])
     return book
