@@ -152,6 +152,13 @@ def test_a_row_that_is_only_named_like_a_total_stays(read, label, place):
     assert cells(read([NAMES, *rows])) == as_text(rows)
 
 
+@pytest.mark.parametrize("labels", [["BP", "Shell", "Total"], ["all", "some", ""]])
+def test_small_counts_that_add_up_by_chance_are_data(read, labels):
+    random = np.random.default_rng(1)
+    rows = [[str(random.choice(labels)), *random.integers(0, 2, 2)] for _ in range(120)]
+    assert cells(read([NAMES, *rows])) == as_text(rows)
+
+
 FOOTNOTES = [
     "Data from database: Development Indicators,,\nLast Updated: 05/01/2024,,\n",
     "Special value\n:,not available\nAvailable flags:\nb,break in time series\n",

@@ -205,7 +205,9 @@ def _evidence(row: np.ndarray, blocks: np.ndarray, kind: str, is_last: bool) -> 
     """0 if the row sums up none of these blocks, 1 if it does, and 2 if that cannot be chance."""
     sums, nonzero, counts = blocks.transpose(1, 0, 2)
     tolerance = np.abs(row) * 1e-3  # the parts may have been rounded
-    adds_up = (np.abs(sums - row) <= tolerance) & (row != 0)
+    # Small whole numbers agree by chance, unless they sum several rows.
+    is_telling = (np.abs(row) > 10) | (row % 1 > 0)
+    adds_up = (np.abs(sums - row) <= tolerance) & (is_telling | (nonzero > 2)) & (row != 0)
     averages = np.abs(sums / counts - row) <= tolerance
     half = np.count_nonzero(np.nan_to_num(row)) / 2
     many = (adds_up & (nonzero >= (4 if kind == "last" else 3))).sum(axis=1)
@@ -213,9 +215,9 @@ def _evidence(row: np.ndarray, blocks: np.ndarray, kind: str, is_last: bool) -> 
         return 2
     if kind == "group" or (kind == "bare" and is_last):
         # Rows may have been hidden or cut since the total was taken.
-        outgrows = (row >= 0.98 * sums) & (sums > 0) & (nonzero >= (2 if kind == "group" else 4))
+        outgrows = (row >= 0.98 * sums) & (sums > 0) & is_telling & (nonzero > 3)
         agrees = (adds_up | outgrows).sum(axis=1) >= max(1, half)
-        agrees |= ((adds_up | averages) & (counts > 1)).sum(axis=1) > half
+        agrees |= (adds_up | (averages & is_telling & (counts > 1))).sum(axis=1) > half
         return int(agrees.any() or (adds_up & (nonzero > 2)).any())
     agrees = (adds_up | averages).sum(axis=1) >= max(1, half)
     least = 1 if kind == "bare" else 2
