@@ -68,6 +68,12 @@ def test_a_log_with_missing_cells_is_no_baskets(tmp_path, width, names, last, le
         assert "where the other rows have" in str(error)
 
 
+def test_titles_above_a_header_are_no_baskets(tmp_path):
+    rows = [["Sales in May"], [], ["Item 1", "Item 2"], ["tea", "jam"], ["jam", "rice"]]
+    encoder = load(saved(tmp_path / "b.csv", rows, width=2)).encoder
+    assert (encoder.users, encoder.items) == (["4", "5"], ["tea", "jam", "rice"])
+
+
 def test_a_workbook_may_hold_them(tmp_path):
     baskets = shopping(0)
     pd.DataFrame(map(pd.Series, baskets)).to_excel(tmp_path / "b.xlsx", index=False, header=False)

@@ -21,6 +21,7 @@ _NUMBERED = re.compile(r"(\D*?)[\W_]*(\d+)")
 _ITEM = re.compile(r"(item|product|article|sku)s?(\(s\))?")
 #: A log has its user, item, rating and time in these first places.
 _JUDGED_PLACES = 4
+_TITLE_ROWS = 10
 
 
 @dataclass
@@ -85,7 +86,7 @@ def _tidy(cells: Iterable[str]) -> list[str]:
 def _are_baskets(rows: list[list[str]], request: Request) -> bool:
     if _names_a_user(rows[0]):
         return False
-    if request.trained or _names_items(rows[0]):
+    if request.trained or any(map(_names_items, rows[:_TITLE_ROWS])):
         return True
     rows = [items for row in rows[_has_header(rows) :] if (items := _unpadded(row))]
     lengths = Counter(map(len, rows))
@@ -165,9 +166,12 @@ def _rows(request: Request, text: bytes, separator: str) -> dict[int, list[str]]
 
 def _table(request: Request, rows: dict[int, list[str]]) -> Baskets:
     """`rows` go by their numbers in the file."""
+    header = next((n for n in list(rows)[:_TITLE_ROWS] if _names_items(rows[n])), min(rows))
+    below = {number: row for number, row in rows.items() if number >= header}
     has_header = request.options.header
-    has_header = _has_header(list(rows.values())) if has_header is None else has_header
-    start = _leads(rows.pop(min(rows))) if has_header else 0
+    has_header = _has_header(list(below.values())) if has_header is None else has_header
+    rows = below if has_header else rows
+    start = _leads(rows.pop(header)) if has_header else 0
     baskets = {number: list(filter(None, row[start:])) for number, row in rows.items()}
     numbers = np.repeat(list(baskets), list(map(len, baskets.values())))
     # Line 1 of a later file is not training's first basket.
@@ -178,7 +182,7 @@ def _table(request: Request, rows: dict[int, list[str]]) -> Baskets:
     count = counted(sum(map(bool, baskets.values())), "basket")
     table.note(
         f"{request.path} is read as {count}, one on each line"
-        + (" below the header. " if has_header else ". ")
+        + (f" below the header in row {header}. " if has_header else ". ")
         + (
             "They are new to the run."
             if request.trained

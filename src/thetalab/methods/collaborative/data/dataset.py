@@ -14,6 +14,7 @@ from thetalab.data.dataset import Dataset, digest_of
 from thetalab.data.encoder import Encoder, Part, take
 from thetalab.data.options import DataOptions
 from thetalab.data.readers import read_path, read_table
+from thetalab.data.sources import ask
 from thetalab.data.split import moments, split_rows
 from thetalab.data.table import Table
 from thetalab.data.target import read_weights
@@ -87,7 +88,7 @@ class RatingsData(Dataset):
 def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     """No pair lies in two parts."""
     _refuse_unused(options)
-    table = read_path(options, None, baskets.read) if options.path else read_table(options)
+    table = _read(options)
     if (are_baskets := isinstance(table, baskets.Baskets)) and options.test_path:
         raise UserError(
             "The baskets of another file are new to the model. Leave data.test_path out, and score "
@@ -159,6 +160,12 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
     elif logged:
         encoder.titles = [logged.get(label, "") for label in encoder.items]
     return ratings
+
+
+def _read(options: DataOptions) -> Table:
+    if options.path is None:
+        return read_table(options)
+    return ask(lambda source: source.read(options, None)) or read_path(options, None, baskets.read)
 
 
 def learn(
