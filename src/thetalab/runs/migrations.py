@@ -44,7 +44,6 @@ _COLUMNS_3: dict[str, Plain] = {
 }
 _LAYOUT_3: Plain = {"header_rows": [], "filled_down": []}
 _ENCODERS_3: dict[str, Plain] = {"ratings": {"baskets": False}}
-_ENCODERS_3: dict[str, Plain] = {"ratings": {"baskets": False}}
 _RENAMED_3 = {"marks_gaps": "marks_missing", "gap_name": "missing_name"}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
@@ -78,7 +77,6 @@ def migrated_model(stored: Plain) -> Plain:
         if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:
             _add(errors, _ERRORS_3 | {"parts": [errors.pop("part")]})
         with suppress(AttributeError, TypeError):
-            _add(stored.get("encoder"), _ENCODERS_3.get(str(stored.get("task")), {}))
             _add(stored.get("encoder", {}).get("layout"), _LAYOUT_3)
             _add(stored.get("encoder", {}).get("outcome"), _NO_NOTATION)
             for column in stored.get("encoder", {}).get("columns", []):
