@@ -78,7 +78,7 @@ def test_units_that_do_not_convert_are_refused(column, other):
 @pytest.mark.parametrize(
     ("trained", "cells", "expected", "note"),
     [
-        (["5 kg", "7 kg"], ["2 lb"], [0.90718474], "lb is converted to kg"),
+        (["5 kg", "7 kg"], ["2 lb"], [0.90718474], "Converted lb to kg"),
         (["5 kg", "7 kg"], [6], [6], "as they stand, in kg"),
         (["₹2 Lakh", "₹9 Lakh"], [5.2], [5.2e5], "times 100000"),
         (["₹2 Lakh", "₹9 Lakh"], [5.2e5], [5.2e5], "as they stand"),

@@ -156,7 +156,7 @@ class Notation:
             if not self.unit or not (ratio := conversion(affix.unit, self.unit) or 0):
                 raise self._other_unit(table, name, int((places == place).argmax()))
             if ratio != 1:
-                table.note(f"In {quoted(name)}, {affix.unit} is converted to {self.unit}.")
+                table.note(f"Converted {affix.unit} to {self.unit} in {quoted(name)}.")
         return affix.sign * ratio * (1 if affix.scale == PERCENT else affix.scale)
 
     def _other_unit(self, table: Table, name: str, row: int) -> UserError:
