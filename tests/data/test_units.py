@@ -127,6 +127,21 @@ def test_a_gap_may_have_the_unit_and_a_slip_is_no_unit(column):
         column([*range(30), "4a"])
 
 
+def test_own_marks_are_gaps_in_every_column_and_later(load, later):
+    rows = [["a", "b", "y"], [1, "u", 1], [3, "v", 2], ["-1.0", "No idea", 3], [5, "u", "no idea"]]
+    dataset = load(rows, missing=["no idea", -1])
+    encoder = Encoder.from_json(dataset.encoder.to_json())
+    assert dataset.parts["train"].y.tolist() == [1, 2, 3]
+    assert encoder.feature_names == ["a", "b=u", "b=v", "b=(gap)"]
+    frame = as_table(pd.DataFrame({"a": [-1], "b": ["NO IDEA"]}))
+    for table in (frame, later(encoder, "a,b\nno idea,-1\n")):
+        assert encoder.encode(table).tolist() == [[2, 0, 0, 1]]
+
+
+def test_an_empty_list_of_marks_keeps_a_code(column):
+    assert column([*range(9), -999, -999], missing=[]).parts["train"].x.min() == -999
+
+
 def test_the_target_and_a_formula_have_units_and_codes(load):
     rows = [["a", "b", "y"], *([f"{k} kg", "50%", f"${k}.5K"] for k in range(1, 9))]
     dataset = load([*rows, *[["500 g", "1%", -999]] * 2], derived={"c": "a*b"})

@@ -25,3 +25,16 @@ def test_units_codes_and_postal_codes(cli):
     found = onnxruntime.InferenceSession("model.onnx").run(None, cells)[0]
     np.testing.assert_allclose(found, [52, 18], rtol=1e-4)
     np.testing.assert_allclose(thetalab.load("run").predict(pd.DataFrame(cells)), found)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_own_marks(cli):
+    frame = {"a": [1, 2, 3, -1] * 9, "b": ["u", "tbd", "v"] * 12}
+    y = [(a if a > 0 else 9) + 10 * (b == "tbd") for a, b in zip(*frame.values(), strict=True)]
+    pd.DataFrame(frame | {"y": y}).to_csv("rows.csv", index=False)
+    cli("train model=linear model.l2=0 data.path=rows.csv data.missing=[-1,tbd] out=run")
+    cli("export run=run out=model.onnx")
+    cells = {"a": [-1.0, 2.0], "b": ["u", " TBD"]}
+    found = onnxruntime.InferenceSession("model.onnx").run(None, cells)[0]
+    np.testing.assert_allclose(found, [9, 12], rtol=1e-4)
+    np.testing.assert_allclose(thetalab.load("run").predict(pd.DataFrame(cells)), found)

@@ -36,7 +36,7 @@ COLUMNS = {
 RECORDS = {
     Encoder: "columns unused outcome weight is_sparse layout",
     Target: "name cells decimal exact classes positive notation",
-    Layout: "names has_header separator encoding image_shape white header_rows filled_down",
+    Layout: "names has_header separator encoding image_shape white header_rows filled_down missing",
     Factor: "column divides decimal notation",
     Notation: "unit scale multipliers sizes codes",
     FeatureOptions: "scale degree pca transform bins",

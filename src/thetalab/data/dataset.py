@@ -16,6 +16,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from thetalab.data.columns.base import UnusualCells
+from thetalab.data.columns.cells import with_own_gaps
 from thetalab.data.columns.dates import Date
 from thetalab.data.copies import copies_in_table
 from thetalab.data.encoder import Encoder, Part
@@ -234,6 +235,7 @@ def dataset_of(
     revise: Callable[[Encoder], Encoder] | None = None,
     keep_raw: bool = False,
 ) -> Dataset:
+    table = with_own_gaps(table, options.missing)
     raw = RawRows(
         *_counted_rows(table, options, target_kind), target_kind, options, fitters, revise
     )

@@ -12,7 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from thetalab.data.columns.base import Column
-from thetalab.data.columns.cells import read_labels
+from thetalab.data.columns.cells import read_labels, with_own_gaps
 from thetalab.data.columns.dates import Date
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Quantity
@@ -188,6 +188,7 @@ class Encoder:
 
     def aligned(self, table: Table) -> Table:
         """The table under training's column names, or an error that lists the missing ones."""
+        table = with_own_gaps(table, self.layout.missing)
         if (adopted := self.columns[0].adopted(table, self.target, self.weight)) is not None:
             return adopted
         if not self.inputs:

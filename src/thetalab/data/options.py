@@ -46,6 +46,7 @@ class DataOptions:
     separator: str | None = None
     header: bool | int | None = None
     ignore_rows: list[str] = field(default_factory=list)
+    missing: list[str] | None = None
     decimal: str | None = None
     day_first: bool | None = None
     sheet: str | None = None
@@ -63,6 +64,9 @@ class DataOptions:
                 setattr(self, key, str(getattr(self, key)))
         for key in ("features", "drop", "ids", "ignore_rows"):
             setattr(self, key, [str(item) for item in _listed(getattr(self, key))])
+        if self.missing is not None:
+            marks = (str(mark).strip() for mark in _listed(self.missing) if mark is not None)
+            self.missing = [re.sub(r"^(-?\d+)\.0$", r"\1", mark) for mark in marks if mark]
         self.types = _pairs("types", self.types)
         self.derived = _pairs("derived", self.derived)
         self.split = _shares(self.split)

@@ -61,6 +61,7 @@ class Layout:
     white: float | None = None  # in picture files of more than 8 bits
     header_rows: list[list[str]] = field(default_factory=list)  # where there were several
     filled_down: list[str] = field(default_factory=list)  # columns that give a label only once
+    missing: list[str] | None = None  # data.missing
 
 
 @dataclass

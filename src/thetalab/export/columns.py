@@ -13,7 +13,7 @@ import pyarrow as pa
 from thetalab.data import Encoder, Table
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
-from thetalab.data.columns.cells import MISSING_MARKS
+from thetalab.data.columns.cells import MISSING_MARKS, pattern_of
 from thetalab.data.columns.clocks import DAY, Lead
 from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
@@ -97,7 +97,11 @@ def spellings_of(column: Category) -> list[str]:
 
 def encoded(graph: Graph, encoder: Encoder, given: dict[str, Value]) -> Value:
     """What `Encoder.encode` gives for these raw columns, (m, n)."""
-    read = {raw.name: _read(graph, raw, given[raw.name]) for raw in inputs_of(encoder)}
+    marks = encoder.layout.missing or []
+    read = {
+        raw.name: _read(graph, raw, _own_gaps(graph, raw, given[raw.name], marks))
+        for raw in inputs_of(encoder)
+    }
     blocks = []
     for column in encoder.columns:
         if isinstance(column, Pixels):
@@ -115,6 +119,17 @@ def encoded(graph: Graph, encoder: Encoder, given: dict[str, Value]) -> Value:
         elif isinstance(column, Quantity):
             blocks += _quantity(graph, column, read[column.name])
     return graph("Concat", *blocks, axis=1)
+
+
+def _own_gaps(graph: Graph, raw: Input, cells: Value, marks: list[str]) -> Value:
+    """With the cells emptied that data.missing names."""
+    if not marks or raw.shape:
+        return cells
+    if raw.is_text:
+        found = graph("RegexFullMatch", trimmed(graph, cells), pattern=pattern_of(marks))
+        return graph("Where", found, "", cells)
+    codes = [float(mark) for mark in marks if re.fullmatch(r"-?\d+(\.\d+)?", mark)]
+    return _without_codes(graph, cells, Notation(codes=codes))
 
 
 def _read(graph: Graph, raw: Input, cells: Value) -> Value:

@@ -1,10 +1,14 @@
 """Cells as exact text, and the marks that people write for a gap."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from thetalab.data.table import Cells, Table
+from thetalab.errors import listing, quoted
 
 # What pandas reads as missing, in lower case. A frame cannot tell them apart, so neither do we.
 MISSING = frozenset(
@@ -52,6 +56,27 @@ def null_where_missing(cells: Cells) -> Cells:
     # Arrow before 24 corrupts sliced text in `if_else`, so that is only ever given a fresh array.
     text = as_text(cells)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING_MARKS))), None, text)
+
+
+def pattern_of(marks: list[str]) -> str:
+    """These marks in any case. -1 is also -1.0."""
+    zeros = r"(?:[.,]0{1,2})?"
+    forms = (re.escape(mark) + zeros * mark.removeprefix("-").isdecimal() for mark in marks)
+    return f"(?i:{'|'.join(forms)})"
+
+
+def with_own_gaps(table: Table, marks: list[str] | None) -> Table:
+    """With every cell emptied that data.missing names."""
+    if marks is None:
+        return table
+    table.layout.missing, emptied = marks, {}
+    for name, cells in table.columns.items() if marks else ():
+        if (found := matches(text := as_text(cells), pattern_of(marks))).any():
+            kept, gap = (text, "") if is_text(cells) else (cells, None)
+            emptied[name] = pc.if_else(pa.array(found), gap, kept)
+            spellings = sorted(text.filter(pa.array(found)).unique().to_pylist())
+            table.note(f"In {quoted(name)}, data.missing makes a gap of {listing(spellings, 6)}.")
+    return replace(table, columns=table.columns | emptied) if emptied else table
 
 
 def mask(flags: Cells) -> np.ndarray:

@@ -70,11 +70,11 @@ class Notation:
             notation.sizes = _sizes(values[~is_bare]) if notation.scale != 1 else []
             values = notation._converted(table, name)
             notation._note_reading(table, name, values, affixes)
-        if with_codes and (codes := missing_codes(values)):
+        if with_codes and table.layout.missing != [] and (codes := missing_codes(values)):
             notation.codes, values = codes, np.where(np.isin(values, codes), np.nan, values)
             table.note(
                 f"In {quoted(name)}, {', '.join(f'{code:.12g}' for code in codes)} repeats far "
-                "outside the other values, so it is read as a gap."
+                "outside the other values, so it is read as a gap. data.missing=[] keeps it."
             )
         notation.sizes = _sizes(values)
         return notation
