@@ -11,7 +11,7 @@ import pyreadstat
 import pytest
 from pyarrow import parquet
 
-from thetalab.data import DataOptions, as_table
+from thetalab.data import DataOptions, Encoder, as_table
 from thetalab.data.dataset import dataset_of
 from thetalab.data.stream import load_stream
 from thetalab.errors import UserError
@@ -51,12 +51,18 @@ def test_undeclared_digits_in_parquet_stay_numbers(load, tmp_path):
     assert load(path).encoder.feature_names == ["code"]
 
 
+def test_a_declared_target_has_classes_that_stay_numbers():
+    table = as_table(pd.DataFrame({"x": range(12), "y": pd.Categorical([0.5, 1.5, 2.5] * 4)}))
+    dataset = dataset_of(table, DataOptions(split=[1, 0, 0]), "auto", 0)
+    assert dataset.encoder.classes == [0.5, 1.5, 2.5]
+
+
 def test_a_frame_declares_categories():
     table = as_table(CODES.astype({"code": "category"}))
     assert dataset_of(table, DataOptions(), "number", 0).encoder.feature_names == NAMES
 
 
-@pytest.mark.parametrize("name", ["numbers.parquet", "text.parquet"])
+@pytest.mark.parametrize("name", ["numbers.parquet", "text.parquet", "arrow.parquet"])
 def test_a_stream_keeps_declared_categories(tmp_path, name):
     DECLARED[name](path := tmp_path / name)
     options = DataOptions(path=path, split=[1, 0, 0], stream=True)
@@ -166,6 +172,15 @@ def test_a_later_file_gives_codes_or_labels_as_training_had(load, later, tmp_pat
         dataset = load(SURVEY.assign(area=area)[["area", "y"]].to_csv(index=False))
         x = dataset.encoder.encode(later(dataset.encoder, path))
         np.testing.assert_array_equal(x[1:3], dataset.parts["train"].x[1:3])
+
+
+def test_the_codes_are_stored_for_later_files(load, later, tmp_path):
+    labels = LABELS | {"area": {1: "2", 2: "3", 3: "1"}}
+    dataset = load(path := saved(tmp_path / "t.sav", labels=labels))
+    encoder = Encoder.from_json(dataset.encoder.to_json())
+    for source in (path, SURVEY.to_csv(index=False)):
+        x = encoder.encode(encoder.aligned(later(encoder, source)))
+        np.testing.assert_array_equal(x, dataset.parts["train"].x)
 
 
 def test_the_size_limit_holds_for_a_compressed_file(load, tmp_path):

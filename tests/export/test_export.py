@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import pyreadstat
 import pytest
 import torch
 
@@ -204,3 +205,19 @@ def test_tags_are_found_however_the_list_is_written(cli, trained):
     cells = {"wifi 6": 1e3, " CAFÉ  BAR | wifi;wifi": 11, "['c++', 'wifi']": 101, "c;no wifi": 0}
     found = scored("model.onnx", pd.DataFrame({"has": [*cells, ""]}))["prediction"]
     assert found == pytest.approx([*cells.values(), 0], abs=1e-6)
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_codes_mean_what_the_training_file_declared(cli):
+    frame = pd.DataFrame({"area": [1.0, 2, 3, 8] * 12, "age": [20.0, 30, 40] * 16})
+    frame["price"] = frame.age + frame.area.map({1: 100, 2: 500, 3: 200, 8: 0})
+    labels = {"area": {1: "north", 2: "south", 3: "east"}}
+    missing = {"area": [{"lo": 7, "hi": 9}], "age": [{"lo": -9, "hi": -1}, 99]}
+    pyreadstat.write_sav(frame, "t.sav", variable_value_labels=labels, missing_ranges=missing)
+    cli(f"train model=linear model.l2=0 data.path=t.sav {NUMBER} data.split=[1,0,0] out=run")
+    cli("export run=run out=model.onnx")
+    later = pd.DataFrame({"area": ["1", " 2.0", "East", "9"], "age": [25.0, 99, -2, 25]})
+    expected = pytest.approx([125, 530, 230, 25])
+    assert scored("model.onnx", later)["prediction"] == expected
+    assert thetalab.load("run").predict(later) == expected

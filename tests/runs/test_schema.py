@@ -8,7 +8,7 @@ from thetalab.data import Encoder
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.notation import Notation
 from thetalab.data.columns.numbers import Factor
-from thetalab.data.table import Layout
+from thetalab.data.table import Codebook, Layout
 from thetalab.data.target import Target
 from thetalab.features import FeatureOptions
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder
@@ -36,7 +36,9 @@ COLUMNS = {
 RECORDS = {
     Encoder: "columns unused outcome weight is_sparse layout",
     Target: "name cells decimal exact classes positive notation",
-    Layout: "names has_header separator encoding image_shape white header_rows filled_down missing",
+    Layout: "names has_header separator encoding image_shape white header_rows filled_down "
+    "missing codebooks",
+    Codebook: "labels missing missing_ranges",
     Factor: "column divides decimal notation",
     Notation: "unit scale multipliers sizes codes",
     FeatureOptions: "scale degree pca transform bins",

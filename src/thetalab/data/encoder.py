@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from thetalab.data.codebook import decoded
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.cells import read_labels, with_own_gaps
 from thetalab.data.columns.dates import Date
@@ -187,6 +188,10 @@ class Encoder:
         return replace(part, rows=rows[part.rows]), table.notes
 
     def aligned(self, table: Table) -> Table:
+        """The table under training's column names, with its codes read as training's were."""
+        return decoded(self._named(table), self.layout.codebooks)
+
+    def _named(self, table: Table) -> Table:
         """The table under training's column names, or an error that lists the missing ones."""
         table = with_own_gaps(table, self.layout.missing)
         if (adopted := self.columns[0].adopted(table, self.target, self.weight)) is not None:

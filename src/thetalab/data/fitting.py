@@ -73,7 +73,7 @@ def fit_encoder(
         )
     else:
         columns, unused = [_fit_matrix(table, rows, options)], {}
-    layout = replace(table.layout, names=list(table.columns))
+    layout = replace(table.layout, names=list(table.columns), codebooks=table.codebooks)
     return Encoder(columns, unused, target, weight, _needs_sparse(columns, len(rows)), layout)
 
 

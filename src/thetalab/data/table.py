@@ -62,6 +62,7 @@ class Layout:
     header_rows: list[list[str]] = field(default_factory=list)  # where there were several
     filled_down: list[str] = field(default_factory=list)  # columns that give a label only once
     missing: list[str] | None = None  # data.missing
+    codebooks: dict[str, Codebook] = field(default_factory=dict)  # as training applied them
 
 
 @dataclass

@@ -111,6 +111,8 @@ class Target:
                     f"The target {quoted(name)} of {table.source} holds labels, such as "
                     f"{listing(read_labels(table, name)[0][:3])}, and this model predicts a "
                     "number. Use model=logistic, or choose another data.target."
+                    + " The type number in data.types keeps its codes."
+                    * (name in table.codebooks)
                 )
             target = cls(name, "number", mark_of(table, name), False, None)
             target.notation = Notation.fit(table, name, with_codes=False)  # 99 may be a class
@@ -143,6 +145,8 @@ class Target:
 
     def _has_classes(self, table: Table, kind: TargetKind) -> bool:
         """Whether a column of numbers stands for classes."""
+        if self.name in table.categorical:
+            return True
         values = self._numbers(table)[self.present(table)]
         levels = np.unique(values)
         most = min(MAX_CLASSES, max(len(values) / 10, min(FEW_CLASSES, len(values) / 2), 5))

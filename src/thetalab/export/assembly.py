@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from thetalab.data import Encoder
 from thetalab.errors import UserError
+from thetalab.export.codebook import decoded
 from thetalab.export.columns import Input, encoded, inputs_of
 from thetalab.export.graph import IR_VERSION, ML_OPSET, OPSET, Graph, Value
 from thetalab.linalg.sparse import dense
@@ -92,7 +93,9 @@ def _body(
     core = compose.add_prefix_graph(to_proto(cleared).graph, f"{prefix}model.")
     graph = Graph(f"{prefix}columns.")
     given = {raw.name: graph.new_name() for raw in inputs}
-    graph.add("Identity", (encoded(graph, encoder, given),), [Value(core.input[0].name)])
+    books = encoder.layout.codebooks
+    cells = {raw.name: decoded(graph, raw, books.get(raw.name), given[raw.name]) for raw in inputs}
+    graph.add("Identity", (encoded(graph, encoder, cells),), [Value(core.input[0].name)])
     return helper.make_graph(
         [*graph.nodes, *core.node],
         "block",

@@ -42,7 +42,7 @@ _COLUMNS_3: dict[str, Plain] = {
     "number": _NO_NOTATION,
     "category": {"ignores_zeros": False},
 }
-_LAYOUT_3: Plain = {"missing": None, "header_rows": [], "filled_down": []}
+_LAYOUT_3: Plain = {"missing": None, "header_rows": [], "filled_down": [], "codebooks": {}}
 _ENCODERS_3: dict[str, Plain] = {"ratings": {"baskets": False}}
 _RENAMED_3 = {"marks_gaps": "marks_missing", "gap_name": "missing_name"}
 #: What tensorboard=true meant.

@@ -64,7 +64,7 @@ def _spelled_out_size(cells: Cells) -> int:
 
 
 def from_batch(source: str, batch: pa.RecordBatch) -> Table:
-    return _table(source, batch.column_names, pa.table(batch).columns, _categories(batch.schema))
+    return _table(source, batch.column_names, pa.table(batch).columns, set())
 
 
 def from_columns(source: str, columns: Mapping[str, Iterable[object]]) -> Table:

@@ -151,8 +151,10 @@ def _parquet_pieces(request: Request) -> Iterator[Table]:
     with reading(path, "Parquet"), streamed(path) as contents:
         file = parquet.ParquetFile(contents, buffer_size=2**20)
         size = max(1, PIECE_BYTES // (8 * file.metadata.num_columns))
+        declared = frames.declared_categories(file.metadata)
         for batch in file.iter_batches(size):
             table = frames.from_batch(str(path), batch)
+            table.categorical |= declared
             table.row_numbers += done
             done += len(table)
             yield replace(table, decimal=options.decimal, day_first=options.day_first)
