@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -90,6 +90,9 @@ def words(text: str) -> list[str]:
 class Text(Column):
     kind = "text"
     idf: dict[str, float]
+    runs: dict[str, float] = field(default_factory=dict)
+    length: float = 1.0
+    words_only: bool = True
     merges_missing: bool = True
 
     @classmethod
