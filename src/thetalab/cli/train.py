@@ -156,6 +156,7 @@ def _in_folder(
         trainer=({"enable_progress_bar": True} if sys.stdout.isatty() else {}) | job.trainer,
         loggers=[MetricsFile(folder), *job.loggers],
         checkpoints=Checkpoints(save, settings["checkpoint_seconds"], saved),
+        progress=partial(say, style="dim"),
     )
 
 

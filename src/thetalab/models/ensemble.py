@@ -35,8 +35,24 @@ MEMBERS = 5
 _REACH = 3.0  # standard deviations that no input goes beyond
 
 
+class CrossFitted(Network):
+    """A model whose `members` may each leave out one fold of the rows."""
+
+    members: int
+    #: Whether it would rather divide all the rows than be given some to validate on.
+    divides_rows = True
+
+    def member(self, k: int) -> Self:
+        """Member k alone, for prediction. It shares these weights."""
+        raise NotImplementedError
+
+    def weigh_ramps(self, scale: Tensor) -> None:
+        """Its last features are the ramps of `features.bins`, which should count for so much."""
+        raise NotImplementedError
+
+
 @register_ensemble("mlp")
-class Ensemble(Network):
+class Ensemble(CrossFitted):
     """`members` networks of one shape, for scaled columns. A classifier ends in softmax.
 
     Each member has a gate for each feature, a factor on that feature's weights, with which it soon
@@ -133,7 +149,6 @@ class Ensemble(Network):
         return class_probabilities(self(x), softmax=True) if self.n_classes else None
 
     def member(self, k: int) -> Self:
-        """Member k alone, for prediction. It shares these weights."""
         alone = copy(self)
         alone._parameters, alone._modules = {}, {}  # the copy shares both
 
@@ -144,6 +159,9 @@ class Ensemble(Network):
         alone.weights = nn.ParameterList(map(own, self.weights))
         alone.biases = nn.ParameterList(map(own, self.biases))
         return alone
+
+    def weigh_ramps(self, scale: Tensor) -> None:
+        self.input_scale[-len(scale) :] = scale
 
     def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
         if isinstance(x, Tensor):

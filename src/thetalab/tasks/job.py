@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from thetalab.data import DataOptions
 from thetalab.errors import UserError
@@ -19,6 +19,20 @@ if TYPE_CHECKING:  # prediction must not wait for Lightning
 
     from thetalab.training.checkpoints import Checkpoints
     from thetalab.training.cluster import Cluster
+
+
+@runtime_checkable
+class Searches(Protocol):
+    """A model that is trained by fitting other models, and choosing among them."""
+
+    #: Plain data for result.json.
+    findings: dict[str, Any]
+
+    def search(self, job: "Job", train: Rows, validation: Rows | None, positive: int) -> FitResult:
+        """Takes the place of `Job.fit`."""
+
+    def chosen(self) -> dict[str, Any]:
+        """The options that build it as the search left it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Job:
     #: The other processes that take part in its fits, and what saves their progress.
     cluster: "Cluster | None" = None
     checkpoints: "Checkpoints | None" = None
+    #: Takes a line for each step of a long search.
+    progress: Callable[[str], None] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.refit, bool) and self.refit != "auto":
@@ -100,6 +116,8 @@ class Job:
     ) -> FitResult:
         from thetalab.training.fit import fit
 
+        if isinstance(model, Searches):
+            return model.search(self, train, validation, positive)
         return fit(
             model,
             train,

@@ -8,8 +8,9 @@ import torch
 from thetalab.data import Dataset, Encoder
 from thetalab.data.encoder import joined
 from thetalab.data.split import deal_folds
-from thetalab.models import Ensemble, model_options
-from thetalab.models.ensemble import MEMBERS, with_folds
+from thetalab.features import Features
+from thetalab.models import Model, model_class, model_options
+from thetalab.models.ensemble import MEMBERS, CrossFitted, with_folds
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
@@ -36,13 +37,18 @@ def settled(job: Job, dataset: Dataset) -> Job:
     """The job with the `members` and `features.bins` that it leaves open."""
     if by_default(job, dataset.encoder):
         job = replace(job, options={"members": MEMBERS})
-    if job.options.get("members") in (None, 1) or job.features.bins is not None:
+    has_members = issubclass(model_class(job.model, job.options), CrossFitted)
+    if not has_members or job.features.bins is not None:
         return job
     count = sum(len(part.rows) for name, part in dataset.parts.items() if name != "test")
-    ramps = min(_MOST_RAMPS, _MOST_VALUES // count)
-    bins = min(BINS, ramps // max(int(dataset.encoder.scalable.sum()), 1))
-    is_wanted = is_table(dataset.encoder) and bins > 1 and not job.features.pca
+    bins = default_bins(count, int(dataset.encoder.scalable.sum()))
+    is_wanted = is_table(dataset.encoder) and not job.features.pca
     return replace(job, features=replace(job.features, bins=bins if is_wanted else 0))
+
+
+def default_bins(rows: int, quantities: int) -> int:
+    bins = min(BINS, min(_MOST_RAMPS, _MOST_VALUES // rows) // max(quantities, 1))
+    return bins if bins > 1 else 0
 
 
 def alone(job: Job) -> Job:
@@ -51,23 +57,23 @@ def alone(job: Job) -> Job:
     return replace(job, options=job.options | {"members": 1}) if is_open else job
 
 
-def weigh_ramps(pipeline: Pipeline) -> None:
+def weigh_ramps(model: Model, features: Features) -> None:
     """However many ramps a column has, together they should pull a member about as it does."""
-    model, bins = pipeline.model, pipeline.features.bins
-    if isinstance(model, Ensemble) and bins and pipeline.features.pca is None:
-        model.input_scale[-len(bins) :] = 1.5 / bins.column.bincount()[bins.column].sqrt()
+    if isinstance(model, CrossFitted) and (bins := features.bins) and features.pca is None:
+        model.weigh_ramps(1.5 / bins.column.bincount()[bins.column].sqrt())
 
 
 def divides(job: Job, pipeline: Pipeline, dataset: Dataset) -> bool:
     """Whether the model has members, and they may learn from validation rows."""
-    if not isinstance(pipeline.model, Ensemble) or job.data.stream:
+    model = pipeline.model
+    if not isinstance(model, CrossFitted) or not model.divides_rows or job.data.stream:
         return False
     return "val" not in dataset.parts or dataset.may_pool_val
 
 
 def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows:
     """The training and validation rows together, each with its fold, which the pipeline notes."""
-    assert isinstance(pipeline.model, Ensemble)
+    assert isinstance(pipeline.model, CrossFitted)
     val, members = dataset.parts.get("val"), pipeline.model.members
     known = [part for name, part in dataset.scored_parts.items() if name != "test"]
     pool = joined([replace(part, x=part.x[:, :0]) for part in known])
@@ -80,7 +86,7 @@ def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows
     if val is not None:
         pipeline.folds = dict(zip(pool.rows.tolist(), fold.tolist(), strict=True))
         dataset.notes.append(
-            f"{members} networks divide the training and validation rows among "
+            f"{members} members divide the training and validation rows among "
             "them. Each validation row is scored by the one that left it out, and any other row "
             "by their mean, which is usually a little better."
         )

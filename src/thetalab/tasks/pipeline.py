@@ -16,8 +16,9 @@ from thetalab.data.table import Matrix
 from thetalab.errors import UserError, quoted
 from thetalab.features import FeatureOptions, Features
 from thetalab.linalg.moments import row_blocks
-from thetalab.models import Ensemble, Model, Network, coefficients_of
+from thetalab.models import Model, Network, coefficients_of
 from thetalab.models.affine import HasCoefficients
+from thetalab.models.ensemble import CrossFitted
 from thetalab.optim import Rows
 from thetalab.optim.rows import ImageLayout, Portion, Stream, as_matrix
 from thetalab.tasks.calibration import Calibration
@@ -112,7 +113,7 @@ class Pipeline:
         """The model's method on encoded rows."""
         if (answering := self._answering) is None:
             return self._apply(self.model, method, x)
-        assert isinstance(self.model, Ensemble) and len(answering) == x.shape[0]
+        assert isinstance(self.model, CrossFitted) and len(answering) == x.shape[0]
         answers = [
             self._apply(self.model.member(k), method, x[answering == k])
             for k in np.unique(answering)

@@ -28,7 +28,7 @@ from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix
 from thetalab.registry import Registry
 from thetalab.tasks import members
-from thetalab.tasks.job import Job
+from thetalab.tasks.job import Job, Searches
 from thetalab.tasks.measures import Comparison, Contest
 from thetalab.tasks.pipeline import Pipeline, features_for
 from thetalab.training.result import FitResult
@@ -91,7 +91,7 @@ class Task:
         model = job.new_model(x.shape[1], len(encoder.classes) if encoder.classes else None)
         options, transform = model_arguments(job.model, job.options), job.data.target_transform
         pipeline = Pipeline(job.model, options, encoder, features, model, None, transform)
-        members.weigh_ramps(pipeline)
+        members.weigh_ramps(model, features)
         rows = Rows.of(x, pipeline.targets(part), part.weight)
         return pipeline, replace(
             rows, stream=pipeline.stream(part), image_layout=pipeline.image_layout()
@@ -121,11 +121,15 @@ class Task:
         else:
             results = minimise(models, train, validation, positive)
         return [
-            result
-            if isinstance(result, UserError)
-            else Trained(self.finish(pipeline, dataset), result)
+            result if isinstance(result, UserError) else self._trained(pipeline, result, dataset)
             for pipeline, result in zip(pipelines, results, strict=True)
         ]
+
+    def _trained(self, pipeline: Pipeline, result: FitResult, dataset: Dataset) -> Trained:
+        findings = {}
+        if isinstance(model := pipeline.model, Searches):
+            pipeline.options, findings = pipeline.options | model.chosen(), model.findings
+        return Trained(self.finish(pipeline, dataset), result, dict(findings))
 
     def finish(self, pipeline: Pipeline, dataset: Dataset) -> Pipeline:
         """Settle what a pipeline needs besides its model's weights in order to predict."""
