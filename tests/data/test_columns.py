@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from thetalab.data import DataOptions, read_table
 from thetalab.data.columns.dates import Date
@@ -132,11 +131,6 @@ def test_date_cycles(column):
     np.testing.assert_allclose(x[7:, 3:], x[:-7, 3:], atol=1e-9)
     np.testing.assert_allclose(x[365:, 1:3], x[:-365, 1:3], atol=0.005)
     assert dataset.encoder.scalable.tolist() == [True, False, False, False, False]
-
-
-def test_text_is_scikit_learns_tf_idf(column):
-    expected = TfidfVectorizer(token_pattern=r"\w+", min_df=2).fit_transform(SENTENCES)
-    np.testing.assert_allclose(column(SENTENCES).parts["train"].x, expected.toarray())
 
 
 def test_wide_one_hot_is_sparse(column):

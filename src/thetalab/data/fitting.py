@@ -174,7 +174,7 @@ def _needs_sparse(columns: list[Column], rows: int) -> bool:
             f"One-hot encoding would make {width:,} features, {widths[widest]:,} of them from "
             f"{quoted(widest)}; the limit is {MAX_ONE_HOT_WIDTH:,}. Add that column to data.drop."
         )
-    width += sum(len(column.idf) for column in columns if isinstance(column, Text))
+    width += sum(len(c.idf) + len(c.runs) for c in columns if isinstance(c, Text))
     width += sum(len(column.tags) for column in columns if isinstance(column, Tags))
     wide = width > DENSE_INDICATORS or (width > 100 and width * rows > DENSE_VALUES)
     return wide or any(column.always_sparse for column in columns)

@@ -10,7 +10,6 @@ from thetalab.apps.spam import tokens
 from thetalab.apps.spam.messages import Messages, joined
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.text import (
-    MAX_WORDS,
     commonest,
     inverse_frequency,
     occurrences,
@@ -21,6 +20,7 @@ from thetalab.data.options import DataOptions
 from thetalab.data.table import Table
 from thetalab.errors import UserError, counted, listing
 
+MAX_WORDS = 20_000
 MAX_GRAMS = 200_000
 # At length 1, a row spread over hundreds of n-grams is too faint for the usual λ = 1 and C = 1.
 ROW_LENGTH = 5

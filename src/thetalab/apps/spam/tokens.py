@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from thetalab.apps.spam.mime import MAX_MESSAGE_CHARACTERS
-from thetalab.data.columns.text import UNSPACED
+from thetalab.data.columns.tokens import UNSPACED
 from thetalab.errors import unknown
 
 NO_SPACES = UNSPACED + "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # also Thai, Lao, Burmese, Khmer

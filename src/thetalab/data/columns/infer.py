@@ -28,7 +28,7 @@ from thetalab.data.columns.notation import look_like_amounts
 from thetalab.data.columns.numbers import looks_boolean
 from thetalab.data.columns.numerals import NO_NUMBER, NUMBER, plain_numbers, tidy
 from thetalab.data.columns.tags import holds_tags
-from thetalab.data.columns.text import UNSPACED
+from thetalab.data.columns.tokens import UNSPACED
 from thetalab.data.table import Cells, Table, fold
 from thetalab.errors import listing, quoted
 

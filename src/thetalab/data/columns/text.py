@@ -1,22 +1,30 @@
-"""Free text as sparse rows: tf-idf over its words, or counts of its substrings."""
+"""Free text as sparse rows: tf-idf over words, pairs and runs, or counts of its substrings."""
 
 import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from thetalab.data.columns.base import Column, Unusual
-from thetalab.data.columns.cells import count_missing, read_values
+from thetalab.data.columns.cells import count_missing, mask, read_values
+from thetalab.data.columns.tokens import UNSPACED, Tokens, runs_of
 from thetalab.data.table import Table, fold
 from thetalab.errors import UserError, counted
 
-MAX_WORDS = 20_000
-# Chinese and Japanese are written without spaces, so each character counts as a word.
-UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+MAX_TERMS, MAX_RUNS = 100_000, 30_000
+#: The most text that a vocabulary is learned from, and about the most that is encoded at once.
+MAX_CHARACTERS, PIECE_CHARACTERS = 10_000_000, 2_000_000
+# A text has about four times as many runs as tokens and pairs, so this gives both an equal say.
+RUN_WEIGHT = 0.5
+# At λ = 1, shorter rows underfit a telling text, and longer ones overfit an idle one.
+ROW_LENGTH = 2.0
 WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 MAX_SUBSTRINGS = 5_000_000
 
@@ -73,52 +81,107 @@ def inverse_frequency(rows_with: float | np.ndarray, rows: float) -> np.ndarray:
     return np.asarray(np.log((1 + rows) / (1 + rows_with)) + 1)
 
 
-def tf_idf(found: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
-    """Rows of length 1, or 0 for a text with no known term."""
-    x = sparse.csr_matrix((idf[found.indices], found.indices, found.indptr), shape=found.shape)
+def tf_idf(
+    found: sparse.csr_matrix, idf: np.ndarray, tf: float | np.ndarray = 1.0
+) -> sparse.csr_matrix:
+    """Rows of length 1, or 0 for a text with no known term. `tf` is for each entry of `found`."""
+    x = sparse.csr_matrix((tf * idf[found.indices], found.indices, found.indptr), found.shape)
     x.sum_duplicates()
     lengths = np.sqrt(x.power(2) @ np.ones(x.shape[1]))
     x.data /= np.repeat(lengths, np.diff(x.indptr))
     return x
 
 
-def words(text: str) -> list[str]:
-    return WORD.findall(fold(text))
-
-
 @dataclass
 class Text(Column):
+    """Each feature is (1 + log count) × weight, in a row that is scaled to `length`."""
+
     kind = "text"
+    #: The weights of tokens and of pairs, which have a space between their tokens.
     idf: dict[str, float]
-    runs: dict[str, float] = field(default_factory=dict)
-    length: float = 1.0
-    words_only: bool = True
+    #: The weights of runs of characters.
+    runs: dict[str, float]
+    length: float = ROW_LENGTH
+    #: Plain counts of `WORD`, without punctuation, pairs or runs.
+    words_only: bool = False
     merges_missing: bool = True
 
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray) -> "Text":
         texts, codes = read_values(table, name, merge_missing=True)
-        has_word, every = presence(words(texts[code]) for code in codes[rows])
-        kept, total = commonest(has_word, every, table, rows, MAX_WORDS)
-        return cls(name, {w: float(inverse_frequency(n, total)) for w, n in kept.items()})
+        sizes = np.array([len(text) for text in texts], dtype=int)[codes]
+        if is_large := sizes[rows].sum() > MAX_CHARACTERS:
+            rows = np.random.default_rng(0).permutation(rows)
+            rows = rows[: 1 + np.searchsorted(sizes[rows].cumsum(), MAX_CHARACTERS)]
+        tokens = Tokens.of([texts[code] for code in codes[rows]])
+
+        def weights(x: sparse.csr_matrix, terms: list[str], most: int) -> dict[str, float]:
+            kept, total = commonest(x, terms, table, rows, most)
+            idf = inverse_frequency(np.array([*kept.values()]), total)
+            return dict(zip(kept, idf.tolist(), strict=True))
+
+        counts, terms = tokens.with_pairs()
+        idf = weights(counts, terms.to_pylist(), MAX_TERMS)
+        if is_large:  # Runs take the most memory, and so much text shows each form of a word.
+            return cls(name, idf, {})
+        has_run, every = presence(map(runs_of, tokens.distinct.to_pylist()))
+        runs = weights(tokens.counts() @ has_run, every, MAX_RUNS)
+        return cls(name, idf, {run: RUN_WEIGHT * weight for run, weight in runs.items()})
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Text":
         return self.fit(table, self.name, rows)
 
     def encode(self, table: Table) -> sparse.csr_matrix:
         texts, codes = read_values(table, self.name, self.merges_missing)
-        vocabulary = sorted(self.idf)
-        found = occurrences(map(words, texts), vocabulary)
-        return tf_idf(found, np.array([self.idf[word] for word in vocabulary]))[codes]
+        terms, runs = sorted(self.idf), sorted(self.runs)
+        weights = np.array([*map(self.idf.get, terms), *map(self.runs.get, runs)])
+        if self.words_only:
+            found = occurrences((WORD.findall(fold(text)) for text in texts), terms)
+            return tf_idf(found, weights)[codes]
+        vocabulary = pa.array(terms, pa.string())
+
+        def features(piece: list[str]) -> sparse.csr_matrix:
+            x = _counts(Tokens.of(piece), vocabulary, runs)
+            x.data = 1 + np.log(x.data)
+            return tf_idf(x, weights, x.data) * self.length
+
+        x = sparse.vstack([*map(features, _pieces(texts))], format="csr")
+        return x if len(texts) == len(codes) and (np.diff(codes) == 1).all() else x[codes]
 
     def unusual_cells(self, table: Table) -> dict[Unusual, int]:
         return {"empty": count_missing(table, self.name, self.merges_missing)}
 
     def detail(self) -> str:
-        return f"tf-idf over {counted(len(self.idf), 'word')}"
+        pairs = sum(" " in term for term in self.idf)
+        more = {"pair": pairs, "word part": len(self.runs)}
+        kinds = [counted(len(self.idf) - pairs, "word")]
+        return "tf-idf over " + ", ".join(kinds + [counted(n, k) for k, n in more.items() if n])
 
     def feature_names(self) -> list[str]:
-        return [f"{self.name}: {word}" for word in sorted(self.idf)]
+        parts = [f"{_with_ellipses(run)} (part of a word)" for run in sorted(self.runs)]
+        return [f"{self.name}: {term}" for term in sorted(self.idf) + parts]
+
+
+def _pieces(texts: list[str]) -> Iterator[list[str]]:
+    piece_of = np.cumsum([len(text) + 1 for text in texts]) // PIECE_CHARACTERS
+    edges = [0, *np.flatnonzero(np.diff(piece_of)) + 1, len(texts)]
+    return (texts[start:end] for start, end in pairwise(edges))
+
+
+def _counts(tokens: Tokens, vocabulary: pa.Array, runs: list[str]) -> sparse.csr_matrix:
+    counts, terms = tokens.with_pairs()
+    found = pc.index_in(terms, vocabulary)
+    known = np.flatnonzero(mask(found.is_valid()))
+    entries = np.ones(len(known)), (known, found.drop_null().to_numpy())
+    x = counts @ sparse.csr_matrix(entries, (len(terms), len(vocabulary)))
+    if not runs:
+        return x
+    in_token = occurrences(map(runs_of, tokens.distinct.to_pylist()), runs)
+    return sparse.hstack([x, tokens.counts() @ in_token], format="csr")
+
+
+def _with_ellipses(run: str) -> str:
+    return f"…{run}…".replace("… ", "").replace(" …", "")
 
 
 @dataclass
