@@ -36,11 +36,17 @@ def configs(group):
 OPTIMIZERS = configs("optimizer")
 #: Those that work from J alone, and so must take any model.
 GENERAL = {"adam", "full_batch", "mini_batch", "rmsprop", "sgd"}
+POISSON = {"distribution": "poisson"}
 #: Options that keep a case small, and forms of a model that take other solvers.
 FORMS = {
+    "linear": [{}, POISSON, POISSON | {"l1": 1}],
     "logistic": [{}, {"l1": 1}],
     "cnn": [{"channels": [4, 4], "dropout": 0}],
-    "mlp": [{"hidden_layer_sizes": 8}, {"hidden_layer_sizes": 8, "members": 2}],
+    "mlp": [
+        {"hidden_layer_sizes": 8} | size | form
+        for size in ({}, {"members": 2})
+        for form in ({}, POISSON)
+    ],
     "svm": [{}, {"kernel": "gaussian"}],
     "collaborative": [{"n_factors": 2, "l2": 1}],
     "kmeans": [{"n_clusters": 3, "n_init": 1, "elbow": 0}],
@@ -64,6 +70,7 @@ CASES = [
     if name != "ocr"  # it takes no rows and no choice of optimizer: see tests/ocr
     for task in model_class(name).tasks
     for options in FORMS.get(name, [{}])
+    if task == "regression" or "distribution" not in options
 ]
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from thetalab.errors import UserError
+
 Metrics = dict[str, float]
 
 #: A class with less than this share of the rows is rare, and accuracy then says little.
@@ -21,13 +23,15 @@ _BINS, _REACH = 2**13, 20.0  # log odds in steps of 0.005
 
 
 def running_metrics(
-    n_classes: int | None, positive: int = 1, bounded: bool = True
+    n_classes: int | None, positive: int = 1, bounded: bool = True, counts: bool = False
 ) -> "RunningMetrics":
-    """An empty tally, for regression if there are no classes.
+    """An empty tally, for regression if there are no classes. That of `counts` has the deviance.
 
     Every figure is exact, except a bounded tally's ROC AUC of more than `KEPT_SCORES` scores.
     """
-    return ClassificationMetrics(n_classes, positive, bounded) if n_classes else RegressionMetrics()
+    if n_classes:
+        return ClassificationMetrics(n_classes, positive, bounded)
+    return RegressionMetrics(counts)
 
 
 def default_metric(shares: np.ndarray | None, positive: int = 1) -> str:
@@ -47,7 +51,21 @@ def row_losses(metric: str, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return -np.log(own.clip(min=np.finfo(predicted.dtype).eps))
     if metric in ("rmse", "mae"):
         return np.abs(predicted.astype(np.float64) - y) ** (2 if metric == "rmse" else 1)
+    if metric == "deviance":  # Poisson's. As in log_loss, an impossible row has a finite cost.
+        y = y.astype(np.float64)
+        refuse_negative(y.min(initial=0))
+        mean = np.maximum(predicted, np.finfo(np.float64).eps * y)
+        ratio = np.divide(mean, y, out=np.ones_like(y), where=y > 0)
+        return 2 * np.where(y > 0, y * (ratio - 1 - np.log(ratio)), mean)
     return predicted != y
+
+
+def refuse_negative(lowest: float) -> None:
+    if lowest < 0:
+        raise UserError(
+            "The Poisson distribution and its deviance are for targets of 0 or more, and one is "
+            f"{lowest:g}. Correct or drop such rows."
+        )
 
 
 class RunningMetrics:
@@ -94,7 +112,8 @@ class RunningMetrics:
 
 
 class RegressionMetrics(RunningMetrics):
-    def __init__(self) -> None:
+    def __init__(self, counts: bool = False) -> None:
+        self.counts, self.deviance = counts, 0.0
         self.weight = self.squared = self.absolute = self.mean = self.spread = 0.0
         self.lowest, self.highest = math.inf, -math.inf
 
@@ -103,6 +122,8 @@ class RegressionMetrics(RunningMetrics):
         batch.weight = float(weight.sum())
         batch.squared = float(row_losses("rmse", y, predicted) @ weight)
         batch.absolute = float(row_losses("mae", y, predicted) @ weight)
+        if self.counts:
+            batch.deviance = float(row_losses("deviance", y, predicted) @ weight)
         batch.mean = float(y @ weight) / batch.weight
         batch.spread = float((y - batch.mean) ** 2 @ weight)
         batch.lowest, batch.highest = y.min(), y.max()
@@ -116,12 +137,15 @@ class RegressionMetrics(RunningMetrics):
         self.weight += other.weight
         self.squared += other.squared
         self.absolute += other.absolute
+        self.deviance += other.deviance
         self.lowest, self.highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
 
     def metrics(self) -> Metrics:
         if not self.weight:
             return {}
         metrics = {"rmse": (self.squared / self.weight) ** 0.5, "mae": self.absolute / self.weight}
+        if self.counts:
+            metrics["deviance"] = self.deviance / self.weight
         varies = self.lowest < self.highest and self.spread
         return metrics | ({"r2": 1 - self.squared / self.spread} if varies else {})
 

@@ -33,6 +33,8 @@ MORE_RUNS = {
     "one_vs_all": f"{THREE} model.multiclass=one_vs_all",
     "own threshold": f"{TWO} model.threshold=0.3 data.positive=True",
     "members, log": f"model=mlp {NUMBER} data.target_transform=log optimizer.max_iter=3",
+    "counts": f"model=linear {NUMBER} model.distribution=poisson",
+    "members, counts": f"model=mlp {NUMBER} model.distribution=poisson optimizer.max_iter=4",
     "linear svm": f"model=svm {TWO} threshold=f1",
     "svm, one_vs_all": f"model=svm {THREE} model.multiclass=one_vs_all model.probability=true",
     "diagonal": "model=anomaly model.covariance_type=diag features.transform=auto",

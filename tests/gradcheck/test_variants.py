@@ -92,8 +92,8 @@ def test_witness_catches_a_wrong_objective_that_autograd_follows(model_class, mo
     assert check_model(model, x, y).witness.passed
 
     def penalise_everything(self):
-        scale = getattr(self, "target_scale", 1)
-        return self.l2 / 2 * scale**2 * sum(p.square().sum() for p in self.parameters())
+        unit = self.loss_unit() if isinstance(self, MLP) else 1
+        return self.l2 / 2 * unit * sum(p.square().sum() for p in self.parameters())
 
     monkeypatch.setattr(model_class, "penalty", penalise_everything)
     report = check_model(model, x, y)

@@ -58,6 +58,7 @@ def stored(folder):
             f"data=breast_cancer optimizer={name} optimizer.max_iter=8"
             for name in ("newton", "lbfgs", "cg", "full_batch", "sgd", "mini_batch")
         ),
+        "model=mlp model.distribution=poisson data=diabetes optimizer.max_iter=8",
         "data=breast_cancer model.l1=0.1 refit=true",
         "model=kmeans model.n_init=2 model.elbow=0 data=digits",
         "model=collaborative model.l2=0.1 data=five_films",

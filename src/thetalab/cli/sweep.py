@@ -13,7 +13,10 @@ from thetalab.files import write_text
 
 #: For a task that `select` has no metric for, the first that a run reports ranks it.
 _USUAL = ("rmse", "average_precision", "accuracy", "silhouette", "distortion", "variance_kept")
-_LOWER_IS_BETTER = ("rmse", "mae", "log_loss", "distortion", "reconstruction_error", "flagged")
+_LOWER_IS_BETTER = (
+    *("rmse", "mae", "deviance", "log_loss"),
+    *("distortion", "reconstruction_error", "flagged"),
+)
 
 
 @dataclass

@@ -296,6 +296,8 @@ def _has_long_tail(study: Study) -> bool:
     y = np.asarray(study.pool.y)
     if study.classes or "regression" not in model_class(study.job.model).tasks:
         return False
+    if study.job.options.get("distribution") == "poisson":  # it has a logarithm of its own
+        return False
     return bool(0 < y.min() < y.max() and stats.skew(y) > max(0.5, abs(stats.skew(np.log(y)))))
 
 

@@ -157,6 +157,11 @@ class Estimator(BaseEstimator, Generic[M]):
 
 
 class Regressor(RegressorMixin, Estimator[Model]):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = getattr(self, "distribution", None) == "poisson"
+        return tags
+
     def fit(self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         x, targets = self._validate(X, y, y_numeric=True)
         rows = Rows.of(x, targets.astype(x.dtype), row_weights(sample_weight, targets))

@@ -6,6 +6,7 @@ from thetalab.models.base import Model, Network, same_objective
 from thetalab.models.cnn import CNN
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.custom import Custom
+from thetalab.models.distributions import distribution_of
 from thetalab.models.ensemble import Ensemble
 from thetalab.models.kmeans import KMeans
 from thetalab.models.linear import Linear
@@ -33,6 +34,7 @@ __all__ = [
     "Network",
     "Ranking",
     "coefficients_of",
+    "distribution_of",
     "is_affine",
     "is_ridge",
     "model_arguments",

@@ -111,11 +111,13 @@ class Model(nn.Module):
         raise NotImplementedError
 
 
-def example(model: Model, label: str) -> Example:
+def example(model: Model, label: str, counts: bool = False) -> Example:
     """The model in float64 at a seeded random point, with a few random rows."""
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(12, model.n_features, dtype=torch.float64, generator=generator)
     y = torch.randn(12, dtype=torch.float64, generator=generator)
+    if counts:
+        y = y.exp().floor()
     if model.n_classes:
         y = torch.arange(12) % model.n_classes
     with torch.no_grad(), drawing_from(generator):

@@ -3,8 +3,8 @@
     zₖ = networkₖ(x),   h = (1/K) Σₖ zₖ
     J = (1/m) Σᵢ meanₖ loss(zₖ(xᵢ), yᵢ) + (λ/2m) meanₖ ‖Θₖ‖²
 
-Each member has its own loss, so they learn apart and their chance errors cancel in the average. A
-layer of all members is one batched product.
+For counts, h is the mean of the members' eᶻ. Each member has its own loss, so they learn apart and
+their chance errors cancel in the average. A layer of all members is one batched product.
 
 A row may have a fold, k, which member k leaves out of its loss. That member's output for the row
 is then an honest prediction, so that every row can serve for both training and validation.
@@ -22,11 +22,11 @@ from torch import Tensor, nn
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.precision import full_precision
 from thetalab.linalg.products import squared_norm
-from thetalab.linalg.scatter import mean_row, std_mean
+from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import mlp
 from thetalab.models.base import Example, Network, example, non_negative
-from thetalab.models.linear import squared_error
+from thetalab.models.distributions import distribution_named
 from thetalab.models.logistic import class_probabilities, likeliest_class, softmax_loss
 from thetalab.models.registry import register_ensemble
 from thetalab.randomness import drawing_from
@@ -80,6 +80,7 @@ class Ensemble(CrossFitted):
         activation: str = "relu",
         l2: float = 0.0,
         init: str | None = None,
+        distribution: str = "normal",
     ) -> None:
         super().__init__(n_features, n_classes)
         if not isinstance(members, int | Integral) or not 2 <= members <= 1000:
@@ -87,6 +88,7 @@ class Ensemble(CrossFitted):
         if activation not in mlp.ACTIVATIONS:
             raise unknown("activation", activation, mlp.ACTIVATIONS)
         self.members, self.activation, self.l2 = members, activation, non_negative("l2", l2)
+        self.distribution = distribution_named(distribution, n_classes)
 
         draw = mlp.initialiser(init)
         shapes = mlp.layer_shapes(n_features, hidden_layer_sizes, n_classes or 1, members)
@@ -124,11 +126,11 @@ class Ensemble(CrossFitted):
         return z if self.n_classes else self.target_mean + self.target_scale * z
 
     def forward(self, x: Matrix) -> Tensor:
-        return self.outputs(x).mean(0)
+        return self.distribution.mean(self.outputs(x)).mean(0)
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         target, fold = without_folds(y)
-        of_row = softmax_loss if self.n_classes else squared_error
+        of_row = softmax_loss if self.n_classes else self.distribution.loss
         losses = of_row(self.outputs(x).flatten(0, 1), target.repeat(self.members))
         losses = losses.view(self.members, -1)
         if fold is None:
@@ -140,7 +142,11 @@ class Ensemble(CrossFitted):
         if not self.l2:
             return 0.0
         squares = sum(map(squared_norm, self.gated_weights())) / self.members
-        return self.l2 / 2 * self.target_scale**2 * squares
+        return self.l2 / 2 * self.loss_unit() * squares
+
+    def loss_unit(self) -> Tensor:
+        """As in `MLP`."""
+        return self.distribution.curvature(self.target_mean) * self.target_scale**2
 
     def predict(self, x: Matrix) -> Tensor:
         return likeliest_class(self(x)) if self.n_classes else self(x)[:, 0]
@@ -151,6 +157,7 @@ class Ensemble(CrossFitted):
     def member(self, k: int) -> Self:
         alone = copy(self)
         alone._parameters, alone._modules = {}, {}  # the copy shares both
+        alone.distribution = self.distribution
 
         def own(parameter: Tensor) -> nn.Parameter:
             return nn.Parameter(parameter[k : k + 1], requires_grad=False)
@@ -168,15 +175,16 @@ class Ensemble(CrossFitted):
             x = _softly_clipped(x)
             self.input_mean = x.mean(0) if weight is None else mean_row(x, weight).to(x.dtype)
         if not self.n_classes:
-            spread, self.target_mean = std_mean(without_folds(y)[0], weight)
-            self.target_scale = spread.where(spread > 0, 1)
+            self.distribution.observe(y := without_folds(y)[0], weight)
+            self.target_mean, self.target_scale = self.distribution.centre_and_scale(y, weight)
 
     def suits_float32(self, y: Tensor | None) -> bool:
         """Whether float32 resolves the targets, and their fourth power does not overflow it."""
         if self.n_classes or y is None:
             return True
         spread, mean = map(float, torch.std_mean(without_folds(y)[0], correction=0))
-        return max(1e-6, abs(mean) / 1e4) < spread < 1e7
+        share = 0.1 if self.distribution.counts else 1e-4  # eᶻ magnifies the rounding of z
+        return max(1e-6, share * abs(mean)) < spread < 1e7
 
     def working_width(self, x: Matrix) -> int:
         copies = 2 * self.n_features if isinstance(x, Tensor) else 0
@@ -191,6 +199,9 @@ class Ensemble(CrossFitted):
             _, _, x, y = example(model, label)
             assert y is not None
             yield label, model, x, with_folds(y.double(), torch.arange(12) // 4) if folded else y
+        with drawing_from(torch.Generator()):
+            model = cls(4, members=3, hidden_layer_sizes=(4, 3), l2=1.5, distribution="poisson")
+        yield example(model, "poisson, l2=1.5, no folds", counts=True)
 
 
 def with_folds(target: Tensor, fold: Tensor) -> Tensor:

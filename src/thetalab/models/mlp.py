@@ -20,10 +20,10 @@ from thetalab.errors import UserError, unknown
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.precision import full_precision
 from thetalab.linalg.products import affine, squared_norm
-from thetalab.linalg.scatter import mean_row, std_mean
+from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix
 from thetalab.models.base import Example, Network, example, non_negative, require_room
-from thetalab.models.linear import squared_error
+from thetalab.models.distributions import distribution_named
 from thetalab.models.logistic import (
     class_probabilities,
     likeliest_class,
@@ -48,11 +48,12 @@ MAX_WEIGHTS = 10**9
 class MLP(Network):
     """A network of any depth.
 
-    With `relu` or `tanh`, a classifier ends in softmax. A regressor has the loss ½(h − y)².
+    With `relu` or `tanh`, a classifier ends in softmax. A regressor has the loss of its
+    `distribution`, which is ½(h − y)² for the normal one.
 
     The layers see the input less its training mean, which only shifts the first biases. A
-    regressor's layers work in standard deviations of the target, so that neither λ nor the
-    learning rate depends on the target's unit.
+    regressor's layers work in standard deviations of the target, or of its logarithm for counts,
+    so that neither λ nor the learning rate depends on the target's unit.
     """
 
     tasks = ("classification", "regression")
@@ -72,6 +73,7 @@ class MLP(Network):
         activation: str = "relu",
         l2: float = 0.1,
         init: str | None = None,
+        distribution: str = "normal",
     ) -> None:
         super().__init__(n_features, n_classes)
         if activation not in ACTIVATIONS:
@@ -79,6 +81,7 @@ class MLP(Network):
         self.activation = activation
         self.softmax = activation != "sigmoid"
         self.l2 = non_negative("l2", l2)
+        self.distribution = distribution_named(distribution, n_classes)
 
         shapes = layer_shapes(n_features, hidden_layer_sizes, n_classes or 1)
         self.weights = nn.ParameterList(initialiser(init)(*shape) for shape in shapes)
@@ -104,12 +107,16 @@ class MLP(Network):
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         if not self.n_classes:
-            return squared_error(self(x), y)
+            return self.distribution.loss(self(x), y)
         return softmax_loss(self(x), y) if self.softmax else log_loss(self(x), y)
 
     def penalty(self) -> Tensor:
         squares = sum(map(squared_norm, self.weights))
-        return self.l2 / 2 * self.target_scale**2 * squares
+        return self.l2 / 2 * self.loss_unit() * squares
+
+    def loss_unit(self) -> Tensor:
+        """About twice the loss of a row whose z is off by `target_scale`. 1 for a classifier."""
+        return self.distribution.curvature(self.target_mean) * self.target_scale**2
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         """Backpropagation."""
@@ -123,8 +130,9 @@ class MLP(Network):
         if self.n_classes:
             delta = output_error(z, y, self.softmax)  # h − y, (m, k)
         else:
-            delta = (self.target_mean + scale * z - y.reshape(-1, 1)) * scale
-        delta, m, l2 = row_weight[:, None] * delta, row_weight.sum(), self.l2 * scale**2
+            h = self.distribution.mean(self.target_mean + scale * z)
+            delta = (h - y.reshape(-1, 1)) * scale
+        delta, m, l2 = row_weight[:, None] * delta, row_weight.sum(), self.l2 * self.loss_unit()
 
         gradient = {}
         for layer, theta in reversed(list(enumerate(self.weights))):
@@ -134,7 +142,8 @@ class MLP(Network):
         return gradient
 
     def predict(self, x: Matrix) -> Tensor:
-        return likeliest_class(self(x)) if self.n_classes else self(x)[:, 0]
+        z = self(x)
+        return likeliest_class(z) if self.n_classes else self.distribution.mean(z[:, 0])
 
     def probabilities(self, x: Matrix) -> Tensor | None:
         return class_probabilities(self(x), self.softmax) if self.n_classes else None
@@ -143,8 +152,8 @@ class MLP(Network):
         if isinstance(x, Tensor):
             self.input_mean = x.mean(0) if weight is None else mean_row(x, weight).to(x.dtype)
         if not self.n_classes:
-            spread, self.target_mean = std_mean(y, weight)
-            self.target_scale = spread.where(spread > 0, 1)
+            self.distribution.observe(y, weight)
+            self.target_mean, self.target_scale = self.distribution.centre_and_scale(y, weight)
 
     def parameter_scales(self, x: Matrix) -> dict[str, Tensor]:
         _, variance = column_moments(x)
@@ -162,6 +171,9 @@ class MLP(Network):
             with drawing_from(torch.Generator()):
                 model = cls(4, n_classes, hidden_layer_sizes=hidden, activation=activation, l2=l2)
             yield example(model, f"{n_classes or 'no'} classes, {hidden}, {activation}, l2={l2}")
+        with drawing_from(torch.Generator()):
+            model = cls(4, hidden_layer_sizes=(4, 3), l2=1.5, distribution="poisson")
+        yield example(model, "poisson, (4, 3), relu, l2=1.5", counts=True)
 
 
 def layer_shapes(

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from thetalab.errors import DivergenceError
 from thetalab.linalg.sparse import dense
-from thetalab.models import AffineModel, is_affine, is_ridge
+from thetalab.models import AffineModel, distribution_of, is_affine, is_ridge
 from thetalab.optim.mini_batch import MiniBatch
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
@@ -164,6 +164,8 @@ class Online(Solver):
         super().__init__(objective, options)
         self.experience, self.foresee = experience, foresee
         self.max_iter, self.tol = 1, 0.0
+        if (y := objective.rows.y) is not None:
+            distribution_of(objective.model).observe(y, objective.rows.weight)
 
     def step(self) -> float:
         rows, size = self.objective.rows, self.options.batch_size or 1

@@ -14,10 +14,10 @@ from scipy.special import stdtrit
 
 from thetalab.data import Encoder, Part
 from thetalab.errors import UserError, quoted, unknown
-from thetalab.metrics import default_metric, row_losses
+from thetalab.metrics import default_metric, refuse_negative, row_losses
 
 FOR_CLASSES = ("accuracy", "balanced_accuracy", "f1", "log_loss", "roc_auc")
-FOR_NUMBERS = ("rmse", "mae")
+FOR_NUMBERS = ("rmse", "mae", "deviance")
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,9 @@ class Measure:
             raise unknown("metric", metric, known)
         if not classes:
             metric = metric or default_metric(None)
+            if metric == "deviance":
+                refuse_negative(np.min(np.asarray(pool.y), initial=0))
+                return cls(metric, "Poisson deviance")
             return cls(metric, metric.upper())
         shares = class_shares([pool], len(classes))
         metric = metric or default_metric(shares, encoder.positive)
@@ -120,7 +123,7 @@ class Measure:
     def of_constant(self, train: Part, val: Part, places: np.ndarray) -> RowErrors:
         """The errors on `val` of the prediction that does best on `train` without features."""
         y, guess = np.asarray(train.y), np.array(self.positive)
-        if self.metric == "rmse":
+        if self.metric in ("rmse", "deviance"):
             guess = np.average(y, weights=train.weight)
         elif self.shares is None:
             guess = np.quantile(y, 0.5, method="inverted_cdf", weights=train.weight)

@@ -16,6 +16,8 @@ from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 
 BINS = 48
+#: The options that say nothing of which network is wanted.
+OF_THE_TARGET = {"distribution"}
 #: By default there are at most so many ramps, and so many values in them.
 _MOST_RAMPS, _MOST_VALUES = 288, 2**27
 
@@ -24,19 +26,24 @@ def is_table(encoder: Encoder) -> bool:
     return encoder.image_shape is None and not encoder.whole_row
 
 
+def leaves_network_open(job: Job) -> bool:
+    """Whether it could have members, and gives no option but what describes the target."""
+    options = model_options(job.model, job.options)
+    given = {name for name, value in options.items() if value is not None}
+    return "members" in options and given <= OF_THE_TARGET
+
+
 def by_default(job: Job, encoder: Encoder) -> bool:
     """Whether the job gets an ensemble unasked: on a table, where it leaves all choices open."""
-    options = model_options(job.model, job.options)
-    is_open = "members" in options and all(value is None for value in options.values())
     is_auto = job.optimizer.name == "auto" and not job.optimizer.algorithm
     is_suited = is_table(encoder) and not job.data.stream and job.features.scale != "none"
-    return is_open and is_auto and is_suited
+    return leaves_network_open(job) and is_auto and is_suited
 
 
 def settled(job: Job, dataset: Dataset) -> Job:
     """The job with the `members` and `features.bins` that it leaves open."""
     if by_default(job, dataset.encoder):
-        job = replace(job, options={"members": MEMBERS})
+        job = replace(job, options=job.options | {"members": MEMBERS})
     has_members = issubclass(model_class(job.model, job.options), CrossFitted)
     if not has_members or job.features.bins is not None:
         return job

@@ -10,7 +10,8 @@ from thetalab.data.dataset import dataset_of
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.table import RowError, Table
 from thetalab.errors import UserError, quoted
-from thetalab.models import model_class
+from thetalab.metrics import refuse_negative
+from thetalab.models import distribution_of, model_class
 from thetalab.optim import Rows
 from thetalab.optim.sgd import TRACE_ROWS, Experience
 from thetalab.tasks.job import Job
@@ -91,6 +92,8 @@ class OnlineLearner:
         if len(table):
             self._outliers.check(table, part := _every_row(self.pipeline.encoder, table))
             self.pipeline.targets(part)
+            if distribution_of(self.pipeline.model).counts:
+                refuse_negative(np.min(np.asarray(part.y)))
 
     @property
     def running_cost(self) -> float:

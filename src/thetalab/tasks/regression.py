@@ -3,12 +3,16 @@
 import math
 
 import numpy as np
+import torch
 
 from thetalab.data import Dataset, Part
 from thetalab.data.encoder import take
+from thetalab.data.stream import StreamedPart
 from thetalab.data.table import Matrix
-from thetalab.errors import quoted
-from thetalab.models import Network
+from thetalab.errors import UserError, quoted
+from thetalab.metrics import refuse_negative
+from thetalab.models import Network, distribution_of
+from thetalab.optim import Rows
 from thetalab.tasks.intervals import HeldOutErrors
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import FINITE_LOGS, Pipeline
@@ -21,6 +25,24 @@ _LEAST_REACH = math.log(1000)
 @register("regression")
 class Regression(Supervised):
     target_kind = "number"
+
+    def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
+        """Targets that the distribution cannot have are refused before the fit, in every part."""
+        pipeline, rows = super().start(job, dataset, centre)
+        if not (distribution := distribution_of(pipeline.model)).counts:
+            return pipeline, rows
+        if pipeline.target_transform:
+            raise UserError(
+                "model.distribution=poisson already works on the log scale. Leave "
+                "data.target_transform out."
+            )
+        for name, part in dataset.parts.items():
+            for piece in part.read() if isinstance(part, StreamedPart) else [part]:
+                y = np.asarray(piece.y)[slice(None) if piece.weight is None else piece.weight > 0]
+                refuse_negative(y.min(initial=0))
+                if name == "train":  # of a stream, the model is prepared on a sample only
+                    distribution.observe(torch.tensor(y), None)
+        return pipeline, rows
 
     def train(self, job: Job, dataset: Dataset) -> Trained:
         if job.data.target_transform:

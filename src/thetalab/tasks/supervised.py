@@ -14,7 +14,8 @@ from thetalab.data.columns.dates import CYCLE_DAYS
 from thetalab.data.encoder import take
 from thetalab.data.stream import StreamedPart
 from thetalab.data.table import Matrix
-from thetalab.metrics import Metrics, default_metric, running_metrics
+from thetalab.metrics import Metrics, RunningMetrics, default_metric, running_metrics
+from thetalab.models import distribution_of
 from thetalab.tasks.job import Job
 from thetalab.tasks.measures import Contest, Measure, class_shares, independent_units
 from thetalab.tasks.pipeline import Pipeline
@@ -57,11 +58,8 @@ class Supervised(Task):
         def for_all(x: Matrix) -> Predicted:
             return {key: np.broadcast_to(v, (x.shape[0], *v.shape)) for key, v in one.items()}
 
-        classes, y = dataset.encoder.classes or [], np.asarray(part.y)
         return {"constant": _scored(pipeline, part, for_all)} | {
-            name: running_metrics(len(classes), dataset.encoder.positive)
-            .add(y, naive, weight=part.weight)
-            .metrics()
+            name: _tally(pipeline).add(np.asarray(part.y), naive, weight=part.weight).metrics()
             for name, naive in _forecasts(dataset, part).items()
         }
 
@@ -95,16 +93,18 @@ def _forecasts(dataset: Dataset, part: Part) -> dict[str, np.ndarray]:
     return naive_forecasts(earlier, part, n_classes, dataset.times_are_dates) if earlier else {}
 
 
+def _tally(pipeline: Pipeline, bounded: bool = True) -> RunningMetrics:
+    encoder, counts = pipeline.encoder, distribution_of(pipeline.model).counts
+    return running_metrics(len(encoder.classes or []), encoder.positive, bounded, counts)
+
+
 def _scored(
     pipeline: Pipeline, rows: Part | Iterable[Part], predict: Callable[[Matrix], Predicted]
 ) -> Metrics:
     """Exact for rows in memory, and in bounded memory for a stream."""
     rows = rows.read() if isinstance(rows, StreamedPart) else rows
-    n_classes = len(pipeline.encoder.classes or [])
-    total = running_metrics(
-        n_classes, pipeline.encoder.positive, bounded=not isinstance(rows, Part)
-    )
-    step = _BLOCK_SCORES // max(n_classes, 1)
+    total = _tally(pipeline, bounded=not isinstance(rows, Part))
+    step = _BLOCK_SCORES // max(len(pipeline.encoder.classes or []), 1)
     for part in [rows] if isinstance(rows, Part) else rows:
         for start in range(0, len(part.rows), step):
             block = part if len(part.rows) <= step else take(part, slice(start, start + step))

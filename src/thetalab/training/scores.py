@@ -11,7 +11,7 @@ from torch import Tensor
 
 from thetalab.linalg.precision import widest_float
 from thetalab.metrics import running_metrics
-from thetalab.models import Ensemble, Model, Network
+from thetalab.models import Ensemble, Model, Network, distribution_of
 from thetalab.models.ensemble import without_folds
 from thetalab.optim import Rows
 from thetalab.optim.distributed import ProcessGroup
@@ -21,9 +21,8 @@ class Scores:
     def __init__(self, model: Model, positive: int, with_metrics: bool) -> None:
         self.model, self.loss, self.weight = model, 0.0, 0.0
         is_supervised = bool(model.n_classes) or "regression" in model.tasks
-        self.running_metrics = (
-            running_metrics(model.n_classes, positive) if with_metrics and is_supervised else None
-        )
+        empty = running_metrics(model.n_classes, positive, counts=distribution_of(model).counts)
+        self.running_metrics = empty if with_metrics and is_supervised else None
 
     def add(self, rows: Rows) -> None:
         """A row with a fold is scored by the member that leaves it out."""

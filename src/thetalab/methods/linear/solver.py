@@ -8,6 +8,7 @@ from torch import Tensor
 from thetalab.linalg.moments import column_moments, row_blocks
 from thetalab.linalg.sparse import dense
 from thetalab.models import Linear, Model, is_affine, is_ridge, same_objective
+from thetalab.models.distributions import Normal, distribution_of
 from thetalab.optim.curvature import hessian_is_affordable
 from thetalab.optim.objective import Objective
 from thetalab.optim.options import OptimizerOptions
@@ -36,7 +37,8 @@ class NormalEquation(Solver):
 
     @classmethod
     def refusal(cls, model: Model, rows: Rows) -> str | None:
-        if not (same_objective(model, Linear) and is_affine(model) and is_ridge(model)):
+        is_squared = same_objective(model, Linear) and type(distribution_of(model)) is Normal
+        if not (is_squared and is_affine(model) and is_ridge(model)):
             return "it solves linear regression only, with the squared error and the l2 penalty"
         if min(rows.count, rows.x.shape[1]) * rows.x.shape[1] > _MAX_NUMBERS:
             return f"{rows.x.shape[1]:,} features would need over 1 GiB"

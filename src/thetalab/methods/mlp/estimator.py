@@ -66,5 +66,12 @@ class MLPClassifier(OnlineClassifier, Network):
         return self._apply("probabilities", X)
 
 
+@parameters
 class MLPRegressor(OnlineRegressor, Network):
-    """A network with the loss ½(h − y)². The target needs no scaling."""
+    """A network with the loss ½(h − y)². The target needs no scaling.
+
+    For counts, `distribution="poisson"` gives it a log link and half the deviance as its loss.
+    """
+
+    _: KW_ONLY
+    distribution: str = "normal"

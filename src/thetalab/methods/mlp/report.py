@@ -47,9 +47,7 @@ class NetworkTuning(Tuning):
 
     def pinned(self, study: Study) -> Changes:
         """Where nothing is given, a new λ or optimizer would also change the number of members."""
-        if "members" not in self.job.options or any(
-            v is not None for v in self.job.options.values()
-        ):
+        if "members" not in self.job.options or not members.leaves_network_open(self.job):
             return {}
         has_members = members.by_default(self.job, study.encoder)
         return {"model.members": members.MEMBERS if has_members else 1}
@@ -73,6 +71,7 @@ class NetworkTuning(Tuning):
         if members.is_table(study.encoder) and study.n_train >= _FEWEST_ROWS:
             if not members.by_default(job := study.job, study.encoder):
                 given = [key for key, value in job.options.items() if value is not None]
+                given = [key for key in given if key not in members.OF_THE_TARGET]
                 unset = {f"model.{key}": None for key in given if job.model == "mlp"}
                 ensemble = unset | as_probe(study, "mlp", members=members.MEMBERS)
                 yield "An ensemble of networks on bins", ensemble | common

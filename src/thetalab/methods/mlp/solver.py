@@ -51,11 +51,11 @@ class AveragedAdam(Adaptive):
     def loss(self, batch: Rows) -> Tensor:
         cost = super().loss(batch)
         if cost.requires_grad:  # in the target's own unit, small gradients would vanish beside ε
-            cost.register_hook(lambda gradient: gradient / self._model.target_scale**2)
+            cost.register_hook(lambda gradient: gradient / self._model.loss_unit())
         return cost
 
     def gradient_unit(self) -> float:
-        return super().gradient_unit() / float(self._model.target_scale) ** 2
+        return super().gradient_unit() / float(self._model.loss_unit())
 
     def choose_epochs(self) -> int:
         weights = sum(parameter.numel() for parameter in self.objective.parameters)
