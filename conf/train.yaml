@@ -25,6 +25,7 @@ optimizer:
   _target_: null        # a torch optimizer, such as torch.optim.NAdam
 
 features:
+  pretrained: null      # true, or a name in timm: learn from a frozen network's features of pictures
   scale: null           # standard, range or none; null is standard for tables, none for images
   degree: 1
   bins: null            # piecewise-linear ramps for each number; null is none, but for an ensemble

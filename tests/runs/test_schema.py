@@ -30,6 +30,7 @@ COLUMNS = {
     "text": "name idf runs length words_only merges_missing",
     "substrings": "name vocabulary merges_missing",
     "image": "name shape white",
+    "pretrained": "name network size width pixels",
     "sparse": "name first width binary",
     "message": "name parts terms stem fold_case rows rows_with",
 }
@@ -41,7 +42,7 @@ RECORDS = {
     Codebook: "labels missing missing_ranges",
     Factor: "column divides decimal notation",
     Notation: "unit scale multipliers sizes codes",
-    FeatureOptions: "scale degree pca transform bins",
+    FeatureOptions: "scale degree pca transform bins pretrained",
     HeldOutErrors: "parts count sizes spread is_non_negative doubts",
     Spread: "predictions sizes",
     Calibration: "sharpness correction class_weights",

@@ -19,6 +19,7 @@ from thetalab.data.columns.base import UnusualCells
 from thetalab.data.columns.cells import with_own_gaps
 from thetalab.data.columns.dates import Date
 from thetalab.data.copies import copies_in_table
+from thetalab.data.embedding import Embedded, Embedding
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.fitting import (
     FITTERS,
@@ -143,6 +144,8 @@ class RawRows:
         if not (others := [self.ready_made[n] for n in parts if n in self.ready_made]):
             return self
         table = one_table([self.table, *others], encoder)
+        if isinstance(table, Embedded):
+            table = table.with_rows_of([self.table, *others])
         added = self.positions[-1] + 1 + np.arange(len(table) - len(self.table))
         by = self.by and SplitColumn(self.by.name, "group", groups_in(table, self.by.name))
         raw = replace(self, table=table, positions=np.append(self.positions, added), ready_made={})
@@ -215,15 +218,22 @@ def load_dataset(
     fitters: Fitters = FITTERS,
     revise: Callable[[Encoder], Encoder] | None = None,
     keep_raw: bool = False,
+    network: str | None = None,
 ) -> Dataset:
     """Read, split and encode the data, fitting the encoder on the training rows alone.
 
     `fitters` says how each type of column becomes features, and `revise` changes the encoder
-    before it is used. With `keep_raw`, the rows can be divided again.
+    before it is used. With `keep_raw`, the rows can be divided again. Pictures become the
+    features of a pretrained `network`, if one is named.
     """
     for source in sources():
         source.check(options)
-    return dataset_of(read_table(options), options, target_kind, seed, fitters, revise, keep_raw)
+    table = read_table(replace(options, image_size=[]) if network else options)
+    unlabelled = table.unlabelled if isinstance(table, Pictures) else []
+    if network:
+        table = Embedding.for_table(table, network, (options.image_size * 2)[:2]).embedded(table)
+    dataset = dataset_of(table, options, target_kind, seed, fitters, revise, keep_raw)
+    return replace(dataset, unlabelled=unlabelled)
 
 
 def dataset_of(
@@ -276,7 +286,12 @@ def dataset_of(
     raw.ready_made = dict(table.held_out)
     if options.test_path:
         elsewhere = replace(options, path=options.test_path, ignore_rows=[])
-        raw.ready_made["test"] = read_table(elsewhere, like=encoder)
+        test = read_table(elsewhere, like=encoder)
+        if isinstance(table, Embedded):
+            if test.layout.image_shape != table.layout.image_shape:
+                raise UserError(f"{test.source} must hold pictures like those of {table.source}.")
+            test = table.column.embedded(test)
+        raw.ready_made["test"] = test
     for name, other in raw.ready_made.items():
         parts[name] = _ready_made(other, encoder, raw.by, scored=target_kind != "optional")
         if dataset.tables:
@@ -286,9 +301,11 @@ def dataset_of(
             table.note(sentence)
     dataset.parts = {name: parts[name] for name in PARTS if name in parts and len(parts[name].rows)}
     dataset.may_pool_val &= "val" not in raw.ready_made
-    dataset.unlabelled = table.unlabelled if isinstance(table, Pictures) else []
     kept = raw if keep_raw or others else None
-    return replace(dataset, digest=digest_of(dataset.parts), other_splits=others, raw=kept)
+    given = dataset.parts
+    if isinstance(table, Embedded):  # the last digits of its features depend on the machine
+        given = {name: replace(part, x=dataset.tables[name].matrix) for name, part in given.items()}
+    return replace(dataset, digest=digest_of(given), other_splits=others, raw=kept)
 
 
 def _counted_rows(

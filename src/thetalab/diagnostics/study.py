@@ -1,6 +1,7 @@
 """The training and validation rows of a job, to be divided again and again."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 from thetalab import tasks
 from thetalab.data import Dataset, Encoder, Part, Table, read_table
 from thetalab.data.dataset import RawRows
+from thetalab.data.embedding import embedding_of, small_pictures
 from thetalab.data.encoder import joined, take
 from thetalab.data.fitting import learns_from_rows
 from thetalab.data.split import Division, deal_folds, interleaved
@@ -80,6 +82,12 @@ class Study:
         if self.has_own_validation:
             return raw.ready_made["val"].take(self.pool.rows[val])
         return raw.table.take(raw.positions.searchsorted(self.pool.rows[val]))
+
+    def pictures(self, val: np.ndarray) -> tuple[np.ndarray, Sequence[int]] | None:
+        """The pixels of these validation rows and their shape, if they are pictures."""
+        if shape := self.encoder.image_shape:
+            return self.pool.x[val], shape
+        return small_pictures(self.cells(val)) if embedding_of(self.encoder) else None
 
     def task_of(self, job: tasks.Job) -> tasks.Task:
         first, *others = model_class(job.model).tasks

@@ -14,6 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from thetalab.data import Encoder
+from thetalab.data.embedding import embedding_of
 from thetalab.data.table import Matrix
 from thetalab.data.target import FEW_CLASSES
 from thetalab.diagnostics.changes import Changes, Grid, Strongest, default_optimizer
@@ -41,7 +42,7 @@ Optima = dict[str, dict[str, Tensor]]
 
 
 def feature_groups(encoder: Encoder, x: Matrix) -> Iterator[Groups]:
-    if encoder.image_shape:
+    if encoder.image_shape or embedding_of(encoder):
         return
     names, scalable = encoder.feature_names, encoder.scalable
     # An unseen category holds a share of every value, and belongs to none.

@@ -20,9 +20,10 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from thetalab.data import Encoder
+from thetalab.data.embedding import embedding_of
 from thetalab.errors import UserError
 from thetalab.export.codebook import decoded
-from thetalab.export.columns import Input, encoded, inputs_of
+from thetalab.export.columns import Input, before_network, encoded, inputs_of
 from thetalab.export.graph import IR_VERSION, ML_OPSET, OPSET, Graph, Value
 from thetalab.linalg.sparse import dense
 from thetalab.runs import Run
@@ -35,7 +36,7 @@ MAX_BYTES = 2 * 10**9  # what one ONNX file can hold
 
 def to_onnx(run: Run) -> onnx.ModelProto:
     """Its inputs are the raw columns, in order. One with an output's name is `input NAME`."""
-    encoder = run.pipeline.encoder
+    encoder = before_network(run.pipeline.encoder)
     if not run.task.exports:
         raise UserError(
             f"model={run.pipeline.name} cannot be exported. Only classifiers, regressions, "
@@ -124,6 +125,8 @@ class Outputs(nn.Module):
         super().__init__()
         pipeline = deepcopy(run.pipeline)
         self.features, self.model = pipeline.features, pipeline.model.cpu().eval()
+        column = embedding_of(pipeline.encoder)
+        self.network, self.sides = (column.module, column.pixels.shape[:2]) if column else (None, [])
         self.outputs, self.limits = run.task.tensor_outputs(pipeline), None
         if (limits := pipeline.trend_limits()) is not None:
             places, low, high = limits
@@ -135,6 +138,8 @@ class Outputs(nn.Module):
             )
 
     def named(self, x: Tensor) -> dict[tuple[str, ...], Tensor]:
+        if self.network is not None:
+            x = self.network(x.view(len(x), *self.sides, -1)).double()
         x = x if self.limits is None else x.clamp(self.limits[0], self.limits[1])
         return self.outputs(dense(beside(self.model, self.features(x))))
 

@@ -10,21 +10,26 @@ from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Boolean, Quantity
 from thetalab.data.columns.tags import Tags
+from thetalab.data.embedding import embedding_of
 from thetalab.data.readers import as_table
 from thetalab.errors import UserError, quoted
-from thetalab.export.columns import UNSEEN, Input, inputs_of, spellings_of
+from thetalab.export.columns import UNSEEN, Input, before_network, inputs_of, spellings_of
 from thetalab.runs import Run
 
 TOLERANCE, ROWS = 1e-5, 300
+#: A pretrained network is slow, and rounds to float32 in each of its many layers.
+NETWORK_TOLERANCE, NETWORK_ROWS = 1e-3, 11
 
 
 def check(run: Run, model: onnx.ModelProto) -> None:
     """Raise unless ONNX Runtime gives what the run gives."""
-    inputs, random = inputs_of(run.pipeline.encoder), np.random.default_rng(0)
-    cells = {raw.name: _made_up(raw, random) for raw in inputs}
+    encoder, random = run.pipeline.encoder, np.random.default_rng(0)
+    inputs, is_deep = inputs_of(before_network(encoder)), embedding_of(encoder) is not None
+    tolerance, count = (NETWORK_TOLERANCE, NETWORK_ROWS) if is_deep else (TOLERANCE, ROWS)
+    cells = {raw.name: _made_up(raw, random)[:count] for raw in inputs}
     table: Table = as_table(cells[inputs[0].name] if inputs[0].shape else cells)
     if inputs[0].shape:
-        table.matrix = cells[inputs[0].name].reshape(ROWS, -1)
+        table.matrix = cells[inputs[0].name].reshape(count, -1)
     expected, refusal = run.outputs(table), f"This model={run.pipeline.name} cannot be exported"
 
     options = onnxruntime.SessionOptions()
@@ -40,7 +45,7 @@ def check(run: Run, model: onnx.ModelProto) -> None:
         raise UserError(f"{refusal}, as ONNX Runtime cannot run it: {error}") from error
     for output, values in zip(model.graph.output, found, strict=True):
         wanted = expected[output.name]
-        if not (agrees := _agree(values, wanted)).all():
+        if not (agrees := _agree(values, wanted, tolerance)).all():
             row = int(agrees.argmin())
             raise UserError(
                 f"{refusal}: on a generated row its {quoted(output.name)} would be {values[row]}, "
@@ -48,13 +53,13 @@ def check(run: Run, model: onnx.ModelProto) -> None:
             )
 
 
-def _agree(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def _agree(found: np.ndarray, expected: np.ndarray, tolerance: float) -> np.ndarray:
     """A value near 0 is what is left of larger ones, so it is judged by the column's usual size."""
     if expected.dtype.kind != "f":
         return found == expected
     usual = float(np.quantile(np.abs(np.nan_to_num(expected)), 0.75))
     rounding = 10 * np.finfo(expected.dtype).eps + 1e-12
-    return np.isclose(found, expected, TOLERANCE, TOLERANCE * usual + rounding, equal_nan=True)
+    return np.isclose(found, expected, tolerance, tolerance * usual + rounding, equal_nan=True)
 
 
 def _made_up(raw: Input, random: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -20,6 +20,7 @@ from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.notation import Notation
 from thetalab.data.columns.numbers import TRUTH, Boolean, Derived, Number, Quantity
 from thetalab.data.columns.tags import Tags
+from thetalab.data.embedding import embedding_of
 from thetalab.errors import UserError, listing
 from thetalab.export.graph import Graph, Value
 from thetalab.export.tags import indicators
@@ -59,6 +60,11 @@ class Input:
     @property
     def element_type(self) -> int:
         return onnx.TensorProto.STRING if self.is_text else onnx.TensorProto.DOUBLE
+
+
+def before_network(encoder: Encoder) -> Encoder:
+    """The encoder up to any pretrained network, which is traced with the model."""
+    return replace(encoder, columns=[own.pixels]) if (own := embedding_of(encoder)) else encoder
 
 
 def inputs_of(encoder: Encoder) -> list[Input]:

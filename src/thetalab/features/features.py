@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from thetalab.errors import UserError, unknown
 from thetalab.features.bins import Bins
 from thetalab.features.polynomial import Polynomial
+from thetalab.features.pretrained import DEFAULT_NETWORK
 from thetalab.features.scale import Scale
 from thetalab.features.unskew import KINDS, Unskew
 from thetalab.linalg.scatter import mean_row
@@ -63,6 +64,8 @@ class FeatureOptions:
     transform: str | list[str] | None = None
     #: The most ramps that a quantity gets. 0 is none, and so is None for all but an ensemble.
     bins: int | None = None
+    #: A frozen network whose features take the place of pixels: true, or its name in timm.
+    pretrained: bool | str | None = None
 
     def __post_init__(self) -> None:
         if self.scale not in (None, *SCALES):
@@ -71,10 +74,18 @@ class FeatureOptions:
             raise UserError(f"features.degree must be a whole number from 1, not {self.degree!r}.")
         if self.bins not in (None, 0) and (type(self.bins) is not int or self.bins < 2):
             raise UserError(f"features.bins must be 0 or a whole number from 2, not {self.bins!r}.")
+        if not isinstance(self.pretrained, bool | str | None):
+            raise UserError(
+                f"features.pretrained must be true or a network's name, not {self.pretrained!r}."
+            )
         checked_size("features.pca", self.pca)
         for kind in self.transforms().values():
             if kind not in TRANSFORMS:
                 raise unknown("features.transform", kind, TRANSFORMS)
+
+    @property
+    def network(self) -> str | None:
+        return DEFAULT_NETWORK if self.pretrained is True else self.pretrained or None
 
     def transforms(self) -> dict[str, str]:
         """By column name, where the empty name stands for every quantity."""

@@ -114,12 +114,11 @@ def _precision_and_recall(found: Diagnosis) -> Iterator[Section]:
 def _worst(found: Diagnosis) -> Section:
     title, rows = "The worst validation rows", found.worst_rows
     text = "Each was predicted by a fit that had not seen it. Look for what they share."
-    if shape := found.study.encoder.image_shape:
-        images = found.study.pool.x[found.worst_places[:MOST_IMAGES]]
+    if pictures := found.study.pictures(found.worst_places[:MOST_IMAGES]):
         titles = [
             f"row {row.row}\n{label(row.actual, 9)}, not {label(row.predicted, 9)}"
             for row in rows[:MOST_IMAGES]
         ]
-        return Section(title, text, [gallery(images, shape, titles)])
+        return Section(title, text, [gallery(*pictures, titles)])
     lines = [[row.row, row.actual, row.predicted, *row.cells.values()] for row in rows]
     return Section(title, text, table=Grid(["row", "actual", "predicted", *rows[0].cells], lines))

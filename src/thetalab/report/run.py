@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
 from thetalab.data.dataset import ROLES
+from thetalab.data.embedding import embedding_of, small_pictures
 from thetalab.data.encoder import take
 from thetalab.diagnostics.importance import Dependence, Explanation, as_dates
 from thetalab.linalg.sparse import dense as dense_rows
@@ -58,8 +59,8 @@ def sections(
     for name in dict.fromkeys([task, scored.job.model, encoder.whole_row]):
         if name and name in own_sections:
             yield from own_sections[name](scored)
-    if encoder.image_shape:
-        yield from _images(scored, encoder.image_shape)
+    if encoder.image_shape or embedding_of(encoder):
+        yield from _images(scored)
     if _took_steps(result := scored.trained.result):
         yield Section("Cost", figures=cost_plots(result))
     if table := coefficients_table(saved.pipeline, 60, 12, saved.dataset):
@@ -197,12 +198,12 @@ def _compared(subject: Subject, key: str, rows: np.ndarray) -> tuple[np.ndarray,
     return y == k, predicted, f"share of {label(classes[k])}"
 
 
-def _images(subject: Subject, shape: tuple[int, ...]) -> Iterator[Section]:
+def _images(subject: Subject) -> Iterator[Section]:
     """What `augment` does to the images, and a classifier's worst mistakes."""
-    if subject.job.optimizer.augment:
+    if subject.job.optimizer.augment and (shape := subject.dataset.encoder.image_shape):
         yield _distorted_samples(subject, shape)
     if subject.dataset.encoder.classes and subject.pipeline.model.n_classes:
-        yield _worst_mistakes(subject, shape)
+        yield _worst_mistakes(subject)
 
 
 def _distorted_samples(subject: Subject, shape: tuple[int, ...]) -> Section:
@@ -218,7 +219,7 @@ def _distorted_samples(subject: Subject, shape: tuple[int, ...]) -> Section:
     return Section("Distorted samples", text, [gallery(pixels, shape, titles)])
 
 
-def _worst_mistakes(subject: Subject, shape: tuple[int, ...]) -> Section:
+def _worst_mistakes(subject: Subject) -> Section:
     (name, part), encoder = subject.held_out(), subject.dataset.encoder
     pipeline, actual = subject.judge(part), np.asarray(part.y)
     scores = class_scores(pipeline, part.x)
@@ -233,4 +234,8 @@ def _worst_mistakes(subject: Subject, shape: tuple[int, ...]) -> Section:
         f"Of {len(wrong):,} mistakes in {len(actual):,} {name} pictures, those that the model was "
         "surest of. Look for wrong labels, and for what the others share."
     )
-    return Section("Worst mistakes", text, [gallery(part.x[worst], shape, titles)])
+    if shape := encoder.image_shape:
+        return Section("Worst mistakes", text, [gallery(part.x[worst], shape, titles)])
+    key = next(key for key, own in subject.dataset.parts.items() if own.rows is part.rows)
+    pictures = small_pictures(subject.dataset.tables[key].take(worst))
+    return Section("Worst mistakes", text, [gallery(*pictures, titles)])

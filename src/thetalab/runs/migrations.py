@@ -74,6 +74,7 @@ def migrated_model(stored: Plain) -> Plain:
     if stored["format"] == 2:
         stored = deepcopy(stored) | {"format": 3}
         _add(stored, _MODEL_3)
+        _add(stored.get("features"), {"pretrained": None})
         _add(stored.get("encoder"), _ENCODERS_3.get(str(stored.get("task")), {}))
         if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:
             _add(errors, _ERRORS_3 | {"parts": [errors.pop("part")]})

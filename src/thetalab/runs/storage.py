@@ -20,9 +20,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as write_tensors
 from torch import Tensor, nn
 
+from thetalab.data.embedding import embedding_of
 from thetalab.data.stored import from_plain, to_plain
 from thetalab.errors import UserError
 from thetalab.features import FeatureOptions
+from thetalab.features.pretrained import FrozenNetwork
 from thetalab.files import input_namer, replacing, writing
 from thetalab.models import model_arguments, model_class
 from thetalab.runs.folder import CHECKPOINT, MODEL, RESULT, WEIGHTS, check_links, write_json
@@ -163,6 +165,10 @@ def _restore(stored: ModelFile, folder: Path, version: int) -> Pipeline:
         options = model_arguments(name, stored["options"])
         model = new_model(name, stored["n_features"], stored["n_classes"], 0, **options)
         encoder = task.restore_encoder(stored["encoder"])
+        if column := embedding_of(encoder):
+            column.module = FrozenNetwork(column.network, column.size)
+            if column.width != column.module.width:
+                raise ValueError(f"{column.network} gives {column.module.width} features")
         features = features_for(encoder, stored["features"])
         pipeline = Pipeline(name, options, encoder, features, model.eval(), stored["threshold"])
         pipeline.target_transform = stored["target_transform"]
@@ -212,7 +218,10 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _modules(pipeline: Pipeline) -> nn.Module:
-    return nn.ModuleDict({"features": pipeline.features, "model": pipeline.model})
+    modules = nn.ModuleDict({"features": pipeline.features, "model": pipeline.model})
+    if column := embedding_of(pipeline.encoder):
+        modules["pretrained"] = column.module
+    return modules
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from thetalab.data import (
     load_dataset,
     read_table,
 )
+from thetalab.data.embedding import embedding_of
 from thetalab.data.stream import load_stream
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError
@@ -32,6 +33,8 @@ from thetalab.tasks.job import Job, Searches
 from thetalab.tasks.measures import Comparison, Contest
 from thetalab.tasks.pipeline import Pipeline, features_for
 from thetalab.training.result import FitResult
+
+FEW_PHOTOGRAPHS = 10_000
 
 #: From a model's input to output columns: by their names, (m,) for one or (m, names) for several.
 TensorOutputs = Callable[[Tensor], dict[tuple[str, ...], Tensor]]
@@ -83,6 +86,7 @@ class Task:
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
         """A pipeline with fitted features and an untrained model, and its training rows."""
         job, encoder, part = members.settled(job, dataset), dataset.encoder, dataset.parts["train"]
+        _check_network(job, encoder)
         job = _with_image_shape(job, encoder)
         features = features_for(encoder, job.features)
         plain = dataset.scored_parts["train"].weight  # class weights are the loss's alone
@@ -199,6 +203,26 @@ class Task:
         return {}
 
 
+def _check_network(job: Job, encoder: Encoder | None = None) -> None:
+    """Refuse what needs pixels, and rows that were read without the network that the job names."""
+    if network := job.features.network:
+        needs_pixels = {
+            f"model={job.model}": "image_shape" in model_arguments(job.model, job.options),
+            "augment": bool(job.optimizer.augment),
+        }
+        for option in filter(needs_pixels.get, needs_pixels):
+            raise UserError(
+                f"{option} works on pixels, and features.pretrained turns each picture into "
+                "features once, before the fit. Leave one of them out."
+            )
+    if encoder is not None and network != ((own := embedding_of(encoder)) and own.network):
+        raise UserError(
+            "features.pretrained acts on pictures as they are read into memory, so it cannot serve "
+            "a stream or this kind of data, or change within a command. To compare networks, use "
+            "thetalab train --multirun."
+        )
+
+
 def _with_image_shape(job: Job, encoder: Encoder) -> Job:
     """A model that has the option `image_shape` is told that of the data."""
     if "image_shape" not in (options := model_arguments(job.model, job.options)):
@@ -246,12 +270,14 @@ def task_of(model: type[Model], encoder: Encoder) -> str:
 def load_table(job: Job, target_kind: TargetKind, **encoding: Any) -> Dataset:
     """`load_dataset`, which keeps the raw rows if the job is to divide them again."""
     keep_raw = job.wants_refit or job.is_studied
-    return load_dataset(job.data, target_kind, job.seed, keep_raw=keep_raw, **encoding)
+    encoding |= {"keep_raw": keep_raw, "network": job.features.network}
+    return load_dataset(job.data, target_kind, job.seed, **encoding)
 
 
 def load(job: Job) -> tuple[str, Dataset]:
     """The name of the job's task, and its data."""
     model, target_kind = model_class(job.model), target_kind_of(job)
+    _check_network(job)
     if job.data.stream and not can_stream(model):
         raise UserError(f"model={job.model} needs its rows in memory. Leave data.stream out.")
     if job.data.stream:
@@ -260,12 +286,26 @@ def load(job: Job) -> tuple[str, Dataset]:
         dataset = load_table(job, target_kind)
     else:
         dataset = task_named(model.tasks[0]).load(job)
+    _check_network(job, dataset.encoder)
+    dataset.notes += _advice_on_photographs(dataset)
     name = task_of(model, dataset.encoder)
     if job.threshold is not None and not task_named(name).takes_threshold:
         raise UserError("threshold is for classifiers with two classes. Leave it out.")
     if job.data.positive is not None and not task_named(name).takes_positive:
         raise UserError("data.positive is for classifiers with two classes. Leave it out.")
     return name, dataset
+
+
+def _advice_on_photographs(dataset: Dataset) -> list[str]:
+    """Small or grey pictures are mostly digits and the like, whose pixels serve well."""
+    shape = dataset.encoder.image_shape or ()
+    are_photographs = len(shape) == 3 and shape[2] >= 3 and min(shape[:2]) >= 32
+    if not are_photographs or len(dataset.parts["train"].rows) > FEW_PHOTOGRAPHS:
+        return []
+    return [
+        "So few photographs teach little from their pixels. features.pretrained=true learns from "
+        "a pretrained network's features of them, which is usually far better."
+    ]
 
 
 class Unlabelled(Task):

@@ -4,9 +4,10 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,15 @@ DELEGATED = {"EPS", "WMF", "HDF5", "BUFR", "GRIB", "MPEG", "IPTC"}
 class Pictures(Table):
     #: The folders beside the training pictures that have no labels, and are left to predict.
     unlabelled: list[Path] = field(default_factory=list)
+    #: Each row's path.
+    files: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=object))
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(super().take(rows), files=self.files[rows])
+
+    def resized(self, shape: list[int]) -> "Pictures":
+        """Without labels, read from their files again in this shape."""
+        return _table(Folder(Path(self.source), list(self.files)), [], shape, self.layout)
 
 
 def read(request: Request) -> Table:
@@ -153,6 +163,7 @@ def _table(folder: Folder, labels: list[str], shape: list[int], trained: Layout 
     layout = Layout(has_header=False, image_shape=shape, white=white)
     table = Pictures(str(root), cells, np.arange(1, len(files) + 1), layout, matrix=matrix)
     table.target, table.ids = "label" if "label" in cells else None, ["image"]
+    table.files = np.array(files, dtype=object)
     table.white = white if white and is_deep.any() else 255
     if paged:
         table.note(f"Read only the first page of {counted(paged, 'file')} in {root}.")
