@@ -1,15 +1,16 @@
-"""The convolutional network on Fashion-MNIST, and what distorting its batches costs."""
+"""The convolutional network on Fashion-MNIST, what distorting costs, and pretrained features."""
 
 import json
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from benchmarks.datasets import fashion_mnist, fashion_mnist_folder
-from benchmarks.harness import Row, contest, watched, workload
+from benchmarks.harness import Row, Skip, contest, reference_data, watched, workload
 from thetalab.optim.options import Transform
 from thetalab.optim.rows import ImageLayout, Rows
 from thetalab.training.augment import distorted, ready_made
@@ -24,6 +25,19 @@ def cnn() -> Iterator[Row]:
         metrics = json.loads(Path(out, "result.json").read_text())["metrics"]
     timing.value = f"accuracy {metrics['test']['accuracy']:.2%}"
     yield Row(f"`thetalab {line}`", timing, quality=str)
+
+
+@workload
+def flowers() -> Iterator[Row]:
+    if not find_spec("timm"):
+        raise Skip("install the pretrained extra")
+    for line in ("train features.pretrained=true", "train model=cnn"):
+        with tempfile.TemporaryDirectory() as out:
+            where = [f"data.path={reference_data() / 'flowers'}", f"out={out}", "device=cpu"]
+            timing = watched(["-m", "thetalab", *line.split(), *where])
+            metrics = json.loads(Path(out, "result.json").read_text())["metrics"]
+        timing.value = f"accuracy {metrics['test']['accuracy']:.2%}"
+        yield Row(f"`thetalab {line}`, 600 photographs of flowers", timing, quality=str)
 
 
 @workload

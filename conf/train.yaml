@@ -26,7 +26,7 @@ optimizer:
 
 features:
   pretrained: null      # true, or a name in timm: learn from a frozen network's features of pictures
-  scale: null           # standard, range or none; null is standard for tables, none for images
+  scale: null           # standard, range or none; null is standard for tables, none for pixels
   degree: 1
   bins: null            # piecewise-linear ramps for each number; null is none, but for an ensemble
   pca: null             # a number of components, or a share of the variance

@@ -83,7 +83,7 @@ def test_a_run_sees_each_picture_once_and_predicts_offline(cli, hub, photos, bat
     result = cli(f"{TRAIN} refit=true").result
     assert (sum(batches), max(batches), result["refit"]["rows"]) == (42, 8, 42)
     assert result["metrics"]["test"]["accuracy"] == 1
-    assert not any("So few" in note for note in result["notes"])
+    assert not any("So few" in note or "resized" in note for note in result["notes"])
     ((pictures, _, titles),) = drawn
     looks = ["red" if row[::3].mean() > row[2::3].mean() else "blue" for row in pictures]
     assert len(looks) == 2 and looks == [title.split()[-1] for title in titles]
@@ -91,7 +91,9 @@ def test_a_run_sees_each_picture_once_and_predicts_offline(cli, hub, photos, bat
     monkeypatch.delattr("huggingface_hub.hf_hub_download")
     run = thetalab.load("run")
     assert list(run.predict("photos/test")) == ["blue"] * 4 + ["red"] * 4
-    assert torch.equal(run.pipeline.encoder.columns[0].module.body.conv1[0].weight, hub.conv1[0].weight)
+    assert torch.equal(
+        run.pipeline.encoder.columns[0].module.body.conv1[0].weight, hub.conv1[0].weight
+    )
     assert run.pipeline.image_layout() is None
 
     stored = json.loads(Path("run/model.json").read_text())
@@ -154,7 +156,9 @@ def test_rows_that_were_read_without_the_network_are_refused(photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["svm", "mlp", "kmeans model.n_clusters=2", "pca", "anomaly"])
+@pytest.mark.parametrize(
+    "model", ["svm", "mlp", "kmeans model.n_clusters=2 refit=true", "pca", "anomaly"]
+)
 def test_every_kind_of_model_learns_from_them(cli, hub, photos, batches, model):
     data = "data.path=photos/train/red" if model == "anomaly" else ""
     cli(f"{TRAIN} model={model} {data}")
@@ -172,7 +176,7 @@ def test_a_diagnosis_shows_the_pictures(cli, hub, photos, batches):
 
 @pytest.mark.slow
 def test_a_run_resumes(cli, hub, photos, monkeypatch):
-    whole = cli(f"{TRAIN} out=whole").result
+    whole = cli(TRAIN.replace("out=run", "out=whole")).result
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("thetalab.cli.train.save_pipeline", lambda *_: 1 / 0)
         cli(f"{TRAIN} checkpoint_seconds=0")

@@ -14,6 +14,7 @@ from thetalab.cli.loader import Loader
 from thetalab.cli.settings import given_keys, options_from, repeatable_config
 from thetalab.cli.studies import FORMAT, spinner, study_job, training_settings
 from thetalab.cli.terminal import say, show, show_notes
+from thetalab.data.embedding import sharing_features
 from thetalab.diagnostics.changes import Changes, overrides
 from thetalab.diagnostics.selection import Grid, Selection, select
 from thetalab.diagnostics.trials import Trial
@@ -33,6 +34,7 @@ class SelectOptions:
     metric: str | None = None
 
 
+@sharing_features()
 def main(settings: Settings) -> Path:
     """Choose, and then train the winner as an ordinary run, whose folder also gets the choice."""
     job = study_job(settings, "select", ends_in_run=True)

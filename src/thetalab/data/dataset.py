@@ -109,7 +109,12 @@ class Dataset:
         """Every row as a training row, with columns that are fitted to them all."""
         assert self.raw is not None
         raw = self.raw if self.raw.target_kind == "optional" else self.raw.joined(self.encoder)
-        return raw.encoded({"train": np.arange(len(raw.table))}, self.encoder)
+        whole = raw.encoded({"train": np.arange(len(raw.table))}, self.encoder)
+        if isinstance(raw.table, Embedded):  # for the report's galleries
+            whole.tables["train"] = raw.table.take(
+                raw.positions.searchsorted(whole.parts["train"].rows)
+            )
+        return whole
 
 
 @dataclass

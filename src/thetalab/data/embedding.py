@@ -4,8 +4,11 @@ The network learns nothing from the rows, so it runs once, as they are read. Eve
 refit then takes its features from the table.
 """
 
+import hashlib
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Self
 
@@ -16,7 +19,7 @@ from rich.progress import track
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.options import MAX_IMAGE_SIDE, DataOptions
-from thetalab.data.readers.images import Pictures
+from thetalab.data.readers.images import RESIZED, Pictures
 from thetalab.data.table import Table
 from thetalab.errors import UserError
 
@@ -24,6 +27,18 @@ if TYPE_CHECKING:  # reading data must not wait for torch
     from thetalab.features.pretrained import FrozenNetwork
 
 BATCH = 8  # pictures that are held at the network's size at once
+#: By the network, its size and a hash of their pixels, the features of batches that were seen.
+_seen = ContextVar[dict[tuple[object, ...], np.ndarray]]("seen")
+
+
+@contextmanager
+def sharing_features() -> Iterator[None]:
+    """For a command that reads its pictures twice, so that the network still sees them once."""
+    token = _seen.set({})
+    try:
+        yield
+    finally:
+        _seen.reset(token)
 
 
 @dataclass
@@ -74,6 +89,8 @@ class Embedding(Column):
         """The table and its ready-made parts, with their features."""
         own = {entry.name: getattr(table, entry.name) for entry in fields(Table) if entry.init}
         own["held_out"] = {name: self.embedded(part) for name, part in table.held_out.items()}
+        own["unused"] = dict.fromkeys(table.ids, "an identifier")
+        own["notes"] = [note for note in table.notes if not note.startswith(RESIZED)]
         return Embedded(**own, column=self, features=self.encode(table))
 
     def encode(self, table: Table) -> np.ndarray:
@@ -84,7 +101,10 @@ class Embedding(Column):
             some = table.take(rows)
             some = some.resized(self.pixels.shape) if isinstance(some, Pictures) else some
             pixels = self.pixels.encode(some).reshape(len(rows), *self.pixels.shape[:2], -1)
-            features[rows] = self.module.features_of(pixels)
+            key = self.network, *self.size, pixels.shape, hashlib.sha256(pixels.tobytes()).digest()
+            if key not in (seen := _seen.get({})):
+                seen[key] = self.module.features_of(pixels)
+            features[rows] = seen[key]
         return features
 
     def detail(self) -> str:
@@ -130,4 +150,4 @@ def embedding_of(encoder: object) -> Embedding | None:
 
 def small_pictures(table: Table) -> tuple[np.ndarray, list[int]]:
     """Rows of pixels from 0 to 1, and their shape."""
-    return np.divide(table.matrix, table.white, dtype=np.float32), table.layout.image_shape or []
+    return np.asarray(table.matrix, np.float32) / table.white, table.layout.image_shape or []

@@ -126,7 +126,8 @@ class Outputs(nn.Module):
         pipeline = deepcopy(run.pipeline)
         self.features, self.model = pipeline.features, pipeline.model.cpu().eval()
         column = embedding_of(pipeline.encoder)
-        self.network, self.sides = (column.module, column.pixels.shape[:2]) if column else (None, [])
+        self.network = column.module if column else None
+        self.sides = column.pixels.shape[:2] if column else []
         self.outputs, self.limits = run.task.tensor_outputs(pipeline), None
         if (limits := pipeline.trend_limits()) is not None:
             places, low, high = limits

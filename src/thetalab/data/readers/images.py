@@ -22,7 +22,7 @@ from thetalab.data.table import Layout, Table
 from thetalab.errors import UserError, counted, listing
 
 # Images that differ in size, or are larger than this, are resized to it.
-USUAL_SIDE = 64
+USUAL_SIDE, RESIZED = 64, "Images are resized to"
 # Pillow recognises these, but leaves reading them to another program.
 DELEGATED = {"EPS", "WMF", "HDF5", "BUFR", "GRIB", "MPEG", "IPTC"}
 
@@ -116,7 +116,7 @@ def _choose_shape(request: Request, files: list[Path], notes: list[str]) -> list
     size = (request.options.image_size * 2)[:2] or list(max(sizes))
     if not request.options.image_size and (len(sizes) > 1 or max(size) > USUAL_SIDE):
         size = [min(USUAL_SIDE, max(map(max, sizes)))] * 2
-        notes.append(f"Images are resized to {size[0]} × {size[1]}; data.image_size changes that.")
+        notes.append(f"{RESIZED} {size[0]} × {size[1]}; data.image_size changes that.")
     if max(size) > MAX_IMAGE_SIDE:
         raise UserError(f"data.image_size is limited to {MAX_IMAGE_SIDE} pixels a side.")
     return size if grey else [*size, 3]

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from matplotlib.ticker import MaxNLocator
 
+from thetalab.data.embedding import embedding_of, small_pictures
 from thetalab.features.features import Project
 from thetalab.linalg.moments import column_spreads
 from thetalab.methods.kmeans.task import MOST_ROWS, elbow_verdict, profiles
@@ -14,7 +15,7 @@ from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, gallery, groups, sample
 from thetalab.report.tables import Grid
 
-MOST_CLUSTERS, MOST_IMAGES, MOST_FEATURES = 16, 64, 40
+MOST_CLUSTERS, MOST_IMAGES, MOST_FEATURES, EXAMPLES = 16, 64, 40, 8
 
 
 @register("clustering")
@@ -22,7 +23,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     if elbow := subject.trained.findings.get("elbow"):
         yield _elbow(subject, elbow["distortions"], elbow["suggested_k"])
     yield _map(subject)
-    yield _profiles(subject)
+    yield _examples(subject) if embedding_of(subject.dataset.encoder) else _profiles(subject)
 
 
 def _elbow(subject: Subject, costs: list[float], k: int | None) -> Section:
@@ -55,6 +56,19 @@ def _map(subject: Subject) -> Section:
     axes = groups(points, labels, [f"cluster {k}" for k in range(len(centres))], names)
     axes.scatter(*centres.T, marker="X", s=70, color="k", edgecolors="w")
     return Section("Clusters", text, [axes.figure])
+
+
+def _examples(subject: Subject) -> Section:
+    """A mean of a network's features is no picture, so each cluster shows some of its own."""
+    x, table = subject.dataset.parts["train"].x, subject.dataset.tables["train"]
+    labels, distances = (subject.pipeline.apply(method, x) for method in ("predict", "loss"))
+    nearest, figures = distances.argsort(kind="stable"), []
+    clusters, sizes = np.unique(labels, return_counts=True)
+    for k in np.sort(clusters[np.argsort(-sizes, kind="stable")[:MOST_CLUSTERS]]):
+        rows = nearest[labels[nearest] == k][:EXAMPLES]
+        figures.append(gallery(*small_pictures(table.take(rows)), [f"cluster {k}"] * len(rows)))
+    text = "The training pictures nearest to the centroid of each of the largest clusters."
+    return Section("Examples", text, figures)
 
 
 def _profiles(subject: Subject) -> Section:
