@@ -27,9 +27,11 @@ def check(run: Run, model: onnx.ModelProto) -> None:
     inputs, is_deep = inputs_of(before_network(encoder)), embedding_of(encoder) is not None
     tolerance, count = (NETWORK_TOLERANCE, NETWORK_ROWS) if is_deep else (TOLERANCE, ROWS)
     cells = {raw.name: _made_up(raw, random)[:count] for raw in inputs}
-    table: Table = as_table(cells[inputs[0].name] if inputs[0].shape else cells)
     if inputs[0].shape:
-        table.matrix = cells[inputs[0].name].reshape(count, -1)
+        pixels = cells[inputs[0].name].reshape(count, -1)
+        table = Table("The pictures", {}, np.arange(1, count + 1), matrix=pixels)
+    else:
+        table = as_table(cells)
     expected, refusal = run.outputs(table), f"This model={run.pipeline.name} cannot be exported"
 
     options = onnxruntime.SessionOptions()
