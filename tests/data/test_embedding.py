@@ -193,7 +193,10 @@ def test_the_network_is_exported_with_the_model(cli, hub, photos, source):
     if source == "grey array":
         x = x[:, :20, :20, 0]
         np.savez("grey.npz", X=x, y=["blue"] * 4 + ["red"] * 4)
-    cli(f"{TRAIN} data.image_size=192" + " data.path=grey.npz data.split=[1,0,0]" * (source != "folder"))
+    cli(
+        f"{TRAIN} data.image_size=192"
+        + " data.path=grey.npz data.split=[1,0,0]" * (source != "folder")
+    )
     cli("export run=run out=model.onnx")
     found = runtime.InferenceSession("model.onnx").run(["p_red"], {"pixels": x.astype(float)})[0]
     expected = thetalab.load("run").outputs("photos/test" if source == "folder" else "grey.npz")

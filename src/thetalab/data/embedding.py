@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from rich.console import Console
@@ -18,6 +18,7 @@ from rich.progress import track
 
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.matrices import Pixels
+from thetalab.data.encoder import Encoder
 from thetalab.data.options import MAX_IMAGE_SIDE, DataOptions
 from thetalab.data.readers.images import RESIZED, Pictures
 from thetalab.data.table import Table
@@ -143,9 +144,9 @@ class Embedded(Table):
         return replace(self, matrix=np.concatenate([t.matrix for t in tables]), features=features)
 
 
-def embedding_of(encoder: object) -> Embedding | None:
+def embedding_of(encoder: Encoder) -> Embedding | None:
     """The column by which a pretrained network reads the encoder's rows, if one does."""
-    return next((c for c in getattr(encoder, "columns", []) if isinstance(c, Embedding)), None)
+    return cast(Embedding, encoder.columns[0]) if encoder.whole_row == Embedding.kind else None
 
 
 def small_pictures(table: Table) -> tuple[np.ndarray, list[int]]:
