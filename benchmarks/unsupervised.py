@@ -114,3 +114,43 @@ def anomaly() -> Iterator[Row]:
         peers = {"scikit-learn `IsolationForest`": partial(area, IsolationForest(random_state=0))}
         work = f"Anomaly detection, {name}, {kind} covariance, ten splits"
         yield contest(work, ours, peers, "ROC AUC {:.3f}".format)
+
+
+@workload
+def anomaly_unlabelled() -> Iterator[Row]:
+    """Fitted and scored on all rows, anomalies among them. Labels only judge the scores."""
+    from scipy.io import loadmat
+    from sklearn.ensemble import IsolationForest
+    from sklearn.metrics import average_precision_score
+
+    from thetalab import GaussianAnomalyDetector
+
+    ours = partial(GaussianAnomalyDetector, n_components="auto", device="cpu")
+    peer, folder = "scikit-learn `IsolationForest`", reference_data() / "anomaly"
+    sets = [loadmat(folder / f"{name}.mat") for name in ("cardio", "satimage-2", "arrhythmia")]
+
+    def precision(detector: Any, x: np.ndarray, y: np.ndarray, seed: int = 0) -> float:
+        scores = detector(random_state=seed).fit(x).score_samples(x)
+        return float(average_precision_score(y, -scores))
+
+    def mean_precision(detector: Any) -> float:
+        cases = [(data["X"], data["y"].ravel(), seed) for data in sets for seed in range(5)]
+        return float(np.mean([precision(detector, *case) for case in cases]))
+
+    work = "Anomalies without labels, three ODDS sets, five seeds"
+    peers = {peer: partial(mean_precision, IsolationForest)}
+    row = contest(work, partial(mean_precision, ours), peers, str, repeats=1)
+    theirs = row.peers[peer].value
+    row.quality = lambda mean: f"mean average precision {mean:.3f}, ratio {mean / theirs:.2f}"
+    yield row
+
+    random = np.random.default_rng(0)
+    for m in (1000, 200_000):
+        x = 2 * random.normal(size=(5, 20))[np.arange(m) % 5] + random.normal(size=(m, 20))
+        y = np.arange(m) < m // 50
+        x[y] = random.normal(size=x[y].shape) * 2
+        work = f"Anomalies without labels, {m:,} × 20 in five groups"
+        peers = {peer: partial(precision, IsolationForest, x, y)}
+        yield contest(
+            work, partial(precision, ours, x, y), peers, "average precision {:.3f}".format
+        )

@@ -22,7 +22,9 @@ def test_a_models_file_lists_its_defaults(path):
     assert name == path.stem
     for key, value in given.items():  # a group whose options are all null is itself not given
         given[key] = None if isinstance(value, dict) and {*value.values()} == {None} else value
-    assert given == plain(model_options(name, {}))
+    # Left out, as in an earlier run or in Python, n_components means one Gaussian.
+    own = {"n_components": "auto"} if name == "anomaly" else {}
+    assert given == plain(model_options(name, own))
     for optimizer in model_class(name).optimizers:
         assert (CONF / "optimizer" / f"{optimizer}.yaml").exists()
 

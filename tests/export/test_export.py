@@ -37,6 +37,8 @@ MORE_RUNS = {
     "members, counts": f"model=mlp {NUMBER} model.distribution=poisson optimizer.max_iter=4",
     "linear svm": f"model=svm {TWO} threshold=f1",
     "svm, one_vs_all": f"model=svm {THREE} model.multiclass=one_vs_all model.probability=true",
+    "one gaussian": "model=anomaly model.n_components=1",
+    "mixture": "model=anomaly model.n_components=2",
     "diagonal": "model=anomaly model.covariance_type=diag features.transform=auto",
 }
 for activation in ("relu", "tanh", "sigmoid"):

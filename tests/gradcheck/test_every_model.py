@@ -9,6 +9,7 @@ import yaml
 
 from thetalab.gradcheck import check_model
 from thetalab.models import Ensemble, Model, model_class
+from thetalab.models.mixture import Mixture
 
 pytestmark = pytest.mark.gradcheck
 
@@ -28,6 +29,7 @@ CASES = [
     for name in sorted({config["name"] for config in CONFIGS})
     for label, *example in examples(name)
 ] + [pytest.param(example, id=f"ensemble: {label}") for label, *example in Ensemble.examples()]
+CASES += [pytest.param(example, id=f"mixture: {label}") for label, *example in Mixture.examples()]
 
 
 def test_models_are_found():

@@ -140,7 +140,7 @@ def test_anomalies_without_labels(cli, no_report, machines):
     clean = machines[:570].drop(columns="state")
     clean.to_csv("clean.csv", index=False)
     line = "train model=anomaly model.covariance_type=diag data.path=clean.csv data.split=[1,0,0]"
-    done = cli(f"{line} features.transform=[load:log] out=run")
+    done = cli(f"{line} model.n_components=1 features.transform=[load:log] out=run")
     assert "flag 1% of normal rows" in done.out
     assert done.result["metrics"]["train"]["flagged"] == 5 / 570
     run = thetalab.load("run")
@@ -163,7 +163,7 @@ def test_rare_categories_do_not_drown_the_numbers(cli, no_report, machines):
 @pytest.mark.parametrize(("name", "f1"), [("ex8data1", 0.875), ("ex8data2", 0.75)])
 def test_course_anomalies(cli, no_report, reference_data, name, f1):
     line = f"train model=anomaly model.covariance_type=diag data.dir={reference_data}"
-    done = cli(f"{line} data.path=course/{name}.mat out=run")
+    done = cli(f"{line} model.n_components=1 data.path=course/{name}.mat out=run")
     assert done.result["metrics"]["val"]["f1"] == pytest.approx(f1)
 
 

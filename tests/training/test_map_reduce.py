@@ -69,6 +69,7 @@ cases = [
     ("kmeans", {"n_clusters": 4, "init": far}, bare, None, "auto"),
     ("pca", {"n_components": 2}, bare, None, "auto"),
     *(("anomaly", {"covariance_type": kind}, bare, None, "auto") for kind in ("full", "diag")),
+    *(("anomaly", {"n_components": k}, bare, None, "auto") for k in (2, "auto")),
     *(("logistic", {"l2": 50}, Rows.of((x - 10) / 3, labels), 3, name)
       for name in ("mini_batch", "adam")),
 ]
@@ -108,7 +109,7 @@ def test_every_model_and_optimizer(tmp_path, two_devices):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(results) == 27
+    assert len(results) == 29
     for name, optimizer, weights, objective in results:
         if optimizer in ("mini_batch", "adam"):  # their batches differ, but not their optimum
             assert abs(objective) < 0.01, (name, optimizer)

@@ -9,4 +9,5 @@ data:
   split: [1, 0, 0]
 
 model:
+  n_components: 1
   covariance_type: diag

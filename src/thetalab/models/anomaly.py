@@ -7,10 +7,11 @@
 Both gradients are 0 where μ and Σ are the rows' mean and covariance.
 """
 
-import copy
 import math
 from collections.abc import Iterator
-from typing import Self
+from functools import update_wrapper
+from numbers import Integral
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,9 @@ _PLENTY = 100  # rows per feature, from which training rows score like new ones
 _FOLDS = 10
 _FOLD_WORK = 5e10  # multiplications in all the refits together
 
+#: One Gaussian of a density: its share, and its mean and covariance in units of u.
+Component = tuple[Tensor, Tensor, Tensor]
+
 
 @register("anomaly")
 class Anomaly(Model):
@@ -44,6 +48,8 @@ class Anomaly(Model):
 
     A row is an anomaly where log p(x) < `threshold`, which is log ε. Training sets it so that about
     `false_alarm_rate` of new normal rows are flagged. Everything is computed in float64.
+
+    With `n_components` other than 1, the constructor gives a `Mixture` or a `MixtureBag`.
     """
 
     tasks = ("anomaly",)
@@ -64,6 +70,7 @@ class Anomaly(Model):
         n_features: int,
         n_classes: int | None = None,
         *,
+        n_components: int | str = 1,
         covariance_type: str = "full",
         false_alarm_rate: float = 0.01,
         variance_floor: float = 1e-6,
@@ -85,7 +92,7 @@ class Anomaly(Model):
                 f"{n_features:,}. Use covariance_type=diag, or fewer features."
             )
         self.false_alarm_rate, self.floor = float(false_alarm_rate), float(variance_floor)
-        self.anomaly_label = anomaly_label
+        self.n_components, self.anomaly_label = n_components, anomaly_label
         self.indicators = torch.zeros(n_features, dtype=torch.bool)
 
         zeros = torch.zeros(n_features, dtype=torch.float64)
@@ -99,24 +106,31 @@ class Anomaly(Model):
         self.register_buffer("peak", zeros.sum())
         self.register_buffer("threshold", zeros.sum() - math.inf)
 
+    def __new__(cls, *shape: Any, n_components: int | str = 1, **options: Any) -> "Anomaly":
+        from thetalab.models.mixture import Mixture
+        from thetalab.models.mixture_bag import MixtureBag
+
+        if n_components != "auto" and not (isinstance(n_components, Integral) and n_components > 0):
+            raise UserError(f"n_components must be auto or at least 1, not {n_components!r}.")
+        if n_components == 1:
+            return super().__new__(cls)
+        kind = MixtureBag if n_components == "auto" else Mixture
+        if cls is not Anomaly and not issubclass(cls, kind):
+            raise UserError(f"n_components={n_components} needs a subclass of {kind.__name__}.")
+        return super().__new__(kind if cls is Anomaly else cls)
+
+    update_wrapper(__new__, __init__, assigned=())  # so the class's signature lists its options
+
     def forward(self, x: Matrix) -> Tensor:
         """log p(x) under the trained model, (m,)."""
-        return self.peak - self.contributions(x).sum(1) / 2
+        return self.peak - self.distances(x) / 2
 
     def predict(self, x: Matrix) -> Tensor:
         """1 for an anomaly."""
         return (self(x) < self.threshold).long()
 
     def loss(self, x: Matrix, y: Tensor | None = None) -> Tensor:
-        u, covariance = self.deviations(x), self._covariance()
-        if self.diagonal:
-            roots = covariance.sqrt()
-            whitened = u / roots
-        else:
-            lower = torch.linalg.cholesky_ex(covariance).L
-            roots = lower.diagonal()
-            whitened = torch.linalg.solve_triangular(lower.T, u, upper=True, left=False)
-        return whitened.square().sum(1) / 2 - self._peak(roots)
+        return -self._log_density(self.deviations(x))
 
     def hand_gradient(self, x: Tensor, y: Tensor | None, row_weight: Tensor) -> dict[str, Tensor]:
         """With Σ = AAᵀ + floors, ∂J/∂A = 2 (∂J/∂Σ) A."""
@@ -129,6 +143,13 @@ class Anomaly(Model):
         v = u @ precision
         return {"shift": -shares @ v, "factor": (precision - v.T * shares @ v) @ factor}
 
+    def distances(self, x: Matrix) -> Tensor:
+        """Twice the fall of log p from its peak, (m,): the squared Mahalanobis distance."""
+        return self.contributions(x).sum(1)
+
+    def all_distances(self, x: Matrix) -> Tensor:
+        return torch.cat([self.distances(x[rows]) for rows in row_blocks(x, self.working_width(x))])
+
     def contributions(self, x: Matrix) -> Tensor:
         """Each feature's part of the squared Mahalanobis distance, (m, n).
 
@@ -139,9 +160,13 @@ class Anomaly(Model):
 
     def deviations(self, x: Matrix) -> Tensor:
         """u less its mean, (m, n)."""
+        return self.standardised(x) - self.shift
+
+    def standardised(self, x: Matrix) -> Tensor:
+        """u, (m, n)."""
         offsets = dense(x).to(self.centre.dtype) - self.centre
         changed = offsets.sign() * (offsets.abs() > self.resolution)
-        return (offsets / self.scale).where(self.resolution < 0, changed) - self.shift
+        return (offsets / self.scale).where(self.resolution < 0, changed)
 
     def mean(self) -> Tensor:
         return self.centre + self.scale * self.shift
@@ -149,6 +174,9 @@ class Anomaly(Model):
     def covariance(self, units: Tensor | float = 1.0) -> Tensor:
         """Of x / `units`: (n, n), or the n variances of the independent form."""
         return self._covariance() * self._products(self.scale / units)
+
+    def components(self) -> list[Component]:
+        return [(self.shift.new_ones(()), self.shift, self._covariance())]
 
     def units(self) -> Tensor:
         """What to divide each column by so that it can be squared. It is 1 for usual numbers."""
@@ -168,7 +196,8 @@ class Anomaly(Model):
         low, high = column_ends(x)
         if not (high.double() - low).isfinite().all():
             raise UserError("The range of a column overflows. Divide it by a large number.")
-        self.centre, spread = column_spreads(x, weight, (low, high))
+        centre, spread = column_spreads(x, weight, (low, high))
+        self.centre = centre.clamp(low, high)  # a constant column's mean may round away from it
         resolution = 4 * torch.finfo(x.dtype).eps * self.centre.abs()
         varies = (high - low > resolution) & (spread > 0)
         indicators = self.indicators.to(x.device)
@@ -186,17 +215,30 @@ class Anomaly(Model):
         self.shift.copy_((scatter.mean * units - self.centre) / self.scale * varies)
         unit = self.floors.sqrt()  # in which every floor is 1
         found = scatter.covariance * self._products(varies * units / self.scale / unit)
-        if self.diagonal:
-            self.factor.copy_(unit * (found - 1).clamp(min=0).sqrt())
-        else:
-            found, axes = torch.linalg.eigh(found)
-            self.factor.copy_(unit[:, None] * axes * (found - 1).clamp(min=0).sqrt())
+        factor, found = floored_factor(found, unit, self.diagonal)
+        self.factor.copy_(factor)
         self._settle()
         return float(found.clamp(max=1).sum() / 2 - self.peak)
 
     def conclude(self, x: Matrix, y: Tensor | None, weight: Tensor | None) -> None:
         self._settle()
         self.threshold = false_alarm_threshold(self, x, weight)
+
+    def rows_needed(self) -> int:
+        """From how many on, training rows score like new ones."""
+        return _PLENTY * self.n_features
+
+    def distances_after_fit(self, x: Matrix, weight: Tensor | None, new: Matrix) -> Tensor:
+        """The distances that `new` would have from a Gaussian fitted to x."""
+        kind = "diag" if self.diagonal else "full"
+        twin = Anomaly(self.n_features, covariance_type=kind, variance_floor=self.floor).place(x)
+        twin.indicators = self.indicators
+        twin.prepare(x, None, weight)
+        if len(x) < self.n_features and not self.diagonal:
+            return _distances_from_few(twin, x, weight, new)
+        x, origin = divided(x, units := twin.units()), twin.centre / units
+        twin.estimate(Scatter.of(x, weight, origin=origin, diagonal=twin.diagonal))
+        return twin.all_distances(new)
 
     def working_width(self, x: Matrix) -> int:
         return min(4 * self.n_features, max(self.n_features, 1024))
@@ -210,10 +252,22 @@ class Anomaly(Model):
                 model.factor.data += 2 * model.whitening  # well away from a singular covariance
                 yield case
 
+    def _log_density(self, u: Tensor) -> Tensor:
+        """log p of these deviations, from the parameters as they are now."""
+        covariance = self._covariance()
+        if self.diagonal:
+            roots = covariance.sqrt()
+            whitened = u / roots[..., None, :]
+        else:
+            lower = torch.linalg.cholesky_ex(covariance).L
+            roots = lower.diagonal(0, -2, -1)
+            whitened = torch.linalg.solve_triangular(lower.mT, u, upper=True, left=False)
+        return self._peak(roots)[..., None] - whitened.square().sum(-1) / 2
+
     def _covariance(self) -> Tensor:
         if self.diagonal:
             return self.factor.square() + self.floors
-        return self.factor @ self.factor.T + self.floors.diag()
+        return self.factor @ self.factor.mT + self.floors.diag()
 
     def _products(self, sizes: Tensor) -> Tensor:
         return sizes.square() if self.diagonal else sizes.outer(sizes)
@@ -225,11 +279,19 @@ class Anomaly(Model):
         else:
             variances, axes = torch.linalg.eigh(self._covariance())
             roots = variances.clamp(min=self.floor).sqrt()
-            self.whitening = axes / roots @ axes.T
+            self.whitening = axes / roots[..., None, :] @ axes.mT
         self.peak = self._peak(roots)
 
     def _peak(self, roots: Tensor) -> Tensor:
-        return -(roots.log() + self.scale.log() + math.log(2 * math.pi) / 2).sum()
+        return -(roots.log() + self.scale.log() + math.log(2 * math.pi) / 2).sum(-1)
+
+
+def floored_factor(found: Tensor, unit: Tensor, diagonal: bool) -> tuple[Tensor, Tensor]:
+    """The best A for a covariance in the `unit` where every floor is 1, and its eigenvalues."""
+    if diagonal:
+        return unit * (found - 1).clamp(min=0).sqrt(), found
+    found, axes = torch.linalg.eigh(found)
+    return unit[:, None] * axes * (found[..., None, :] - 1).clamp(min=0).sqrt(), found
 
 
 def best_f1_threshold(log_density: Tensor, is_anomaly: Tensor, weight: Tensor | None) -> Tensor:
@@ -252,8 +314,8 @@ def false_alarm_threshold(model: Anomaly, x: Matrix, weight: Tensor | None) -> T
     if weight is not None and not weight.all():
         x, weight = x[torch.where(weight > 0)[0]], weight[weight > 0]
     rate = model.false_alarm_rate
-    if not 2 < len(x) < _PLENTY * model.n_features:
-        limit = _top(_distances(model, x), weight, rate)
+    if not 2 < len(x) < model.rows_needed():
+        limit = _top(model.all_distances(x), weight, rate)
     else:
         rows, distances = _left_out_distances(model, x, weight)
         weight = None if weight is None else weight[rows]
@@ -271,11 +333,6 @@ def _top(distances: Tensor, weight: Tensor | None, share: float, at_least: int =
     return distances[min(max(beyond, at_least), len(distances) - 1)]
 
 
-def _distances(model: Anomaly, x: Matrix) -> Tensor:
-    blocks = row_blocks(x, model.working_width(x))
-    return torch.cat([model.contributions(x[rows]).sum(1) for rows in blocks])
-
-
 def _left_out_distances(model: Anomaly, x: Matrix, weight: Tensor | None) -> tuple[Tensor, Tensor]:
     """Some or all of the rows, and their distances under cross-validation."""
     m, n = x.shape
@@ -283,17 +340,11 @@ def _left_out_distances(model: Anomaly, x: Matrix, weight: Tensor | None) -> tup
     folds = order.tensor_split(min(_FOLDS, m))
     work = 50 * m * n if model.diagonal else (m + n + 20 * min(m, n)) * n * min(m, n)
     affordable = max(int(_FOLD_WORK // work), 1 + 300 // len(folds[0]))
-    twin, distances = copy.deepcopy(model), []
+    distances = []
     for index, fold in enumerate(folds[:affordable]):
         rest = torch.cat([*folds[:index], *folds[index + 1 :]])
-        others, weights = x[rest], None if weight is None else weight[rest]
-        twin.prepare(others, None, weights)
-        if len(rest) < n and not model.diagonal:
-            distances.append(_distances_from_few(twin, others, weights, x[fold]))
-            continue
-        others, origin = divided(others, units := twin.units()), twin.centre / units
-        twin.estimate(Scatter.of(others, weights, origin=origin, diagonal=twin.diagonal))
-        distances.append(_distances(twin, x[fold]))
+        weights = None if weight is None else weight[rest]
+        distances.append(model.distances_after_fit(x[rest], weights, x[fold]))
     return torch.cat(folds[:affordable]), torch.cat(distances)
 
 

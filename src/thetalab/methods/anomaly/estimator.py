@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 from sklearn.utils import check_consistent_length, column_or_1d
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from thetalab.errors import UserError
@@ -27,12 +28,15 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
     """Fit it on normal rows. As in scikit-learn, `predict` gives −1 for an anomaly and 1 otherwise.
 
     `fit` sets the threshold from `false_alarm_rate`, and `choose_threshold` from labelled rows.
+    `n_components` is how many Gaussians to mix. "auto" is a bag of small mixtures, for rows that
+    form groups or have anomalies among them.
     """
 
     model_name = "anomaly"
 
     covariance_type: str = "full"
     _: KW_ONLY
+    n_components: int | str = 1
     false_alarm_rate: float = 0.01
     variance_floor: float = 1e-6
 
@@ -42,6 +46,16 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
         #: How far the latest rows of `partial_fit` fell below the peak. None keeps the threshold.
         self._shortfalls: np.ndarray | None = np.empty(0)
         return self
+
+    def _is_one_gaussian(self) -> bool:
+        if self.n_components != 1:
+            raise AttributeError("partial_fit needs n_components=1, as only its sums add up.")
+        return True
+
+    @available_if(_is_one_gaussian)
+    def partial_fit(self, X: Input, y: ArrayLike | None = None) -> Self:
+        """The first call is `fit`. Later ones give the Gaussian of all the rows so far."""
+        return super().partial_fit(X, y)
 
     def choose_threshold(self, X: Input, is_anomaly: ArrayLike) -> Self:
         """Take the threshold with the best F1 on these rows. 1 or True marks an anomaly."""

@@ -6,16 +6,17 @@ from typing import cast
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from scipy import stats
+from scipy.special import logsumexp
 
 from thetalab.data import Part
 from thetalab.features.unskew import skew
 from thetalab.linalg.sparse import dense
 from thetalab.methods.anomaly.task import anomalies, flagged_rows, normal_rows
-from thetalab.models.anomaly import Anomaly
+from thetalab.models.anomaly import Anomaly, Component
 from thetalab.report.page import PART_NAMES, Section, Subject, register
 from thetalab.report.plots import DOTS, canvas, label, over_plane, sample, span
 from thetalab.report.tables import Grid
+from thetalab.training.devices import apply
 
 MOST_HISTOGRAMS, MOST_ROWS = 12, 25
 _MOST_VALUES = 2**23  # in a sample of rows
@@ -76,7 +77,7 @@ def _precision_recall(
 
 
 def _contours(subject: Subject, names: list[str]) -> Section:
-    """The Gaussian's marginal over the two features that matter most to the flagged rows."""
+    """The marginal density over the two features that matter most to the flagged rows."""
     model = cast(Anomaly, subject.pipeline.model)
     name, part = subject.held_out()
     part = _sample(part, model.n_features)
@@ -85,27 +86,22 @@ def _contours(subject: Subject, names: list[str]) -> Section:
     shares = (parts / parts.sum(1, keepdims=True).clip(min=1e-300))[flagged | ~flagged.any()]
     varies = (model.resolution < 0).cpu().numpy()
     pair = np.sort(np.argsort(-(shares.mean(0) + varies), kind="stable")[:2])
-    moments = model.mean(), model.covariance(model.scale), model.scale
-    mean, covariance, scale = (t.detach().cpu().numpy() for t in moments)
-    covariance = np.diag(covariance[pair]) if model.diagonal else covariance[np.ix_(pair, pair)]
-    spread = np.sqrt(covariance.diagonal())
-    precision = np.linalg.inv(covariance / np.outer(spread, spread))
-    spread *= scale[pair]
-
-    def squared_distance(points: np.ndarray) -> np.ndarray:
-        u = (points - mean[pair]) / spread
-        return (u @ precision * u).sum(1)
-
+    marginal = _Marginal(model, pair, model.components())
     x = dense(subject.pipeline.rows(part).x).numpy()[:, pair]
-    plane = over_plane(squared_distance, np.r_[x, mean[pair] + np.outer([-3.8, 3.8], spread)])
+    drawn = marginal.draw(20_000)
+    plane = over_plane(marginal.log_density, np.r_[x, drawn.min(0)[None], drawn.max(0)[None]])
+    falls = -marginal.log_density(drawn)
     axes = canvas(6, 4.4, xlabel=label(names[pair[0]]), ylabel=label(names[pair[1]]))
     axes.scatter(*x[~flagged].T, **DOTS)
     axes.scatter(*x[flagged].T, **DOTS | {"s": 22, "color": "C3", "label": "flagged"})
-    axes.contour(*plane, stats.chi2.ppf([0.5, 0.9, 0.99, 0.999], 2), colors="0.3", linewidths=0.7)
+    levels = np.unique(np.quantile(falls, [0.5, 0.9, 0.99, 0.999]))
+    axes.contour(*plane[:2], -plane[2], levels, colors="0.3", linestyles="-", linewidths=0.7)
     text = f"On {name} rows. The contours hold 50, 90, 99 and 99.9% of the fitted density."
     if len(names) == 2:
         limit = 2 * float(model.peak - model.threshold)
-        axes.contour(*plane, [limit], colors="C3", linestyles="--", linewidths=1)
+        points = np.column_stack([plane[0].ravel(), plane[1].ravel()])
+        distances = apply(model, model.distances, points).reshape(plane[0].shape)
+        axes.contour(*plane[:2], distances, [limit], colors="C3", linestyles="--", linewidths=1)
         text += " The dashed one is ε."
     else:
         text += f" These two of {len(names):,} features add most to the flagged rows' distances."
@@ -117,25 +113,50 @@ def _histograms(subject: Subject, names: list[str]) -> Section:
     model = cast(Anomaly, subject.pipeline.model)
     part = _sample(normal_rows(subject.dataset, model.anomaly_label), model.n_features)
     x = dense(subject.pipeline.rows(part).x).double()
-    skews, spreads = skew(x), model.covariance(model.scale).detach().cpu()
-    spreads = (spreads if model.diagonal else spreads.diagonal()).sqrt() * model.scale.cpu()
+    skews = skew(x)
     many_valued = (x.sort(0).values.diff(dim=0) > 0).sum(0) > 1
     order = torch.argsort(skews.abs().where(many_valued, -1), descending=True, stable=True)
     shown = sorted(order[: int(many_valued.sum()) or None][:MOST_HISTOGRAMS].tolist())
-    lines = -(-len(shown) // 4)
+    lines, components = -(-len(shown) // 4), model.components()
     figure = Figure(figsize=(9.6, 1.8 * lines), layout="constrained")
     for place, j in enumerate(shown, start=1):
         axes, values = figure.add_subplot(lines, 4, place), x[:, j].numpy()
         grid = span(values, 211)
         axes.hist(values, grid[::7].tolist(), density=True, histtype="stepfilled")
-        axes.plot(grid, stats.norm.pdf(grid, model.mean()[j].item(), spreads[j].item()), "k", lw=1)
+        density = np.exp(_Marginal(model, np.array([j]), components).log_density(grid[:, None]))
+        axes.plot(grid, density, "k", lw=1)
         axes.set_title(f"{label(names[j], 26)}, skew {skews[j]:.1f}", size=8)
         axes.set_yticks([])
         axes.locator_params(axis="x", nbins=3)
-    text = "Normal training rows, under the fitted Gaussian."
+    text = "Normal training rows, under the fitted density."
     if len(names) > len(shown):
         text += f" These are the {len(shown)} most skewed of {len(names):,} features."
     return Section("Histograms", text, [figure])
+
+
+class _Marginal:
+    """The density of a few columns under the model's Gaussians."""
+
+    def __init__(self, model: Anomaly, columns: np.ndarray, components: list[Component]) -> None:
+        at = columns.tolist()
+        kept = [(s, m[at], c[at].diag() if c.ndim == 1 else c[at][:, at]) for s, m, c in components]
+        self.shares, self.means, covariances = (
+            torch.stack(parts).detach().cpu().numpy() for parts in zip(*kept, strict=True)
+        )
+        self.roots = np.linalg.cholesky(covariances)
+        self.centre, self.scale = (t[at].cpu().numpy() for t in (model.centre, model.scale))
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        offsets = (x - self.centre) / self.scale - self.means[:, None]
+        squares = np.square(offsets @ np.linalg.inv(self.roots).transpose(0, 2, 1)).sum(2)
+        widths = self.roots.diagonal(0, 1, 2) * self.scale * np.sqrt(2 * np.pi)
+        return logsumexp(-squares / 2 - np.log(widths).sum(1)[:, None], 0, self.shares[:, None])
+
+    def draw(self, count: int) -> np.ndarray:
+        random = np.random.default_rng(0)
+        k = random.choice(len(self.shares), count, p=self.shares)
+        noise = self.roots[k] @ random.normal(size=(count, len(self.scale), 1))
+        return self.centre + self.scale * (self.means[k] + noise[..., 0])
 
 
 def _sample(part: Part, width: int) -> Part:

@@ -233,10 +233,11 @@ def _remarks(pipeline: Pipeline, dataset: Dataset, rows: Rows) -> list[str]:
             f"{quoted(encoder.target)} does not have two classes, so it is not used. "
             "model.anomaly_label names the class that marks anomalies."
         )
-    if not model.diagonal and n > 1 and m < ROWS_PER_FEATURE * n:
+    wanted = ROWS_PER_FEATURE * model.shift.numel()
+    if not model.diagonal and n > 1 and m < wanted:
         remarks.append(
             f"{counted(m, 'row')} are few for a full covariance of {n:,} features, which wants "
-            f"{ROWS_PER_FEATURE * n:,}. Try model.covariance_type=diag."
+            f"{wanted:,}. Try model.covariance_type=diag."
         )
     names = pipeline.features.output_names(encoder.feature_names)
     if constant := [names[j] for j in torch.where(model.resolution >= 0)[0].tolist()]:
