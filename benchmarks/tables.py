@@ -1,4 +1,4 @@
-"""The default network on tables, against gradient boosting with its defaults.
+"""The default network and model=auto on tables, against gradient boosting with its defaults.
 
 Every fifth row is a test row. The error is log loss for classes, and RMSE for numbers. Each
 contestant is timed from reading the files to scoring the test rows.
@@ -38,9 +38,9 @@ SUITE = {
 LARGE = 5000  # rows
 
 
-def network(train: Path, test: Path, target: str, has_classes: bool) -> float:
-    """What `thetalab train model=mlp` fits."""
-    job = tasks.Job("mlp", data=DataOptions(path=str(train), test_path=str(test), target=target))
+def ours(model: str, train: Path, test: Path, target: str, has_classes: bool) -> float:
+    """What `thetalab train` fits."""
+    job = tasks.Job(model, data=DataOptions(path=str(train), test_path=str(test), target=target))
     name, dataset = tasks.load(job)
     task = tasks.task_named(name)
     metrics = task.metrics(task.train(job, dataset).pipeline, dataset.parts["test"])
@@ -82,7 +82,16 @@ def mean_row(work: str, rows: Sequence[Row], peer: str) -> Row:
 
 @workload
 def tables() -> Iterator[Row]:
-    libraries, rows, large = ("CatBoost", "LightGBM"), [], []
+    return over_the_suite("mlp", ("CatBoost", "LightGBM"))
+
+
+@workload
+def tables_auto() -> Iterator[Row]:
+    return over_the_suite("auto", ("CatBoost",))
+
+
+def over_the_suite(model: str, libraries: Sequence[str]) -> Iterator[Row]:
+    rows, large = [], []
     if not all(find_spec(library.lower()) for library in libraries):
         raise Skip("install the bench extra, for CatBoost and LightGBM")
     for module in ("catboost", "lightgbm", "thetalab.training.fit"):  # no import is timed
@@ -96,7 +105,7 @@ def tables() -> Iterator[Row]:
             problem = train, test, target, has_classes
             row = contest(
                 f"`{name}`, {len(cells):,} × {cells.shape[1] - 1}",
-                partial(network, *problem),
+                partial(ours, model, *problem),
                 {library: partial(boosted, library, *problem) for library in libraries},
                 ("log loss {:.4f}" if has_classes else "RMSE {:,.5g}").format,
                 repeats=1,
@@ -107,3 +116,5 @@ def tables() -> Iterator[Row]:
     for library in libraries:
         yield mean_row(f"Geometric mean of all {len(rows)}", rows, library)
         yield mean_row(f"The same of the {len(large)} with over {LARGE:,} rows", large, library)
+    worst = max(rows, key=lambda row: row.ours.value / row.peers["CatBoost"].value)
+    yield mean_row(f"The worst table: {worst.work}", [worst], "CatBoost")

@@ -48,10 +48,12 @@ FORMS = {
         for form in ({}, POISSON)
     ],
     "svm": [{}, {"kernel": "gaussian"}],
+    "auto": [{"candidates": "mlp"}],
     "collaborative": [{"n_factors": 2, "l2": 1}],
     "kmeans": [{"n_clusters": 3, "n_init": 1, "elbow": 0}],
     "palette": [{"n_clusters": 3, "n_init": 1}],
     "pca": [{"n_components": 2}],
+    "anomaly": [{}, {"n_components": 2}, {"n_components": "auto"}],
 }
 #: By model or task: its file, and how that is read.
 SOURCES = {
@@ -106,6 +108,8 @@ def loaded(name, path, task):
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize(("name", "task_name", "options"), CASES)
 def test_train_save_and_open(name, task_name, options, optimizer, device, files, tmp_path):
+    if name == "auto" and optimizer not in {"auto", "full_batch", "mini_batch", "sgd"}:
+        pytest.skip("it hands the optimizer to model=mlp, which meets them all here")
     path = files / source(name, task_name)[0]
     (data, dataset), task = loaded(name, path, task_name), tasks.task_named(task_name)
     solver = OptimizerOptions(**OPTIMIZERS[optimizer], max_iter=4)

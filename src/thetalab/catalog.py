@@ -56,6 +56,7 @@ SHARED = Method(
         "substrings": "data.columns.text",
         "derived": "data.columns.numbers",
         "image": "data.columns.matrices",
+        "pretrained": "data.embedding",
         "sparse": "data.columns.matrices",
     },
 )
@@ -96,6 +97,14 @@ METHODS = {
         estimators={"SVM": "methods.svm.estimator"},
         reports={"svm": "methods.svm.report"},
         remedies={"SVMTuning": "methods.svm.report"},
+    ),
+    "auto": Method(
+        models={"auto": "methods.auto.model"},
+        estimators={
+            "AutoClassifier": "methods.auto.estimator",
+            "AutoRegressor": "methods.auto.estimator",
+        },
+        reports={"auto": "methods.auto.report"},
     ),
     "kmeans": Method(
         models={"kmeans": "models.kmeans"},

@@ -9,6 +9,7 @@ import yaml
 
 from thetalab.gradcheck import check_model
 from thetalab.models import Ensemble, Model, model_class
+from thetalab.models.blend import Blend
 from thetalab.models.mixture import Mixture
 
 pytestmark = pytest.mark.gradcheck
@@ -28,7 +29,11 @@ CASES = [
     pytest.param(example, id=f"{name}: {label}")
     for name in sorted({config["name"] for config in CONFIGS})
     for label, *example in examples(name)
-] + [pytest.param(example, id=f"ensemble: {label}") for label, *example in Ensemble.examples()]
+] + [
+    pytest.param(example, id=f"{part.__name__}: {label}")
+    for part in (Ensemble, Blend)
+    for label, *example in part.examples()
+]
 CASES += [pytest.param(example, id=f"mixture: {label}") for label, *example in Mixture.examples()]
 
 

@@ -3,8 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, csr_matrix
 from torch import Tensor
 
 from thetalab.errors import ignoring_warnings
@@ -141,3 +142,10 @@ def side_by_side(left: Matrix, right: Tensor) -> Matrix:
 
 def dense(x: Matrix) -> Tensor:
     return x.to_dense() if isinstance(x, SparseRows) else x
+
+
+def as_array(x: Matrix) -> np.ndarray | csr_matrix:
+    """Rows on the CPU as NumPy or SciPy holds them, in the same memory."""
+    if isinstance(x, Tensor):
+        return x.numpy()
+    return csr_matrix((x.values.numpy(), x.columns.numpy(), x.starts.numpy()), x.shape)

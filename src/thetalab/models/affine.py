@@ -20,6 +20,7 @@ class AffineModel(Model):
     """
 
     optimizers: ClassVar[tuple[str, ...]] = ("proximal", "newton", "lbfgs")
+    takes_many_features = True
 
     def __init__(
         self,

@@ -30,6 +30,10 @@ class Model(nn.Module):
     tasks: ClassVar[tuple[str, ...]] = ()
     #: What optimizer=auto tries, best first.
     optimizers: ClassVar[tuple[str, ...]] = ("lbfgs",)
+    #: Whether 100,000 sparse features cost it little. If not, it gets a text's commonest words.
+    takes_many_features: ClassVar[bool] = False
+    #: Whether its rows must be the pixels of pictures.
+    needs_pixels: ClassVar[bool] = False
     #: The share of each label that its loss spreads over all classes, which a run then undoes.
     label_smoothing: float = 0.0
 

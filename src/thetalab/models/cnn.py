@@ -41,6 +41,7 @@ class CNN(Network):
     """
 
     tasks = ("classification",)
+    needs_pixels = True
     optimizers = ("muon",)
     adam_rate = 0.005
     # Accuracy is best at the end of the schedule, even if the validation loss was lower earlier.

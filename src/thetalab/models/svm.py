@@ -42,6 +42,7 @@ class SVM(Model):
 
     tasks = ("svm",)
     optimizers = ("dual_newton", "primal_newton")
+    takes_many_features = True
     weight: Tensor
     sigmoids: Tensor
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ from thetalab.data import (
     load_dataset,
     read_table,
 )
+from thetalab.data.columns.text import Text
 from thetalab.data.embedding import embedding_of
+from thetalab.data.fitting import FITTERS
 from thetalab.data.stream import load_stream
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError
@@ -110,6 +113,7 @@ class Task:
         then let them share the rest of their work.
         """
         job, (first, train) = jobs[0], self.start(jobs[0], dataset)
+        jobs = [replace(one, features=first.features.options) for one in jobs]  # as settled
         validation, positive = None, dataset.encoder.positive if dataset.encoder.classes else 1
         if members.divides(job, first, dataset):
             train = validation = members.divided(job, first, dataset, train)
@@ -207,7 +211,7 @@ def _check_network(job: Job, encoder: Encoder | None = None) -> None:
     """Refuse what needs pixels, and rows that were read without the network that the job names."""
     if network := job.features.network:
         needs_pixels = {
-            f"model={job.model}": "image_shape" in model_arguments(job.model, job.options),
+            f"model={job.model}": model_class(job.model).needs_pixels,
             "augment": bool(job.optimizer.augment),
         }
         for option in filter(needs_pixels.get, needs_pixels):
@@ -250,7 +254,7 @@ def can_stream(model: type[Model]) -> bool:
 
 def target_kind_of(job: Job) -> TargetKind:
     tasks = model_class(job.model).tasks
-    if job.data.target_transform is None:
+    if job.data.target_transform is None and job.options.get("distribution") in (None, "normal"):
         return "auto" if len(tasks) > 1 else task_named(tasks[0]).target_kind
     if "regression" not in tasks:
         raise UserError(
@@ -271,6 +275,8 @@ def load_table(job: Job, target_kind: TargetKind, **encoding: Any) -> Dataset:
     """`load_dataset`, which keeps the raw rows if the job is to divide them again."""
     keep_raw = job.wants_refit or job.is_studied
     encoding |= {"keep_raw": keep_raw, "network": job.features.network}
+    if not model_class(job.model).takes_many_features:
+        encoding.setdefault("fitters", FITTERS | {"text": partial(Text.fit, is_brief=True)})
     return load_dataset(job.data, target_kind, job.seed, **encoding)
 
 

@@ -18,7 +18,7 @@ from thetalab.data.columns.tokens import UNSPACED, Tokens, runs_of
 from thetalab.data.table import Table, fold
 from thetalab.errors import UserError, counted
 
-MAX_TERMS, MAX_RUNS = 100_000, 30_000
+MAX_TERMS, MAX_RUNS, BRIEF_TERMS = 100_000, 30_000, 8000
 #: The most text that a vocabulary is learned from, and about the most that is encoded at once.
 MAX_CHARACTERS, PIECE_CHARACTERS = 10_000_000, 2_000_000
 # A text has about four times as many runs as tokens and pairs, so this gives both an equal say.
@@ -107,7 +107,8 @@ class Text(Column):
     merges_missing: bool = True
 
     @classmethod
-    def fit(cls, table: Table, name: str, rows: np.ndarray) -> "Text":
+    def fit(cls, table: Table, name: str, rows: np.ndarray, is_brief: bool = False) -> "Text":
+        """A brief vocabulary has only the commonest tokens and pairs."""
         texts, codes = read_values(table, name, merge_missing=True)
         sizes = np.array([len(text) for text in texts], dtype=int)[codes]
         if is_large := sizes[rows].sum() > MAX_CHARACTERS:
@@ -121,15 +122,16 @@ class Text(Column):
             return dict(zip(kept, idf.tolist(), strict=True))
 
         counts, terms = tokens.with_pairs()
-        idf = weights(counts, terms.to_pylist(), MAX_TERMS)
-        if is_large:  # Runs take the most memory, and so much text shows each form of a word.
+        idf = weights(counts, terms.to_pylist(), BRIEF_TERMS if is_brief else MAX_TERMS)
+        # Runs take the most memory, and a great deal of text shows each form of a word.
+        if is_large or is_brief:
             return cls(name, idf, {})
         has_run, every = presence(map(runs_of, tokens.distinct.to_pylist()))
         runs = weights(tokens.counts() @ has_run, every, MAX_RUNS)
         return cls(name, idf, {run: RUN_WEIGHT * weight for run, weight in runs.items()})
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Text":
-        return self.fit(table, self.name, rows)
+        return self.fit(table, self.name, rows, not self.runs and len(self.idf) <= BRIEF_TERMS)
 
     def encode(self, table: Table) -> sparse.csr_matrix:
         texts, codes = read_values(table, self.name, self.merges_missing)

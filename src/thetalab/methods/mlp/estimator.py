@@ -5,13 +5,12 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 import torch
-from scipy import sparse
 
 from thetalab.data.copies import copies_in_matrix
 from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator, Input, parameters
 from thetalab.estimators.online import OnlineClassifier, OnlineRegressor
-from thetalab.linalg.sparse import Matrix
+from thetalab.linalg.sparse import as_array
 from thetalab.models import Model
 from thetalab.optim import Rows
 
@@ -43,7 +42,7 @@ class Network(Estimator[Model]):
         # Even steps through the rows in order of target keep its distribution on both sides.
         ties = np.random.default_rng(self._seed()).random(len(rows))
         y = np.asarray(rows.y)
-        copies = copies_in_matrix(_as_array(rows.x), y, y.dtype.kind != "f")
+        copies = copies_in_matrix(as_array(rows.x), y, y.dtype.kind != "f")
         copies = np.arange(len(y)) if copies is None else copies
         order = np.lexsort((ties, y))
         firsts = order[copies[order] == order]
@@ -51,12 +50,6 @@ class Network(Estimator[Model]):
         chosen = firsts[((np.arange(count) + 0.5) * len(firsts) / count).astype(int)]
         held = np.isin(copies[order], chosen)  # copies stay together, or memorising would pay
         return rows[torch.from_numpy(order[~held])], rows[torch.from_numpy(order[held])]
-
-
-def _as_array(x: Matrix) -> np.ndarray | sparse.csr_matrix:
-    if isinstance(x, torch.Tensor):
-        return x.numpy()
-    return sparse.csr_matrix((x.values.numpy(), x.columns.numpy(), x.starts.numpy()), x.shape)
 
 
 class MLPClassifier(OnlineClassifier, Network):

@@ -1,0 +1,85 @@
+"""model=auto as scikit-learn estimators."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+
+from thetalab.data.copies import copies_in_matrix
+from thetalab.data.split import deal_folds
+from thetalab.errors import UserError
+from thetalab.estimators.base import Classifier, Estimator, Input, Regressor, parameters
+from thetalab.features import FeatureOptions, Features
+from thetalab.linalg.sparse import Matrix, as_array
+from thetalab.methods.auto.model import Auto
+from thetalab.models import Model
+from thetalab.models.ensemble import MEMBERS, with_folds
+from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
+from thetalab.tasks import Job, members
+from thetalab.training.devices import apply
+
+
+@parameters
+class Automatic(Estimator[Model]):
+    """Tries the `candidates` on five folds, within `budget_seconds`, and blends the best.
+
+    X needs no scaling. After `fit`, `search_` says what was tried and kept, and `features_` is the
+    transform that comes before `module_`.
+    """
+
+    model_name = "auto"
+
+    candidates: str | Sequence[str] | None = None
+    _: KW_ONLY
+    budget_seconds: float | None = None
+
+    def _fit(self, train: Rows, n_classes: int | None = None, held: Rows | None = None) -> None:
+        if len(train) < MEMBERS:
+            raise UserError(f"{MEMBERS} folds need as many rows, and n_samples={len(train)}.")
+        quantities = _quantities(train.x)
+        options = FeatureOptions("standard", bins=members.default_bins(len(train), sum(quantities)))
+        features = Features(options, quantities)
+        weight = None if train.weight is None else train.weight.double()
+        rows = replace(train, x=features.fit_transform(train.x, weight=weight))
+        model = self._new_model(rows, n_classes)
+        assert isinstance(model, Auto) and rows.y is not None
+        members.weigh_ramps(model, features)
+
+        y, seed = rows.y.numpy(), self._seed()
+        copies = copies_in_matrix(as_array(train.x), y, bool(n_classes))
+        copies = copies if copies is not None and np.ptp(copies) else None
+        ties = np.random.default_rng(seed).random(len(y))
+        fold = torch.from_numpy(deal_folds(y, ties, copies, MEMBERS))
+        rows = replace(rows, y=with_folds(rows.y.to(rows.x.dtype), fold))[fold.argsort(stable=True)]
+        job = Job(
+            "auto", {}, self._optimizer_options(), features=options, device=self.device, seed=seed
+        )
+        self._keep(model, job.fit(model, rows, rows))
+        self.features_, self.search_ = features, model.findings["auto"]
+
+    def _apply(self, method: str, X: Input) -> np.ndarray:
+        check_is_fitted(self, "module_")
+        x = self.features_(as_matrix(self._validate(X, reset=False)))
+        return apply(self.module_, getattr(self.module_, method), x)
+
+
+def _quantities(x: Matrix) -> list[bool]:
+    """Which columns to scale. Indicators, and the weights of words in sparse rows, are not."""
+    if not isinstance(x, torch.Tensor):
+        outside = (x.values < 0) | (x.values > 1)
+        return (x.columns[outside].bincount(minlength=x.shape[1]) > 0).tolist()
+    return ((x != 0) & (x != 1)).any(0).tolist()
+
+
+class AutoClassifier(Classifier, Automatic):
+    """The best blend of logistic regression, Gaussian SVMs and networks."""
+
+    def predict_proba(self, X: Input) -> np.ndarray:
+        return self._apply("probabilities", X)
+
+
+class AutoRegressor(Regressor, Automatic):
+    """The best blend of linear models and networks, of the target and of its logarithm."""

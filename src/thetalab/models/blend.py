@@ -1,0 +1,81 @@
+"""A blend of models' outputs, as in stacking.
+
+    z = μ + Σₖ wₖ (zₖ − μ),   wₖ = θₖ²
+    J = (1/m) Σᵢ loss(zᵢ, yᵢ) + (λ/2m) (Σₖ wₖ − 1)²
+    ∂J/∂θₖ = (2θₖ/m) (Σᵢ (hᵢ − yᵢ) · (zᵢₖ − μ) + λ (Σ w − 1))
+
+zₖ is model k's prediction of a number, or its log probability of each class, and μ is that of a
+model with no features. Fitted to outputs for rows that the models never had, the weights reward
+models whose errors cancel. Their sum need not be 1, so they also temper an overconfident model.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from thetalab.linalg.sparse import Matrix, dense
+from thetalab.models.base import Example, Model, example
+from thetalab.models.distributions import squared_error
+from thetalab.models.logistic import output_error, softmax_loss
+
+#: λ, for classes. Where no row is misjudged, the weights would otherwise grow without end.
+_L2 = 10.0
+
+
+class Blend(Model):
+    """x holds the outputs of one model after another: (m, models), or (m, models × n_classes)."""
+
+    tasks = ("classification", "regression")
+    centre: Tensor
+
+    def __init__(self, n_features: int, n_classes: int | None = None) -> None:
+        super().__init__(n_features, n_classes)
+        models = n_features // (n_classes or 1)
+        self.theta = nn.Parameter(torch.full((models,), max(models, 1) ** -0.5).double())
+        self.register_buffer("centre", torch.zeros(n_classes or 1, dtype=torch.float64))
+        self.l2 = _L2 if n_classes else 0.0
+
+    @property
+    def weights(self) -> Tensor:
+        return self.theta.square()
+
+    def forward(self, x: Matrix) -> Tensor:
+        """z, (m, 1) or (m, n_classes)."""
+        return self.centre + (self.weights[:, None] * self._departures(x)).sum(1)
+
+    def loss(self, x: Matrix, y: Tensor) -> Tensor:
+        return softmax_loss(self(x), y) if self.n_classes else squared_error(self(x), y)
+
+    def penalty(self) -> Tensor:
+        return self.l2 / 2 * (self.weights.sum() - 1) ** 2
+
+    def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
+        z = self(x)
+        error = output_error(z, y, softmax=True) if self.n_classes else z - y.reshape(-1, 1)
+        slope = torch.einsum("i,ic,ikc->k", row_weight, error, self._departures(x))
+        slope = slope + self.l2 * (self.weights.sum() - 1)
+        return {"theta": 2 * self.theta * slope / row_weight.sum()}
+
+    def predict(self, x: Matrix) -> Tensor:
+        return self(x).argmax(1) if self.n_classes else self(x)[:, 0]
+
+    def probabilities(self, x: Matrix) -> Tensor | None:
+        return self(x).softmax(1) if self.n_classes else None
+
+    def prepare(self, x: Matrix, y: Tensor, weight: Tensor | None) -> None:
+        weight = torch.ones_like(y, dtype=self.theta.dtype) if weight is None else weight
+        share = (weight / weight.sum()).to(self.theta.dtype)
+        if self.n_classes:
+            shares = torch.zeros_like(self.centre).index_add(0, y.long(), share)
+            self.centre = shares.clamp(min=0.1 / len(y)).log()
+        else:
+            self.centre = (share * y).sum()[None]
+
+    def _departures(self, x: Matrix) -> Tensor:
+        return dense(x).unflatten(1, (len(self.theta), len(self.centre))) - self.centre
+
+    @classmethod
+    def examples(cls) -> Iterator[Example]:
+        for n_classes in (None, 2, 3):
+            yield example(cls(6, n_classes), f"{n_classes or 'no'} classes")
