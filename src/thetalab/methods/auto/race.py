@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from typing import cast
 
 import numpy as np
 import torch
@@ -20,14 +19,12 @@ from thetalab.errors import UserError
 from thetalab.methods.auto import recipes
 from thetalab.methods.auto.model import Auto, Candidate, Recipe, first_columns
 from thetalab.models import Model, Network, model_class
-from thetalab.models.blend import Blend
 from thetalab.models.ensemble import MEMBERS, CrossFitted, with_folds, without_folds
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.tasks import Job
 from thetalab.tasks.measures import RowErrors
 from thetalab.training.devices import apply
 from thetalab.training.result import FitResult
-from thetalab.training.uploads import uploading_once
 
 KERNEL_ROWS = 3000  # for each fit of an SVM, whose time grows as their square
 _DECIDING_ROWS = 300  # enough to choose among one family's settings
@@ -237,7 +234,6 @@ class Race:
     @staticmethod
     def _positions(chosen: np.ndarray) -> Tensor:
         return torch.from_numpy(np.flatnonzero(chosen))
-
 
 
 def _retire(entries: Sequence[Entry], fate: str) -> None:

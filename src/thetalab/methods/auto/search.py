@@ -1,10 +1,8 @@
 """The search: which candidates race and in what order, and the blend of those that finish."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -12,25 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from thetalab.data.split import deal_folds
-from thetalab.diagnostics.changes import changed, overrides
-from thetalab.diagnostics.trials import fit_family
-from thetalab.diagnostics.tuning import Optima
 from thetalab.errors import UserError
 from thetalab.methods.auto import recipes
-from thetalab.methods.auto.model import Auto, Candidate, Recipe, first_columns
+from thetalab.methods.auto.model import Recipe
 from thetalab.methods.auto.race import KERNEL_ROWS, Entry, Race
-from thetalab.models import Model, Network, model_class
 from thetalab.models.blend import Blend
-from thetalab.models.ensemble import MEMBERS, CrossFitted, with_folds, without_folds
+from thetalab.models.ensemble import CrossFitted
 from thetalab.optim import OptimizerOptions, Rows
-from thetalab.tasks import Job
-from thetalab.tasks.measures import RowErrors
 from thetalab.training.devices import apply
 from thetalab.training.result import FitResult
 from thetalab.training.uploads import uploading_once
 
-_WIDE = 10_000  # features, as of text, whose weights take a network minutes
+_WIDE = 10_000  # features, as of text, on which networks and kernels are slow and gain little
 _LEAST_SHARE = 0.04  # of the blend
 _GOOD_ENOUGH = 0.02  # above the best candidate's error
 _RESAMPLES, _MOST_RESAMPLED = 8, 5000  # times and rows, for the blend's weights
@@ -83,11 +74,13 @@ class Search(Race):
             yield [recipes.convolutional(model.image_shape)]
         network = partial(recipes.network, len(self.rows), len(self.folds) > 1, ramps)
         # A family that would cost much and seldom help is tried only if the user has named it.
-        has_networks = "mlp" in families and (model.are_named or model.n_features <= _WIDE)
+        is_narrow = model.n_features <= _WIDE or bool(model.image_shape)
+        has_networks = "mlp" in families and (model.are_named or is_narrow)
+        suits_a_kernel = is_narrow and len(self.rows) <= 4 * KERNEL_ROWS
         on_table = has_networks and not model.image_shape
         if has_networks:
             yield [network(logs[0]) if on_table else recipes.network_on_pixels()]
-        if "svm" in families and (model.are_named or len(self.rows) <= 4 * KERNEL_ROWS):
+        if "svm" in families and (model.are_named or suits_a_kernel):
             yield recipes.machines(plain)
         if "linear" in families and not model.image_shape:
             yield recipes.lassos(plain, model.n_classes, logs[0])
@@ -183,5 +176,3 @@ class Search(Race):
                 for entry in self.entries
             ],
         }
-
-
