@@ -51,8 +51,13 @@ def test_a_diagnosis(monkeypatch):
         learning_curve=points,
         validation_curves=[curve],
         evidence=Stub(reachable_error=3),
-        study=Stub(classes=["fraud", "honest"], encoder=Stub(image_shape=None)),
+        study=Stub(
+            pictures=lambda places: None,
+            classes=["fraud", "honest"],
+            encoder=Stub(image_shape=None),
+        ),
         predictions=Stub(scores=np.array([0.9, 0.6, 0.3]), actual=np.array([0, 1, 0]), weight=None),
+        worst_places=np.array([0]),
         worst_rows=[WorstRow(7, "fraud", "honest", {"sum": "12"})],
         groups=[Group("abroad", 40, 0.5, 0.1, 0.3)],
     )
