@@ -5,12 +5,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
+from scipy.spatial import distance
 from sklearn.metrics import average_precision_score
 from sklearn.mixture import GaussianMixture
 
 from thetalab import GaussianAnomalyDetector
 from thetalab.errors import UserError
-from thetalab.models import Anomaly
+from thetalab.models import Anomaly, model_class
 from thetalab.optim import OptimizerOptions, Rows
 from thetalab.randomness import drawing_from
 from thetalab.training.fit import fit
@@ -44,22 +45,57 @@ def test_a_weight_repeats_a_row(k):
     scores = []
     for rows in (Rows.of(x, None, weight.astype(float)), Rows.of(x.repeat(weight, 0))):
         with drawing_from(torch.Generator().manual_seed(0)):
-            model = Anomaly(3, n_components=k)
+            model = model_class("anomaly", {"n_components": k})(3, n_components=k)
         fit(model, rows, OptimizerOptions(), device="cpu")
         scores.append(model(torch.tensor(x)).detach())
     assert_allclose(*scores, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["full", "diag"])
-def test_auto_is_the_mean_log_density_of_its_gaussian_and_its_members(kind):
+def test_auto_blends_the_log_densities_of_its_gaussian_and_its_median_member(kind):
     x = groups(300)
     detector = GaussianAnomalyDetector(kind, n_components="auto").fit(x)
-    u, (_, *members) = stats.zscore(x), detector.module_.components()
-    each = np.array([float(s) * stats.multivariate_normal(m, c).pdf(u) for s, m, c in members])
-    bag = np.log(each.reshape(8, 8, -1).sum(1) * 8 / 0.75 / x.std(0).prod()).mean(0)
+    model = detector.module_
+    unit = (model.scale * model.bag.widths).numpy()
+    centres = (
+        model.centre + model.scale * model.bag.origin
+    ).numpy() + unit * model.bag.centres.numpy()
+    each = stats.norm.logpdf(x, centres[:, :, None], unit * float(model.bag.variance) ** 0.5)
+    bag = np.median(each.sum(3).max(1), 0) - np.log(centres.shape[1])
     covariance = np.cov(x.T, bias=True) if kind == "full" else x.var(0)
     whole = stats.multivariate_normal(x.mean(0), covariance).logpdf(x)
     assert_allclose(detector.score_samples(x), 0.25 * whole + 0.75 * bag)
+    assert_allclose(
+        detector.contributions(x).sum(1), 2 * (float(model.peak) - detector.score_samples(x))
+    )
+
+
+@pytest.mark.parametrize("m", [5, 100, 130, 1000])
+def test_auto_stores_no_row(m):
+    x = groups(m)
+    model = GaussianAnomalyDetector(n_components="auto").fit(x).module_
+    u = model.bag.origin + model.bag.widths * model.bag.centres.flatten(0, 1)
+    assert distance.cdist(u, stats.zscore(x)).min() > 1e-5
+
+
+def test_auto_finds_a_tight_group_of_anomalies_among_nearly_constant_columns():
+    random = np.random.default_rng(0)
+    x = np.c_[random.normal(size=(500, 30)), random.random((500, 30)) < 0.005]
+    x[:30, :30] = 2 + x[:30, :30] / 3
+    x[-1, 0] = 1e9
+    scores = GaussianAnomalyDetector(n_components="auto").fit(x).score_samples(x)
+    assert scores.argmin() == 499
+    assert average_precision_score(np.arange(499) < 30, -scores[:-1]) > 0.7
+
+
+def test_auto_sets_its_threshold_by_a_sample_of_many_rows():
+    detector = GaussianAnomalyDetector(n_components="auto", false_alarm_rate=0.1).fit(groups(6000))
+    assert 0.08 < (detector.predict(groups(6000, seed=1)) < 0).mean() < 0.12
+
+
+def test_the_class_of_one_gaussian_refuses_more():
+    with pytest.raises(UserError, match="needs Mixture"):
+        Anomaly(3, n_components=2)
 
 
 def test_auto_finds_rows_between_the_groups_and_a_clump_among_its_training_rows(device):

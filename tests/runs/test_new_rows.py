@@ -69,7 +69,7 @@ def test_a_later_week_is_no_anomaly_but_a_new_category_is(trained, unix):
         frame = hourly(*period).assign(site=lambda f: np.where(f.reading % 2, "north", "south"))
         return frame.assign(when=frame.reading * 3600 + 16 * 10**8) if unix else frame
 
-    run = trained(rows("2024-01-01", 336), "model=anomaly model.n_components=1 data.drop=[y]")
+    run = trained(rows("2024-01-01", 336), "model=anomaly data.drop=[y]")
     later = rows("2024-06-03", 1000, 1)
     assert 0.002 < run.predict(later).mean() < 0.04
     assert run.predict(later.assign(a=8)).all()

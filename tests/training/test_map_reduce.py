@@ -74,7 +74,7 @@ cases = [
       for name in ("mini_batch", "adam")),
 ]
 for name, options, rows, n_classes, optimizer in cases:
-    shared = model_class(name)(rows.x.shape[1], n_classes, **options)
+    shared = model_class(name, options)(rows.x.shape[1], n_classes, **options)
     alone = copy.deepcopy(shared)
     settings = OptimizerOptions(optimizer, max_iter=None if optimizer == "auto" else 15)
     two = fit(shared, rows, settings, device=sys.argv[1], cluster=cluster)

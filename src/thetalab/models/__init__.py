@@ -11,6 +11,8 @@ from thetalab.models.ensemble import Ensemble
 from thetalab.models.kmeans import KMeans
 from thetalab.models.linear import Linear
 from thetalab.models.logistic import Logistic
+from thetalab.models.mixture import Mixture
+from thetalab.models.mixture_bag import MixtureBag
 from thetalab.models.mlp import MLP
 from thetalab.models.pca import PCA
 from thetalab.models.ranking import Ranking
@@ -30,6 +32,8 @@ __all__ = [
     "KMeans",
     "Linear",
     "Logistic",
+    "Mixture",
+    "MixtureBag",
     "Model",
     "Network",
     "Ranking",

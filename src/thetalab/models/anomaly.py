@@ -9,9 +9,8 @@ Both gradients are 0 where μ and Σ are the rows' mean and covariance.
 
 import math
 from collections.abc import Iterator
-from functools import update_wrapper
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +20,13 @@ from thetalab.linalg.moments import column_ends, column_spreads, divided, row_bl
 from thetalab.linalg.scatter import Scatter
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Example, Model, example, non_negative
-from thetalab.models.registry import register
+from thetalab.models.registry import model_class, register
 
 INDICATOR_FLOOR = 0.01  # the variance of a category that 1% of the rows have
 COVARIANCES = ("full", "diag")
 MAX_FULL_FEATURES = 5000
 MAX_SPARSE_VALUES = 2**31  # rows × features, since scoring makes each block dense
+ROWS_PER_FEATURE = 10  # the course's rule for estimating a full covariance
 _PLENTY = 100  # rows per feature, from which training rows score like new ones
 _FOLDS = 10
 _FOLD_WORK = 5e10  # multiplications in all the refits together
@@ -49,11 +49,13 @@ class Anomaly(Model):
     A row is an anomaly where log p(x) < `threshold`, which is log ε. Training sets it so that about
     `false_alarm_rate` of new normal rows are flagged. Everything is computed in float64.
 
-    With `n_components` other than 1, the constructor gives a `Mixture` or a `MixtureBag`.
+    Any `n_components` but 1 belongs to a subclass: `Mixture`, or `MixtureBag` for "auto".
     """
 
     tasks = ("anomaly",)
     optimizers = ("moments",)
+    #: The most that the distance at ε may be, as a multiple of that which flags 2.5 times as many.
+    tail = 1.5
 
     centre: Tensor
     scale: Tensor
@@ -77,6 +79,10 @@ class Anomaly(Model):
         anomaly_label: str | float | None = None,
     ) -> None:
         super().__init__(n_features)
+        if n_components != "auto" and not (isinstance(n_components, Integral) and n_components > 0):
+            raise UserError(f"n_components must be auto or at least 1, not {n_components!r}.")
+        if not isinstance(self, kind := model_class("anomaly", {"n_components": n_components})):
+            raise UserError(f"n_components={n_components} needs {kind.__name__}, or a subclass.")
         if covariance_type not in COVARIANCES:
             raise unknown("covariance_type", covariance_type, COVARIANCES)
         if not 0 < non_negative("false_alarm_rate", false_alarm_rate) <= 0.5:
@@ -105,21 +111,6 @@ class Anomaly(Model):
         self.register_buffer("whitening", identity)
         self.register_buffer("peak", zeros.sum())
         self.register_buffer("threshold", zeros.sum() - math.inf)
-
-    def __new__(cls, *shape: Any, n_components: int | str = 1, **options: Any) -> "Anomaly":
-        from thetalab.models.mixture import Mixture
-        from thetalab.models.mixture_bag import MixtureBag
-
-        if n_components != "auto" and not (isinstance(n_components, Integral) and n_components > 0):
-            raise UserError(f"n_components must be auto or at least 1, not {n_components!r}.")
-        if n_components == 1:
-            return super().__new__(cls)
-        kind = MixtureBag if n_components == "auto" else Mixture
-        if cls is not Anomaly and not issubclass(cls, kind):
-            raise UserError(f"n_components={n_components} needs a subclass of {kind.__name__}.")
-        return super().__new__(kind if cls is Anomaly else cls)
-
-    update_wrapper(__new__, __init__, assigned=())  # so the class's signature lists its options
 
     def forward(self, x: Matrix) -> Tensor:
         """log p(x) under the trained model, (m,)."""
@@ -155,8 +146,7 @@ class Anomaly(Model):
 
         The symmetric whitening keeps each result as close to its own feature as any whitening can.
         """
-        u = self.deviations(x)
-        return (u * self.whitening if self.diagonal else u @ self.whitening).square()
+        return self._squares(self.deviations(x))
 
     def deviations(self, x: Matrix) -> Tensor:
         """u less its mean, (m, n)."""
@@ -252,6 +242,9 @@ class Anomaly(Model):
                 model.factor.data += 2 * model.whitening  # well away from a singular covariance
                 yield case
 
+    def _squares(self, u: Tensor) -> Tensor:
+        return (u * self.whitening if self.diagonal else u @ self.whitening).square()
+
     def _log_density(self, u: Tensor) -> Tensor:
         """log p of these deviations, from the parameters as they are now."""
         covariance = self._covariance()
@@ -321,7 +314,7 @@ def false_alarm_threshold(model: Anomaly, x: Matrix, weight: Tensor | None) -> T
         weight = None if weight is None else weight[rows]
         # A gross outlier looks far worse when left out, and would lift the limit above itself.
         bulk = _top(distances, weight, 2.5 * rate, at_least=1 if len(rows) >= 30 else 0)
-        limit = _top(distances, weight, rate).minimum(1.5 * bulk)
+        limit = _top(distances, weight, rate).minimum(model.tail * bulk)
     return model.peak - (limit * (1 + 1e-9) + 1e-9) / 2  # a tie is no anomaly, however it rounds
 
 

@@ -28,7 +28,7 @@ from thetalab.models import mlp
 from thetalab.models.base import Example, Network, example, non_negative
 from thetalab.models.distributions import distribution_named
 from thetalab.models.logistic import class_probabilities, likeliest_class, softmax_loss
-from thetalab.models.registry import register_ensemble
+from thetalab.models.registry import register_variant
 from thetalab.randomness import drawing_from
 
 MEMBERS = 5
@@ -51,7 +51,7 @@ class CrossFitted(Network):
         raise NotImplementedError
 
 
-@register_ensemble("mlp")
+@register_variant("mlp", "members", lambda members: members not in (None, 1))
 class Ensemble(CrossFitted):
     """`members` networks of one shape, for scaled columns. A classifier ends in softmax.
 

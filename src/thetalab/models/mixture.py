@@ -20,6 +20,7 @@ from thetalab.linalg.sparse import Matrix
 from thetalab.models.anomaly import COVARIANCES, Anomaly, Component, floored_factor
 from thetalab.models.base import Example, example, require_room
 from thetalab.models.kmeans import spread_rows
+from thetalab.models.registry import register_variant
 from thetalab.randomness import generator
 
 _SEEDING_ROWS, _SEEDINGS = 2048, 4
@@ -27,6 +28,7 @@ _FORGETTING_STEPS = 20
 _TINY = 1e-12  # the weight that keeps a Gaussian defined when no row is its own
 
 
+@register_variant("anomaly", "n_components", lambda k: k not in (1, "auto"))
 class Mixture(Anomaly):
     """`n_components` Gaussians, with π = softmax(`logits`).
 
@@ -165,7 +167,7 @@ def drawn_rows(draws: Tensor, m: int, weight: Tensor | None) -> Tensor:
 
 
 def responsibilities(squares: Tensor, heights: Tensor) -> Tensor:
-    """r, from the squared distances, (…, k, m), and log πp at each Gaussian's mean, (…, k)."""
+    """r, from the squared distances, (k, m), and log πp at each Gaussian's mean, (k,)."""
     return (heights[..., None] - squares / 2).softmax(-2)
 
 

@@ -10,32 +10,35 @@ from thetalab.registry import Registry, Same
 
 _models = Registry[type[Model]]("model", "thetalab.models", "models")
 register = _models.register
-_ensembles: dict[str, type[Model]] = {}
+_variants: dict[str, list[tuple[str, Callable[[Any], bool], type[Model]]]] = {}
 
 
-def register_ensemble(name: str) -> Callable[[Same], Same]:
-    """A decorator for the class that stands in for a model whose option `members` is above 1."""
+def register_variant(name: str, option: str, when: Callable[[Any], bool]) -> Callable[[Same], Same]:
+    """A decorator for the class that stands in for a model `when` its `option` has some values."""
 
     def add(cls: Any) -> Any:
-        _ensembles[name] = cls
+        _variants.setdefault(name, []).append((option, when, cls))
         return cls
 
     return add
 
 
 def model_class(name: str, options: Mapping[str, Any] | None = None) -> type[Model]:
-    single = _models[name]
-    return single if (options or {}).get("members") in (None, 1) else _ensembles.get(name, single)
+    plain, given = _models[name], options or {}
+    for option, when, cls in _variants.get(name, ()):
+        if option in given and when(given[option]):
+            return cls
+    return plain
 
 
 def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every option of the model, with the given values in place of the defaults.
 
-    Where the defaults depend on `members`, they are None.
+    Where the defaults depend on which variant is chosen, they are None.
     """
     defaults = _defaults(model_class(name))
-    if name in _ensembles:
-        defaults = dict.fromkeys(_defaults(_ensembles[name]))
+    if differing := _differing_defaults(name):
+        defaults = dict.fromkeys(key for each in (*differing, defaults) for key in each)
     for option in given:
         if option not in defaults:
             raise unknown(f"{name} option", option, defaults)
@@ -45,10 +48,17 @@ def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 def model_arguments(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The keyword arguments for the class that these options choose."""
     options = model_options(name, given)
-    if name not in _ensembles:
+    if not _differing_defaults(name):
         return options
     defaults = _defaults(model_class(name, given))
     return {key: value if options[key] is None else options[key] for key, value in defaults.items()}
+
+
+def _differing_defaults(name: str) -> list[dict[str, Any]]:
+    """Those of the variants that have their own. Others pass `**options` on to the plain class."""
+    plain = _defaults(model_class(name))
+    found = (_defaults(cls) for *_, cls in _variants.get(name, ()))
+    return [defaults for defaults in found if defaults and defaults != plain]
 
 
 def _defaults(cls: type[Model]) -> dict[str, Any]:

@@ -20,7 +20,8 @@ from thetalab.errors import UserError, counted, listing, quoted, unknown
 from thetalab.features.unskew import Unskew
 from thetalab.linalg.moments import row_blocks
 from thetalab.metrics import Metrics, running_metrics
-from thetalab.models.anomaly import Anomaly, best_f1_threshold
+from thetalab.models.anomaly import ROWS_PER_FEATURE, Anomaly, best_f1_threshold
+from thetalab.models.mixture_bag import MixtureBag
 from thetalab.optim import Rows
 from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
@@ -29,7 +30,6 @@ from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import TensorOutputs, Trained, Unlabelled, load_table, mean_of, register
 
 MOST_BLAMED = 3
-ROWS_PER_FEATURE = 10  # the course's rule for estimating a full covariance
 
 
 @register("anomaly")
@@ -233,6 +233,8 @@ def _remarks(pipeline: Pipeline, dataset: Dataset, rows: Rows) -> list[str]:
             f"{quoted(encoder.target)} does not have two classes, so it is not used. "
             "model.anomaly_label names the class that marks anomalies."
         )
+    if isinstance(model, MixtureBag) and not model.share:  # the rest is about the one Gaussian
+        return remarks + _suggested_transforms(pipeline, dataset)
     wanted = ROWS_PER_FEATURE * model.shift.numel()
     if not model.diagonal and n > 1 and m < wanted:
         remarks.append(
