@@ -139,7 +139,7 @@ def anomaly_unlabelled() -> Iterator[Row]:
 
     work = "Anomalies without labels, three ODDS sets, five seeds"
     peers = {peer: partial(mean_precision, IsolationForest)}
-    row = contest(work, partial(mean_precision, ours), peers, str, repeats=1)
+    row = contest(work, partial(mean_precision, ours), peers, str)
     theirs = row.peers[peer].value
     row.quality = lambda mean: f"mean average precision {mean:.3f}, ratio {mean / theirs:.2f}"
     yield row
