@@ -185,8 +185,7 @@ class Bag(nn.Module):
     def _excess(self, v: Tensor) -> Tensor:
         """‖v − c‖² − ‖v‖² for each centre c, (members, centres, m), in one product."""
         c = self.centres.flatten(0, 1)
-        terms = torch.cat([-2 * c, (c * c).sum(1, keepdim=True)], 1)
-        found = terms @ torch.cat([v, torch.ones_like(v[:, :1])], 1).T
+        found = torch.addmm((c * c).sum(1, keepdim=True), -2 * c, v.T)
         return found.view(MEMBERS, CENTRES - DROPPED, -1)
 
 
