@@ -78,8 +78,8 @@ def test_a_diagnosis(monkeypatch):
     group = first_row(sections["Where errors gather"])
     assert (group["error rate"], group["elsewhere"], group["% of all error"]) == (0.5, 0.1, 30)
 
-    found.study = Stub(**vars(found.study), pool=Stub(x=np.eye(4)))
-    found.study.encoder.image_shape, found.worst_places = (2, 2), np.array([1])
+    found.study.pictures = lambda places: (np.eye(4)[places], (2, 2))
+    found.worst_places = np.array([1])
     (axes,) = by_title(diagnosis.sections(found))["The worst validation rows"].figures[0].axes
     assert axes.images[0].get_array().tolist() == [[0, 1], [0, 0]]
 

@@ -1,8 +1,8 @@
 """A blend of models' outputs, as in stacking.
 
     z = μ + Σₖ wₖ (zₖ − μ),   wₖ = θₖ²
-    J = (1/m) Σᵢ loss(zᵢ, yᵢ) + (λ/2m) (Σₖ wₖ − 1)²
-    ∂J/∂θₖ = (2θₖ/m) (Σᵢ (hᵢ − yᵢ) · (zᵢₖ − μ) + λ (Σ w − 1))
+    J = (1/m) Σᵢ loss(zᵢ, yᵢ) + (λ/2m) (Σₖ wₖ − 1)² + (κ/2m) Σₖ (wₖ − w̄)²
+    ∂J/∂θₖ = (2θₖ/m) (Σᵢ (hᵢ − yᵢ) · (zᵢₖ − μ) + λ (Σ w − 1) + κ (wₖ − w̄))
 
 zₖ is model k's prediction of a number, or its log probability of each class, and μ is that of a
 model with no features. Fitted to outputs for rows that the models never had, the weights reward
@@ -24,17 +24,22 @@ _L2 = 10.0
 
 
 class Blend(Model):
-    """x holds the outputs of one model after another: (m, models), or (m, models × n_classes)."""
+    """x holds the outputs of one model after another: (m, models), or (m, models × n_classes).
+
+    `evenness` is κ, which pulls the weights together where few rows tell the models apart.
+    """
 
     tasks = ("classification", "regression")
     centre: Tensor
 
-    def __init__(self, n_features: int, n_classes: int | None = None) -> None:
+    def __init__(
+        self, n_features: int, n_classes: int | None = None, *, evenness: float = 0.0
+    ) -> None:
         super().__init__(n_features, n_classes)
         models = n_features // (n_classes or 1)
         self.theta = nn.Parameter(torch.full((models,), max(models, 1) ** -0.5).double())
         self.register_buffer("centre", torch.zeros(n_classes or 1, dtype=torch.float64))
-        self.l2 = _L2 if n_classes else 0.0
+        self.l2, self.evenness = _L2 if n_classes else 0.0, evenness
 
     @property
     def weights(self) -> Tensor:
@@ -48,13 +53,15 @@ class Blend(Model):
         return softmax_loss(self(x), y) if self.n_classes else squared_error(self(x), y)
 
     def penalty(self) -> Tensor:
-        return self.l2 / 2 * (self.weights.sum() - 1) ** 2
+        w = self.weights
+        return self.l2 / 2 * (w.sum() - 1) ** 2 + self.evenness / 2 * (w - w.mean()).square().sum()
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         z = self(x)
         error = output_error(z, y, softmax=True) if self.n_classes else z - y.reshape(-1, 1)
         slope = torch.einsum("i,ic,ikc->k", row_weight, error, self._departures(x))
-        slope = slope + self.l2 * (self.weights.sum() - 1)
+        w = self.weights
+        slope = slope + self.l2 * (w.sum() - 1) + self.evenness * (w - w.mean())
         return {"theta": 2 * self.theta * slope / row_weight.sum()}
 
     def predict(self, x: Matrix) -> Tensor:
@@ -78,4 +85,4 @@ class Blend(Model):
     @classmethod
     def examples(cls) -> Iterator[Example]:
         for n_classes in (None, 2, 3):
-            yield example(cls(6, n_classes), f"{n_classes or 'no'} classes")
+            yield example(cls(6, n_classes, evenness=1.5), f"{n_classes or 'no'} classes")

@@ -29,6 +29,7 @@ from thetalab.training.result import FitResult
 KERNEL_ROWS = 3000  # for each fit of an SVM, whose time grows as their square
 _DECIDING_ROWS = 300  # enough to choose among one family's settings
 _LEAST_GAIN = 0.004  # of the error, for which a candidate is worth its other folds
+_CLOSE = 0.05  # behind the leader, within which it stays in any case
 _SHARES = (0.15, 0.5, 1.0)  # at which a candidate is tried beside the leader
 _SHARPNESSES = (0.5, 0.7, 1.0, 1.4, 2.0)
 
@@ -108,7 +109,8 @@ class Race:
         alone = self._errors(leading)
         mixtures = (self._errors(torch.lerp(leading, own, share)) for share in _SHARES)
         hope = max(alone.value - mixed.value + mixed.uncertainty(alone) for mixed in mixtures)
-        return hope > _LEAST_GAIN * alone.value
+        is_close = self._errors(own).value <= (1 + _CLOSE) * alone.value
+        return is_close or hope > _LEAST_GAIN * alone.value
 
     def _fit_fold(self, entries: Sequence[Entry], fold: int) -> None:
         """Fit each entry without this fold's rows, and add its outputs for them."""

@@ -23,6 +23,7 @@ from thetalab.training.uploads import uploading_once
 
 _WIDE = 10_000  # features, as of text, on which networks and kernels are slow and gain little
 _LEAST_SHARE = 0.04  # of the blend
+_EVENNESS = 30.0
 _GOOD_ENOUGH = 0.02  # above the best candidate's error
 _RESAMPLES, _MOST_RESAMPLED = 8, 5000  # times and rows, for the blend's weights
 
@@ -101,15 +102,19 @@ class Search(Race):
         return ranked[:1] if abs(plain.value - log.value) > 2 * plain.uncertainty(log) else ranked
 
     def _weights(self, entries: Sequence[Entry]) -> Tensor:
-        """A few far-out rows can decide a small blend, so that is a mean over resampled rows."""
-        held, random = self.held, np.random.default_rng(self.job.seed)
+        """A few far-out numbers can decide a small blend, so that is a mean over resampled rows."""
+        held, random, classes = (
+            self.held,
+            np.random.default_rng(self.job.seed),
+            self.model.n_classes,
+        )
         draws = [held.weight]
-        if len(entries) > 1 and len(held) <= _MOST_RESAMPLED:
+        if not classes and len(entries) > 1 and len(held) <= _MOST_RESAMPLED:
             shape = _RESAMPLES, len(held)
             draws = [*map(held.weighted, torch.from_numpy(random.exponential(size=shape)))]
-        x = torch.cat([entry.outputs for entry in entries], 1)
-        fits = [self._blend(x, weight)[0].weights.detach().cpu() for weight in draws]
-        return torch.stack(fits).mean(0)
+        x, evenness = torch.cat([entry.outputs for entry in entries], 1), _EVENNESS * bool(classes)
+        blends = (self._blend(x, weight, evenness)[0] for weight in draws)
+        return torch.stack([blend.weights.detach().cpu() for blend in blends]).mean(0)
 
     def _with_weights(self, weights: Tensor, rows: Rows) -> Blend:
         blend = Blend(len(weights) * (self.model.n_classes or 1), self.model.n_classes)
@@ -117,8 +122,11 @@ class Search(Race):
         blend.theta.data = weights.sqrt()
         return blend
 
-    def _blend(self, x: Tensor, weight: Tensor | None) -> tuple[Blend, FitResult]:
-        blend = Blend(x.shape[1], self.model.n_classes)
+    def _blend(
+        self, x: Tensor, weight: Tensor | None, evenness: float = 0.0
+    ) -> tuple[Blend, FitResult]:
+        blend = Blend(x.shape[1], self.model.n_classes, evenness=evenness)
+        weight = None if weight is None else weight / weight.mean()  # the penalties count in rows
         job = self.job.quiet(optimizer=OptimizerOptions(tol=1e-6))
         return blend, job.fit(blend, Rows.of(x, self.held.y, weight))
 
