@@ -4,4 +4,5 @@ defaults:
 
 run: ???
 out: null               # a .json file for the metrics
+threshold: null         # for two classes, in place of the run's own: a number, cost:5, f1, recall:0.9
 device: auto

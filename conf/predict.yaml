@@ -5,4 +5,5 @@ defaults:
 run: ???
 out: ???                # a .csv, .tsv or .parquet file
 interval: null          # for a regression, 0.9 adds lower and upper, which hold 90% of the targets
+threshold: null         # for two classes, in place of the run's own: a number, cost:5, f1, recall:0.9
 device: auto

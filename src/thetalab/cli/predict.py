@@ -13,6 +13,7 @@ from thetalab.data.stream import collect_notes
 from thetalab.errors import UserError, counted
 from thetalab.runs import Run, load
 from thetalab.runs.folder import check_output
+from thetalab.tasks.classification import decision_rule
 
 
 def main(settings: Settings) -> None:
@@ -38,10 +39,13 @@ def main(settings: Settings) -> None:
 
 
 def open_run_for_data(settings: Settings) -> tuple[Run, DataOptions]:
-    refuse_unknown(settings, ("run", "data", "out", "device"))
+    refuse_unknown(settings, ("run", "data", "out", "threshold", "device"))
     options = options_from(settings, "data", DataOptions)
     if options.path is None and options.name is None:
         raise UserError("Give data.path=FILE, or a named set such as data=digits.")
     if settings["out"] is not None:
         check_output(str(settings["out"]), str(settings["run"]))
-    return load(str(settings["run"]), settings["device"]), options
+    run = load(str(settings["run"]), settings["device"]).with_threshold(settings["threshold"])
+    if settings["threshold"] is not None:
+        show_notes([decision_rule(run.pipeline)])
+    return run, options

@@ -3,7 +3,7 @@
 import html
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from thetalab.errors import UserError
 from thetalab.models import Model
 from thetalab.runs.folder import REPORT
 from thetalab.runs.storage import open_run
+from thetalab.runs.threshold import Threshold, with_threshold
 from thetalab.tasks import Pipeline, Task, task_named
 from thetalab.tasks.intervals import HeldOutErrors
 from thetalab.tasks.regression import Regression
@@ -43,10 +44,20 @@ class Run:
     def classes_(self) -> np.ndarray:
         return np.array(self.pipeline.encoder.classes or [])
 
-    def outputs(self, data: Data, interval: float | None = None) -> dict[str, np.ndarray]:
+    def with_threshold(self, threshold: Threshold) -> "Run":
+        """The same model, deciding by a number or by a rule such as "cost:5". Nothing is saved."""
+        task, pipeline = with_threshold(
+            self.folder, self.task, self.pipeline, self.result, threshold
+        )
+        return replace(self, task=task, pipeline=pipeline)
+
+    def outputs(
+        self, data: Data, interval: float | None = None, *, threshold: Threshold = None
+    ) -> dict[str, np.ndarray]:
         """Every column that `thetalab predict` writes. `interval=0.9` adds `lower` and `upper`."""
         table = as_table(data, like=self.pipeline.encoder)
-        columns = self.counted_outputs(table, unusual_cells := UnusualCells(), interval)
+        run = self.with_threshold(threshold)
+        columns = run.counted_outputs(table, unusual_cells := UnusualCells(), interval)
         if interval is not None and (errors := self.held_out_errors()).doubts:
             table.note(errors.promise(interval))
         _pass_on_notes(table, data, unusual_cells)
@@ -85,8 +96,8 @@ class Run:
             unusual_cells.add(encoder.columns, table := encoder.aligned(table))
         return table
 
-    def predict(self, data: Data) -> np.ndarray:
-        return self.task.prediction(self.outputs(data))
+    def predict(self, data: Data, *, threshold: Threshold = None) -> np.ndarray:
+        return self.task.prediction(self.outputs(data, threshold=threshold))
 
     def predict_proba(self, data: Data) -> np.ndarray:
         """One column for each of `classes_`."""
@@ -95,9 +106,9 @@ class Run:
             raise UserError(f"This {self.pipeline.name} model gives no probabilities.")
         return np.column_stack(columns)
 
-    def evaluate(self, data: Data) -> dict[str, float]:
-        table = as_table(data, like=self.pipeline.encoder)
-        metrics = self.task.metrics(self.pipeline, self.task.scored_rows(self.pipeline, table))
+    def evaluate(self, data: Data, *, threshold: Threshold = None) -> dict[str, float]:
+        run, table = self.with_threshold(threshold), as_table(data, like=self.pipeline.encoder)
+        metrics = run.task.metrics(run.pipeline, run.task.scored_rows(run.pipeline, table))
         self._count(table, unusual_cells := UnusualCells())
         _pass_on_notes(table, data, unusual_cells)
         return metrics

@@ -1,5 +1,6 @@
 """Predicting a class."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from thetalab.tasks.measures import class_shares
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.supervised import Predicted, Supervised
 from thetalab.tasks.task import TensorOutputs, Trained, register, task_named
-from thetalab.tasks.threshold import Rule, read_threshold
+from thetalab.tasks.threshold import Rule, Scored, read_threshold
 
 _MOST_CALIBRATED = 2**21  # probabilities
 
@@ -55,6 +56,9 @@ class Classification(Supervised):
                 f"The positive class is {quoted(positive)}: precision, recall, F1 and thresholds "
                 "are about it. data.positive chooses it."
             )
+            if (val := dataset.parts.get("val")) is not None:
+                scores = class_scores(pipeline.out_of_fold(val), val.x)
+                trained.validation_scores = Scored.of(scores, np.asarray(val.y), val.weight)
         if isinstance(wanted, Rule):
             pipeline.threshold = _choose_threshold(wanted, pipeline, dataset)
         if pipeline.threshold is not None:
@@ -88,6 +92,10 @@ class Classification(Supervised):
                     taught, np.asarray(val.y), val.weight
                 )
         return pipeline
+
+    def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
+        if trained.validation_scores is not None:
+            trained.validation_scores.save(folder)
 
     def has_probabilities(self, pipeline: Pipeline) -> bool:
         return True
@@ -166,7 +174,7 @@ def wanted_threshold(job: Job, encoder: Encoder) -> float | Rule | None:
             key, given = "model.threshold", own
     if given is None:
         return None
-    wanted = read_threshold(given, classes)
+    wanted = checked_threshold(given, encoder, model_class(job.model))
     unaimed = isinstance(wanted, float) or (wanted.required and wanted.aim is None)
     if unaimed and not encoder.positive and job.data.positive is None:
         raise UserError(
@@ -174,10 +182,22 @@ def wanted_threshold(job: Job, encoder: Encoder) -> float | Rule | None:
             f"data.positive={classes[1]}. The default is {quoted(classes[0])}, which is not the "
             "one that sorts last."
         )
-    is_probability = score_method(model_class(job.model)) == "probabilities"
+    return wanted
+
+
+def checked_threshold(given: object, encoder: Encoder, model: Model | type[Model]) -> float | Rule:
+    wanted = read_threshold(given, encoder.classes or [])
+    is_probability = score_method(model) == "probabilities"
     if is_probability and isinstance(wanted, float) and not 0 <= wanted <= 1:
         raise UserError(f"For this model, threshold is a probability from 0 to 1, not {wanted:g}.")
     return wanted
+
+
+def decision_rule(pipeline: Pipeline) -> str:
+    """The pipeline's threshold, in a sentence."""
+    name = quoted((pipeline.encoder.classes or [])[pipeline.encoder.positive])
+    score = "its probability" if score_method(pipeline.model) == "probabilities" else "the score"
+    return f"{name} is predicted where {score} is above {pipeline.threshold:.4g}."
 
 
 def _choose_threshold(rule: Rule, pipeline: Pipeline, dataset: Dataset) -> float:

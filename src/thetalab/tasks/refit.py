@@ -37,6 +37,7 @@ def refit(task: Task, job: Job, scored: Trained, whole: Dataset) -> Trained:
         job = _for_as_many_epochs(job.without_validation(), scored)
     trained = task.train(job, whole)
     trained.findings = scored.findings | trained.findings
+    trained.validation_scores = scored.validation_scores
     saved = trained.pipeline
     saved.threshold = first.threshold if saved.threshold is None else saved.threshold
     if first.calibration and saved.calibration:

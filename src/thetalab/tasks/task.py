@@ -35,6 +35,7 @@ from thetalab.tasks import members
 from thetalab.tasks.job import Job, Searches
 from thetalab.tasks.measures import Comparison, Contest
 from thetalab.tasks.pipeline import Pipeline, features_for
+from thetalab.tasks.threshold import Scored
 from thetalab.training.result import FitResult
 
 FEW_PHOTOGRAPHS = 10_000
@@ -55,6 +56,8 @@ class Trained:
     findings: dict[str, Any] = field(default_factory=dict)
     #: By part, metrics that were taken before a refit learned from that part.
     metrics: dict[str, Metrics] = field(default_factory=dict)
+    #: Of two classes, what lets the saved run choose another threshold.
+    validation_scores: Scored | None = None
 
 
 class Task:

@@ -3,13 +3,52 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from thetalab.data.target import Label
 from thetalab.errors import UserError, unknown
+from thetalab.files import writing
+
+VALIDATION_SCORES = "validation_scores.safetensors"
 
 _RULE = re.compile(r"(?:f1|(precision|recall):(\d*\.?\d+))(?::(.+))?")
+
+
+class Scored(NamedTuple):
+    """All that a rule needs of some rows: both classes' scores, the true class and the weight."""
+
+    scores: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> "Scored":
+        """In order of score, so that a saved row cannot be matched to one of the user's file."""
+        weight, order = np.ones(len(y)) if weight is None else weight, scores[:, 1].argsort()
+        order = order[weight[order] > 0]
+        return cls(scores[order], y[order].astype(np.uint8), weight[order])
+
+    def save(self, folder: Path) -> None:
+        with writing(folder / VALIDATION_SCORES) as file:
+            file.write(save(self._asdict()))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Scored":
+        path = folder / VALIDATION_SCORES
+        try:
+            scores, y, weight = cls(**load(path.read_bytes()))
+            if not scores.shape == (*y.shape, 2) == (*weight.shape, 2):
+                raise ValueError("the shapes differ")
+        except (SafetensorError, TypeError, ValueError) as error:
+            raise UserError(
+                f"{path} is damaged. Restore it from a copy, or give threshold a number."
+            ) from error
+        return cls(scores, y, weight)
 
 
 @dataclass(frozen=True)
