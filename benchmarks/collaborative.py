@@ -16,7 +16,7 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, Skip, Timing, contest, reference_data, watched, workload
-from thetalab import CollaborativeFilter
+from thetalab import CollaborativeFilter, load
 
 Ratings = tuple[np.ndarray, np.ndarray]
 
@@ -190,6 +190,46 @@ def ranking_quality() -> Iterator[Row]:
                 lambda model, liked=liked: f"NDCG@10 {ndcg(model, liked):.3f}",
                 repeats=1,
             )
+
+
+@workload
+def repeat_purchases() -> Iterator[Row]:
+    """The whole `train` on a shop's earlier invoices, and lists for the last fifth of its lines."""
+    log = pd.read_csv(reference_data() / "tables" / "purchases.csv.gz", parse_dates=["InvoiceDate"])
+    log = log[(log["Quantity"] > 0) & log["CustomerID"].notna()]
+    log = pd.DataFrame(
+        {
+            "user": log["CustomerID"].astype(int),
+            "item": pd.factorize(log["StockCode"])[0],
+            "time": log["InvoiceDate"],
+        }
+    )
+    is_later = log["time"] > log["time"].quantile(0.8)
+    earlier, later = log[~is_later], log[is_later]
+    liked = np.unique(later.loc[later["user"].isin(earlier["user"]), ["user", "item"]], axis=0)
+
+    def ours() -> pd.DataFrame:
+        with tempfile.TemporaryDirectory() as folder:
+            earlier.to_csv(path := Path(folder, "log.csv"), index=False)
+            options = ["model=collaborative", "data.time=time", f"data.path={path}"]
+            command("train", *options, f"out={folder}/run")
+            return load(f"{folder}/run").recommend(repeats=True)[["user", "item"]].astype(int)
+
+    def most_frequent() -> pd.DataFrame:
+        """The more popular item wins a tie."""
+        counts = earlier.value_counts(["user", "item"]).reset_index()
+        counts["sold"] = counts.groupby("item")["count"].transform("sum")
+        return counts.sort_values(["count", "sold"], ascending=False).groupby("user").head(10)
+
+    def quality(lists: pd.DataFrame) -> str:
+        ranked = lists.assign(rank=lists.groupby("user").cumcount())
+        wide = ranked.pivot(index="user", columns="rank", values="item").fillna(-1).astype(int)
+        return f"NDCG@10 {ndcg(lambda users: wide.loc[users].to_numpy(), liked):.3f}"
+
+    name = "Lists with repeats, a shop's later purchases: the whole `train` process"
+    yield contest(
+        name, ours, {"each user's most frequent items": most_frequent}, quality, repeats=1
+    )
 
 
 @workload

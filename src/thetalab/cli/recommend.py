@@ -18,7 +18,7 @@ from thetalab.runs import load
 from thetalab.runs.folder import check_output
 
 MOST_SHOWN = 1000
-_KEYS = "run user item items ratings n order min_ratings titles out device"
+_KEYS = "run user item items ratings n repeats order min_ratings titles out device"
 
 
 def main(settings: Settings) -> None:
@@ -44,12 +44,15 @@ def main(settings: Settings) -> None:
 
     n, history = settings["n"], items if ratings is None else ratings
     listing = {key: settings[key] for key in ("min_ratings", "order")}
+    repeats = settings["repeats"]
+    if item is not None and repeats:
+        raise UserError("repeats is for a user's list, not for an item's neighbours. Leave it out.")
     if item is not None:
         frame = own.similar_items(item, n, **listing)
     else:
-        frame = own.recommend(user, n, ratings=_given(history, encoder), **listing)
+        frame = own.recommend(user, n, ratings=_given(history, encoder), repeats=repeats, **listing)
     ranking = ranking_of(own.model) if "score" in frame else None
-    if ranking is not None and ranking.serves_popularity:
+    if ranking is not None and ranking.serves_popularity and not repeats:
         notes.append("The model did not beat popularity, so these are the most popular items.")
     elif user is not None and len(frame) and frame["unknown_user"].any():
         basis = "rests on means alone" if ranking is None else "is of the most popular items"

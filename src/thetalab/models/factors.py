@@ -130,6 +130,36 @@ class Factors(nn.Module):
                 table[:, : len(matrix)] = table[:, : len(matrix)] @ matrix.to(table.dtype)
 
 
+class Habits(nn.Module):
+    """How often each user took each item, as sparse rows. Empty unless a log has been kept."""
+
+    starts: Tensor
+    items: Tensor
+    frequencies: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("starts", torch.empty(0, dtype=torch.int64))
+        self.register_buffer("items", torch.empty(0, dtype=torch.int32))
+        self.register_buffer("frequencies", torch.empty(0))
+
+    def keep(self, x: Tensor, frequencies: Tensor, n_users: int) -> None:
+        (user, item), device = x.T, self.starts.device
+        order = user.argsort(stable=True)
+        self.starts = F.pad(torch.bincount(user, minlength=n_users).cumsum(0), (1, 0)).to(device)
+        self.items, self.frequencies = item[order].int().to(device), frequencies[order].to(device)
+
+    def of(self, users: Tensor, n_items: int) -> Tensor:
+        """A dense row for each of these users, which is 0 for an unknown one."""
+        rows = SparseRows(self.starts, self.items, self.frequencies, n_items)[users.clamp(min=0)]
+        return rows.to_dense() * (users >= 0)[:, None]
+
+    def popularity(self, n_items: int) -> Tensor:
+        """Each item's frequency over all users, as a share of the highest."""
+        totals = torch.bincount(self.items.cpu(), self.frequencies.cpu(), n_items)
+        return (totals / totals.max()).to(self.frequencies)
+
+
 class Factorisation(Model):
     """A row of x holds the indices (user, item), with −1 for one that is unknown."""
 

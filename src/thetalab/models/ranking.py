@@ -20,7 +20,7 @@ from torch.nn import functional as F
 
 from thetalab.errors import UserError
 from thetalab.models.base import Example, non_negative
-from thetalab.models.factors import Factorisation, factor_count
+from thetalab.models.factors import Factorisation, Habits, factor_count
 from thetalab.models.registry import register
 from thetalab.randomness import drawing_from, generator
 
@@ -62,6 +62,7 @@ class Ranking(Factorisation):
         self.register_buffer("spread", torch.ones(()))
         #: Set where the factors did no better on validation rows than the most popular items.
         self.register_buffer("serves_popularity", torch.tensor(False))
+        self.habits = Habits()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.products(x)

@@ -192,7 +192,7 @@ def test_ratings_steer_the_lists_and_leave_the_predictions_alone():
 
 @pytest.mark.parametrize("most_rows", [10**6, 500])
 def test_the_search_keeps_the_best_trial_and_refits_on_all(clicks, monkeypatch, most_rows):
-    monkeypatch.setattr("thetalab.methods.collaborative.ranking._MOST_SEARCHED_ROWS", most_rows)
+    monkeypatch.setattr("thetalab.methods.collaborative.ranking.MOST_SEARCHED_ROWS", most_rows)
     model = CollaborativeFilter(ranking={"n_factors": 8}).fit(clicks[200:])
     chosen, best = model.ranking_, max(model.ranking_["search"], key=lambda t: t["ndcg_at_10"])
     assert (chosen["serves"], chosen["confidence"]) == ("model", best["confidence"])

@@ -21,6 +21,7 @@ from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator, Input, parameters, row_weights, to_numpy
 from thetalab.methods.collaborative.data.dataset import learn
 from thetalab.methods.collaborative.data.encoder import RatingsEncoder, merged
+from thetalab.methods.collaborative.data.history import History
 from thetalab.methods.collaborative.data.ids import USUAL_NAMES, enrol, read_ids, recognised
 from thetalab.methods.collaborative.fitting import Fitter, metrics
 from thetalab.methods.collaborative.lists import NDCG
@@ -96,6 +97,7 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
         rated = encoder.target is not None
         with torch.inference_mode(False):
             fitter = Fitter(job, len(encoder.users), len(encoder.items), rated, features)
+            fitter.history = None if rated else History(part.x, np.asarray(part.y))
             fitted = fitter.fit({"train": part if rated else merged(part)})
         for note in (*table.notes, *fitter.warnings):
             warnings.warn(note, stacklevel=2)
@@ -137,11 +139,13 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
         items: ArrayLike | None = None,
         min_ratings: int | None = None,
         order: str | None = None,
+        repeats: bool = False,
     ) -> DataFrame:
         """The n best unseen items for a user, a list of users, or by default every user.
 
         For a new user, give a list of `items` instead, or `ratings` as a mapping of item to rating.
-        `order="rating"` lists by the predicted rating.
+        `order="rating"` lists by the predicted rating. After a log, `repeats=True` ranks the user's
+        own items along with the new ones, and adds the column `is_new`.
         """
         check_is_fitted(self, "module_")
         best = self._recommender.recommend(
@@ -151,6 +155,7 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
             items=to_numpy(items),
             min_ratings=min_ratings,
             order=order,
+            repeats=repeats,
         )
         return self._with_ids_as_given(best)
 

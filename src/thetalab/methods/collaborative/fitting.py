@@ -1,7 +1,7 @@
 """A job's models: the ranking model for a log, and for ratings the rating model, which holds it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import torch
@@ -9,9 +9,11 @@ from torch import Tensor
 
 from thetalab.data import Part
 from thetalab.errors import UserError
+from thetalab.methods.collaborative.data.history import History
 from thetalab.methods.collaborative.lists import Lists, Relevance
 from thetalab.methods.collaborative.ranking import RankingFitter
 from thetalab.methods.collaborative.rating import SEARCHED, RatingFitter
+from thetalab.methods.collaborative.repeats import remember, study_repeats
 from thetalab.methods.collaborative.search import Fitted, Options, Validated
 from thetalab.metrics import running_metrics
 from thetalab.models import model_options
@@ -33,6 +35,8 @@ class Fitter:
     item_features: Tensor | None = None
     #: What validation rows have decided. A refit inherits it, and `fit` adds what is missing.
     validated: Validated = field(default_factory=Validated)
+    #: A log's rows, of every part.
+    history: History | None = None
     #: After `fit`: what the user must hear, what was chosen, and the same for result.json.
     warnings: list[str] = field(default_factory=list)
     choices: list[str] = field(default_factory=list)
@@ -66,6 +70,12 @@ class Fitter:
         if ranking.scores:
             fitted.scores = (fitted.scores or errors(fitted.model, parts["val"])) | ranking.scores
         return fitted
+
+    def report_repeats(self) -> None:
+        """After `fit`: say so if the log has many, and what listing them gains."""
+        if self.history and (repeats := study_repeats(self.history, self._ranking())):
+            self.findings["repeats"] = asdict(repeats)
+            self.warnings.append(repeats.note())
 
     def _fit_rating(
         self,
@@ -107,6 +117,8 @@ class Fitter:
         if fitted.model.tells_items_apart():  # or else similar items go by who has them too
             fitted.model.items.unlink()
         _hold_out(fitted.model, parts)
+        if self.history:
+            remember(fitted.model, self.history)
         self.warnings += fitter.notes
         self.findings["ranking"] = fitted.options | {
             "serves": "popularity" if fitted.model.serves_popularity else "model",

@@ -86,7 +86,7 @@ class Lists:
         `allowed` holds, row for row, seen items that stay in the running.
         """
         factors, n_items = self.by.users.factors.detach(), len(self.by.items.counts)
-        size = max(16, (2**21 if self.device.type == "cpu" else 2**26) // n_items)
+        size = self._block_size()
         best = users.new_empty(len(users), min(n, n_items))
         for first in range(0, len(users), 64 * size):  # so that no copy holds every user's vector
             some = users[first : first + 64 * size]
@@ -104,6 +104,52 @@ class Lists:
                     table[spared] = kept
                 best[block] = best_of(table, n)
         return best
+
+    def with_repeats(self, users: Tensor, n: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Each user's n best items, old or new, with their scores and whether they are new."""
+        model = self.with_habits()
+        blocks = [
+            self.best_with_repeats(
+                model.users.factors[who] * (who >= 0)[:, None],
+                model.habits.of(who, len(model.items.counts)),
+                n,
+            )
+            for who in users.split(self._block_size())
+        ]
+        best, scores, is_new = map(torch.cat, zip(*blocks, strict=True))
+        return best, scores, is_new
+
+    @torch.no_grad()
+    def best_with_repeats(
+        self, vectors: Tensor, frequencies: Tensor, n: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The model's score and the item's popularity each add up to about one purchase."""
+        model = self.with_habits()
+        taste = (vectors * model.is_personal(vectors)[:, None]) @ model.items.factors.T
+        scores = taste + frequencies + self._popularity
+        is_rare = self.rare(usual=1) & (self.min_ratings is not None)
+        best = best_of(scores - (scores.amax(1) - scores.amin(1) + 1)[:, None] * is_rare, n)
+        return best, scores.gather(1, best), frequencies.gather(1, best) == 0
+
+    @cached_property
+    def _popularity(self) -> Tensor:
+        return self.with_habits().habits.popularity(len(self.by.items.counts))
+
+    def with_habits(self) -> Ranking:
+        if not isinstance(self.model, Ranking):
+            raise UserError(
+                "repeats is for a log of purchases or clicks, and this model learned from ratings, "
+                "one for each user and item."
+            )
+        if not len(self.model.habits.items):
+            raise UserError(
+                "This run is from an earlier release, and lacks how often each user took each "
+                "item, which repeats needs. Train it again."
+            )
+        return self.model
+
+    def _block_size(self) -> int:
+        return max(16, (2**21 if self.device.type == "cpu" else 2**26) // len(self.by.items.counts))
 
     @torch.no_grad()
     def nearest(self, item: int, n: int) -> tuple[Tensor, Tensor]:

@@ -25,7 +25,7 @@ from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 
 _FEWEST_TO_CHOOSE_ON, _TRIAL_EPOCHS = 30, 3
-_MOST_SEARCHED_ROWS, _MANY_IDS = 200_000, 100_000
+MOST_SEARCHED_ROWS, _MANY_IDS = 200_000, 100_000
 _MOST_SCORED_PAIRS = 10**8  # for one trial
 _NDCG_NOISE = 0.005  # how far a trial's NDCG varies with the sampled users and the seed
 _FIRST_GUESS = 1.0, USUAL_CONFIDENCE
@@ -74,6 +74,13 @@ class RankingFitter:
         result = search.fit(self.job, model, self._weighted(train), watched)
         model.serves_popularity.fill_(self.choice.serves_popularity)
         return Fitted(model, options, result, self.choice.trials, scores)
+
+    def quick_fit(self, rows: Rows) -> Ranking:
+        """A short fit on other rows, with what `fit` chose."""
+        assert self.choice is not None
+        model = self._trial(self.options_at(rows, self.choice.scale, self.choice.confidence), rows)
+        model.serves_popularity.fill_(self.choice.serves_popularity)
+        return model
 
     def options_at(
         self, rows: Rows, scale: float = 1.0, confidence: float = USUAL_CONFIDENCE
@@ -136,7 +143,7 @@ class RankingFitter:
 
     def _search(self, part: Rows, held: Rows, trials: list[Options]) -> tuple[float, float]:
         """On a sample of the users, walk along λ, the confidence, and λ again if that moved."""
-        stride = math.ceil(len(part) / _MOST_SEARCHED_ROWS)
+        stride = math.ceil(len(part) / MOST_SEARCHED_ROWS)
         part, held = _every(stride, part), _every(stride, held)
         if not len(held) or not len((relevance := self._relevance(part, held)).users):
             return _FIRST_GUESS

@@ -60,13 +60,17 @@ class Recommender:
         items: Any = None,
         min_ratings: int | None = None,
         order: str | None = None,
+        repeats: bool = False,
     ) -> "DataFrame":
         """The n best unseen items for a user, a list of users, or by default every user.
 
         For a new user, give `items` or `ratings` instead: a list of items, a mapping of item to
-        rating, a table or a path. `order="rating"` lists by the predicted rating.
+        rating, a table or a path. `order="rating"` lists by the predicted rating. After a log,
+        `repeats=True` ranks the user's own items along with the new ones, and adds `is_new`.
         """
         lists = self._lists(n, min_ratings, order)
+        if not isinstance(repeats, bool | np.bool_):
+            raise UserError(f"repeats must be true or false, not {repeats!r}.")
         if sum(given is not None for given in (user, ratings, items)) > 1:
             raise UserError(
                 "Give user for one whom training saw, or for a new one either items or ratings."
@@ -74,7 +78,8 @@ class Recommender:
         if hasattr(ratings, "items") and not hasattr(ratings, "columns"):  # a mapping or a series
             ratings = list(ratings.items())
         if ratings is not None or items is not None:
-            return self._for_new_user(lists, items if ratings is None else ratings, n)
+            listed = self._repeats_for_new_user if repeats else self._for_new_user
+            return listed(lists, items if ratings is None else ratings, n)
         ids, users = self.encoder.users, np.arange(len(self.encoder.users))
         if user is not None:
             table = id_column([user] if np.ndim(user) == 0 else user)
@@ -84,10 +89,16 @@ class Recommender:
             raise UserError(
                 f"That is past the limit of {MOST_ROWS:,} rows. Lower n, or name users."
             )
-        best = lists.top(torch.from_numpy(users).to(lists.device, torch.int64), n).cpu().numpy()
+        places = torch.from_numpy(users).to(lists.device, torch.int64)
+        found = lists.with_repeats(places, n) if repeats else [lists.top(places, n)]
+        best, *about = (part.cpu().numpy() for part in found)
         who, rank = np.nonzero(best >= 0)
         x = np.column_stack([users[who], best[who, rank]])
         first = {"user": np.array(ids, dtype=object)[who], "rank": rank + 1}
+        if repeats:
+            score, is_new = (column[who, rank] for column in about)
+            flagged = {"score": score, "is_new": is_new, "unknown_user": x[:, 0] < 0}
+            return self._frame(first, x[:, 1], flagged)
         if not len(x):
             name = "prediction" if self.encoder.target else "score"
             return self._frame(first, x[:, 1], {name: np.empty(0, np.float32)})
@@ -149,6 +160,21 @@ class Recommender:
         best = best[best >= 0]
         last = {name: column[best].cpu().numpy() for name, column in columns.items()}
         return self._frame({"rank": np.arange(1, len(best) + 1)}, best.cpu().numpy(), last)
+
+    @torch.no_grad()
+    def _repeats_for_new_user(self, lists: Lists, history: object, n: int) -> "DataFrame":
+        model = lists.with_habits()
+        places, given, notes = read_history(history, self.encoder)
+        for sentence in notes:
+            self.note(sentence)
+        items = torch.from_numpy(places).to(lists.device)
+        values = None if given is None else torch.from_numpy(given).to(lists.device)
+        frequencies = model.centre.new_zeros(1, len(model.items.counts))
+        frequencies[0, items] = 1 if values is None else (values / model.centre).clamp(min=1)
+        found = lists.best_with_repeats(model.new_user(items, values)[None], frequencies, n)
+        best, score, is_new = (part[0].cpu().numpy() for part in found)
+        ranks = {"rank": np.arange(1, len(best) + 1)}
+        return self._frame(ranks, best, {"score": score, "is_new": is_new})
 
     def _lists(self, n: object, min_ratings: int | None, order: str | None) -> Lists:
         for name, value, least in (("n", n, 1), ("min_ratings", min_ratings or 0, 0)):

@@ -15,6 +15,7 @@ from thetalab.diagnostics.tuning import Groups, Hyperparameter, Tuning, ranges
 from thetalab.errors import UserError
 from thetalab.methods.collaborative.lists import NDCG, K, Lists
 from thetalab.methods.collaborative.recommender import Recommender
+from thetalab.methods.collaborative.repeats import Repeats
 from thetalab.methods.collaborative.search import Options
 from thetalab.methods.collaborative.task import recommender
 from thetalab.models import Collaborative, Ranking
@@ -32,6 +33,8 @@ _EPOCHS, _MOST_RATINGS = 6, 200_000
 def sections(subject: Subject) -> Iterator[Section]:
     own, findings = recommender(subject.pipeline), subject.trained.findings
     lists, figures = Lists(own.model), []
+    if repeats := findings.get("repeats"):
+        yield from _repeats(own, Repeats(**repeats))
     if trials := findings.get("search"):
         figures.append(_search(trials, "implicit", "rmse", "rating model", "RMSE"))
     if trials := findings.get("ranking", {}).get("search"):
@@ -41,7 +44,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     alike = "are taken up by the same users" if isinstance(lists.by, Ranking) else "are rated alike"
     text = f"The most popular items, on the two main axes of their factors. Near ones {alike}."
     yield Section("Items", text, [_map(own, lists)])
-    text = "For users with few items and with many. Nothing that a user has is recommended."
+    text = "For users with few items and with many. These lists hold nothing that a user has."
     yield Section("Sample recommendations", text, table=_samples(own, lists))
 
     counts, rows = lists.by.items.counts.cpu().numpy(), list[tuple[str, str, float]]()
@@ -51,13 +54,40 @@ def sections(subject: Subject) -> Iterator[Section]:
     yield Section("Similar items", table=Grid(["item", "near it", "distance"], rows))
 
 
+def _repeats(own: Recommender, repeats: Repeats) -> Iterator[Section]:
+    if repeats.metrics:
+        text = (
+            f"{repeats.share:.0%} of the rows are repeats. These lists come from a short fit on "
+            "the earlier rows, and are scored on the last fifth, repeats included."
+        )
+        names = ["repeats=true", "buy it again: the user's most frequent", "new items alone"]
+        scores = list(repeats.metrics.values())
+        rows = [[name, *found.values()] for name, found in zip(names, scores, strict=True)]
+        yield Section("Repeats", text, table=Grid(["list", *scores[0]], rows))
+    users = [own.encoder.users[user] for user in _sampled_users(own)]
+    best = own.recommend(users, _LISTED, repeats=True)
+    rows = [
+        [row.user, _name(own, own.encoder.item_index[row.item]), "new" if row.is_new else "again"]
+        for row in best.itertuples()
+    ]
+    text = "Old and new items together, as `thetalab recommend repeats=true` lists them."
+    yield Section("What to offer", text, table=Grid(["user", "item", ""], rows))
+
+
+def _sampled_users(own: Recommender) -> list[int]:
+    """From those with few items to those with many."""
+    counts = own.model.users.counts
+    users = counts.argsort(stable=True)[int((counts == 0).sum()) :]
+    return users[(torch.linspace(0.2, 0.95, _SAMPLES) * len(users)).long().unique()].tolist()
+
+
 def _samples(own: Recommender, lists: Lists) -> Grid:
     side, popularity, rows = own.model.users, lists.by.items.counts, list[tuple[object, ...]]()
-    users = side.counts.argsort(stable=True)[int((side.counts == 0).sum()) :]
-    for user in users[(torch.linspace(0.2, 0.95, _SAMPLES) * len(users)).long().unique()].tolist():
+    for user in _sampled_users(own):
         has = side.others[side.starts[user] : side.starts[user + 1]].tolist()
         best = own.recommend(own.encoder.users[user], _LISTED)
-        (popular,) = lists.top(users.new_tensor([user]), _LISTED, lambda _: popularity[None] * 1.0)
+        who = torch.tensor([user], device=lists.device)
+        (popular,) = lists.top(who, _LISTED, lambda _: popularity[None] * 1.0)
         columns = [
             [own.encoder.users[user], f"{len(has):,} items"],
             [_name(own, item) for item in has[:: max(len(has) // _LISTED, 1)][:_LISTED]],

@@ -68,6 +68,8 @@ class Ratings(Task):
         assert isinstance(dataset, RatingsData)
         fitter = _fitter(job, dataset)
         fitted = fitter.fit(dataset.parts, dataset.spare_rows())
+        if dataset.first_fit is None:
+            fitter.report_repeats()
         dataset.validated = fitter.validated
         dataset.notes += [*fitter.choices, *fitter.warnings]
         return Trained(
@@ -163,7 +165,8 @@ def _fitter(job: Job, dataset: Dataset) -> fitting.Fitter:
     n_users, n_items = len(encoder.users), len(encoder.items)
     features = given and _item_vectors(given, n_items, job.features)
     validated = replace(dataset.first_fit or Validated(), errors=None)
-    return fitting.Fitter(job, n_users, n_items, encoder.target is not None, features, validated)
+    rated = encoder.target is not None
+    return fitting.Fitter(job, n_users, n_items, rated, features, validated, dataset.history)
 
 
 def _item_vectors(given: ItemFeatures, n_items: int, options: FeatureOptions) -> Tensor:

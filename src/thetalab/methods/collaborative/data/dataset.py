@@ -29,6 +29,7 @@ from thetalab.methods.collaborative.data.encoder import (
     read_ratings,
     without_repeats,
 )
+from thetalab.methods.collaborative.data.history import History
 from thetalab.methods.collaborative.data.ids import enrol, find_columns, pair_keys, read_ids
 from thetalab.methods.collaborative.data.items import (
     ItemFeatures,
@@ -51,6 +52,8 @@ class RatingsData(Dataset):
     units: np.ndarray | None = None
     #: A log's rows that are in no part, because their pair is in another.
     repeats: list[Part] = field(default_factory=list)
+    #: All of a log's rows, unmerged.
+    history: History | None = None
     #: What held-out rows showed in the last fit on these parts, and in the fit before a refit.
     validated: Validated = field(default_factory=Validated)
     first_fit: Validated | None = None
@@ -81,6 +84,7 @@ class RatingsData(Dataset):
             *(self.encoder, parts, [], digest_of(parts)),
             item_features=self.item_features,
             units=self.units,
+            history=self.history,
             first_fit=self.validated,
         )
 
@@ -127,8 +131,12 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
         whole, shared = _without(whole, parts["test"], table)
         repeats += [] if encoder.target else [shared]
         table.notes += other.notes
-    units = _units(files, by[0], not is_log, options, seed) if by else None
-    del files
+    units, found = _units(files, by[0], not is_log, options, seed) if by else (None, None)
+    history = None
+    if is_log:
+        x, y = (np.concatenate([getattr(part, key) for _, part in files]) for key in "xy")
+        history = History(x, y, None if options.group else found)
+    del files, found
     # Split a log by its column before merging repeats, or later rows would leak into training.
     whole = whole if encoder.target or by else merged(whole)
     rows = split_rows(table.take(whole.rows), None, list(parts), options, seed)
@@ -143,7 +151,7 @@ def load_ratings(options: DataOptions, seed: int) -> RatingsData:
         raise UserError("Every training row has weight 0. Check data.weight.")
 
     ratings = RatingsData(as_encoder(encoder), parts, table.notes, digest_of(parts))
-    ratings.units, ratings.repeats = units, repeats
+    ratings.units, ratings.repeats, ratings.history = units, repeats, history
     ratings.test_start = len(table) if options.test_path else 0
     if encoder.target is None and not are_baskets:
         ratings.notes.append(
@@ -244,10 +252,11 @@ def _without(whole: Part, test: Part, table: Table) -> tuple[Part, Part]:
 
 def _units(
     files: list[tuple[Table, Part]], name: str, rated: bool, options: DataOptions, seed: int
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """For the rows of the files, end to end: times in their order, or groups in a shuffled one.
 
     A log's pair has the time of its first row. A test file without times or groups comes last.
+    The second array has each kept row's own time or group.
     """
 
     def numbered(table: Table) -> np.ndarray:
@@ -269,7 +278,7 @@ def _units(
             )
     units = np.zeros(rows.max() + 1, dtype=np.int32)
     units[rows] = found if options.group or rated else earliest(x, found)
-    return units
+    return units, found
 
 
 def _joined(parts: list[Part]) -> Part:

@@ -236,8 +236,8 @@ def without_repeats(parts: dict[str, Part], table: Table) -> tuple[dict[str, Par
             kept[name] = take(part, np.flatnonzero(~is_repeat))
     if count := sum(len(part.rows) for part in repeats):
         table.note(
-            f"Left out {counted(count, 'held-out pair')} that an earlier part has too. Lists "
-            "are of items that are new to the user."
+            f"Left out {counted(count, 'held-out pair')} that an earlier part has too. The "
+            "metrics are of items that are new to the user."
         )
     return kept, repeats
 
