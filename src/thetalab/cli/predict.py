@@ -17,8 +17,9 @@ from thetalab.tasks.classification import decision_rule
 
 
 def main(settings: Settings) -> None:
-    interval = settings.pop("interval")
+    interval, wanted = settings.pop("interval"), settings.pop("reasons")
     run, options = open_run_for_data(settings)
+    reasons = run.explainer(wanted)
     if interval is not None:
         run.held_out_errors().radius(interval)  # a refusal comes before the file is read
     encoder, notes, unusual_cells = run.pipeline.encoder, list[str](), UnusualCells()
@@ -28,7 +29,7 @@ def main(settings: Settings) -> None:
             read_pieces(options, encoder) if options.stream else [run.task.read(options, encoder)]
         )
         for table in tables:
-            yield run.counted_outputs(table, unusual_cells, interval), table
+            yield run.counted_outputs(table, unusual_cells, interval, reasons), table
             collect_notes(notes, table)
 
     count = write_pieces(settings["out"], pieces(), options)

@@ -40,6 +40,7 @@ from thetalab.runs import folder as files
 from thetalab.runs.storage import Checkpoint, save_pipeline
 from thetalab.runs.summary import after_refit, summarise, write_coefficients
 from thetalab.tasks.other_splits import score_other_splits
+from thetalab.tasks.reasons import background_for
 from thetalab.tasks.refit import refit, rows_for_refit
 from thetalab.tasks.supervised import Supervised
 from thetalab.training.devices import NO_CARD
@@ -110,6 +111,7 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         elif job.refit is True:
             summary["notes"].append("No row was held out, so the model needed no refit.")
 
+        trained.pipeline.background = background_for(task, trained.pipeline, dataset, job.seed)
         save_pipeline(folder, task_name, trained.pipeline)
         write_coefficients(folder / files.COEFFICIENTS, trained.pipeline)
         if found := subject.explanation:

@@ -5,7 +5,7 @@ such a pair of a row and a donor.
 """
 
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from thetalab.data.encoder import take
 from thetalab.data.stream import joined
 from thetalab.data.table import Matrix
 from thetalab.tasks import Pipeline
+from thetalab.tasks.background import feature_places
 from thetalab.tasks.classification import class_scores, score_method
 from thetalab.tasks.measures import Measure, RowErrors
 
@@ -82,12 +83,11 @@ class Swaps:
         self.pipeline, self.part, self.out_of_fold = pipeline, part, out_of_fold
         self.cells = cells and replace(cells, notes=[])
         columns = pipeline.encoder.columns
-        starts = accumulate((len(column.scalable()) for column in columns), initial=0)
         #: By original column, the encoder's columns that read it, with their features' places.
         self.readers: dict[str, list[tuple[Column, slice]]] = {}
-        for column, (start, stop) in zip(columns, pairwise(starts), strict=True):
+        for column, place in zip(columns, feature_places(pipeline.encoder), strict=True):
             for name in dict.fromkeys(column.sources() if cells else [column.name]):
-                self.readers.setdefault(name, []).append((column, slice(start, stop)))
+                self.readers.setdefault(name, []).append((column, place))
         self.names = list(self.readers)
 
         #: The least and greatest of a target that is a number, and a unit in which its errors can

@@ -16,6 +16,7 @@ from thetalab.optim.rows import ImageLayout, Rows
 from thetalab.report.findings import Finding, overall
 from thetalab.report.page import Page, Section, Subject, job_title, own_sections
 from thetalab.report.plots import cost_plots, gallery, label, panels, short_dates
+from thetalab.report.reasons import why_these_rows
 from thetalab.report.tables import Grid, coefficients_table, columns_table, metrics_table
 from thetalab.tasks import task_named
 from thetalab.tasks.classification import class_scores, decide, decisions, score_method
@@ -52,6 +53,7 @@ def sections(
     yield Section("Metrics", table=metrics_table(summary))
     if scored.explanation:
         yield from _importance(scored, scored.explanation)
+    yield from why_these_rows(task_named(task), saved)
     if isinstance(task_named(task), Supervised):
         yield from _over_time(scored)
     # The task, the model and the kind of row may each have sections of their own.

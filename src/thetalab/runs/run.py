@@ -18,6 +18,7 @@ from thetalab.runs.storage import open_run
 from thetalab.runs.threshold import Threshold, with_threshold
 from thetalab.tasks import Pipeline, Task, task_named
 from thetalab.tasks.intervals import HeldOutErrors
+from thetalab.tasks.reasons import Reasons
 from thetalab.tasks.regression import Regression
 from thetalab.training.devices import resolve_device
 from thetalab.user_code import Code, import_code
@@ -52,31 +53,52 @@ class Run:
         return replace(self, task=task, pipeline=pipeline)
 
     def outputs(
-        self, data: Data, interval: float | None = None, *, threshold: Threshold = None
+        self,
+        data: Data,
+        interval: float | None = None,
+        *,
+        threshold: Threshold = None,
+        reasons: int | str | None = None,
     ) -> dict[str, np.ndarray]:
-        """Every column that `thetalab predict` writes. `interval=0.9` adds `lower` and `upper`."""
+        """Every column that `thetalab predict` writes. `interval=0.9` adds `lower` and `upper`.
+
+        `reasons=3` adds `reason_1` to `reason_3`, and `reasons="all"` each column's effect.
+        """
         table = as_table(data, like=self.pipeline.encoder)
         run = self.with_threshold(threshold)
-        columns = run.counted_outputs(table, unusual_cells := UnusualCells(), interval)
+        columns = run.counted_outputs(
+            table, unusual_cells := UnusualCells(), interval, run.explainer(reasons)
+        )
         if interval is not None and (errors := self.held_out_errors()).doubts:
             table.note(errors.promise(interval))
         _pass_on_notes(table, data, unusual_cells)
         return columns
 
     def counted_outputs(
-        self, table: Table, unusual_cells: UnusualCells, interval: float | None = None
+        self,
+        table: Table,
+        unusual_cells: UnusualCells,
+        interval: float | None = None,
+        reasons: Reasons | None = None,
     ) -> dict[str, np.ndarray]:
         """As `outputs`, for one of several tables whose odd cells are counted together."""
         x = self.pipeline.encoder.encode(self._count(table, unusual_cells))
         columns = self.task.outputs(self.pipeline, x)
-        if interval is None:
-            return columns
-        pipeline, middle = self.pipeline, columns["prediction"]
+        if interval is not None:
+            columns |= self._bounds(columns["prediction"], interval)
+        return columns if reasons is None else columns | reasons.columns(table, x)
+
+    def explainer(self, reasons: int | str | None) -> Reasons | None:
+        """What gives these reasons, or the cause why this run cannot."""
+        return None if reasons is None else Reasons(self.task, self.pipeline, reasons)
+
+    def _bounds(self, middle: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+        pipeline = self.pipeline
         learned = np.log(middle) if pipeline.target_transform else middle
         lower, upper = map(
             pipeline.in_target_units, self.held_out_errors().bounds(learned, interval)
         )
-        return columns | {"lower": lower, "upper": upper}
+        return {"lower": lower, "upper": upper}
 
     def held_out_errors(self) -> HeldOutErrors:
         """What intervals are made from, or the reason why this run has none."""

@@ -18,6 +18,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as write_tensors
+from scipy import sparse
 from torch import Tensor, nn
 
 from thetalab.data.embedding import embedding_of
@@ -42,6 +43,8 @@ from thetalab.tasks.pipeline import features_for
 from thetalab.training.devices import make_room_for, new_model
 
 FORMAT = 3
+#: Among the weights, the arrays of the background's CSR matrix. A run may have none.
+_BACKGROUND = {f"background.{array}": array for array in ("data", "indices", "indptr")}
 #: JSON has no NaN or infinity, so such a figure is null.
 Figure = float | None
 ByPart = dict[str, dict[str, Figure]]
@@ -118,6 +121,10 @@ def save_pipeline(folder: Path, task: str, pipeline: Pipeline) -> None:
     model, named = pipeline.model, input_namer()
     state = _modules(pipeline).state_dict()
     tensors = {name: value.cpu().contiguous() for name, value in state.items()}
+    if pipeline.background is not None:
+        tensors |= {
+            k: torch.tensor(getattr(pipeline.background, a)) for k, a in _BACKGROUND.items()
+        }
     # The checksum lies in the file that it guards, so newer weights can take its place alone.
     with writing(folder / WEIGHTS) as file:
         file.write(write_tensors(tensors, {"sha256": _checksum(tensors)}))
@@ -177,6 +184,11 @@ def _restore(stored: ModelFile, folder: Path, version: int) -> Pipeline:
         pipeline.held_out_errors = stored["held_out_errors"]
         if pipeline.calibration and len(pipeline.calibration.class_weights) != model.n_classes:
             raise ValueError("calibration should have a weight for each class")
+        if _BACKGROUND.keys() & tensors.keys():
+            data, indices, starts = (tensors.pop(key).numpy() for key in _BACKGROUND)
+            shape = len(starts) - 1, features.n_inputs
+            pipeline.background = sparse.csr_matrix((data, indices, starts), shape)
+            pipeline.background.check_format()
         modules = _modules(pipeline)
         tensors = migrated_weights(tensors, version, modules.state_dict())
         make_room_for(tensors, modules)

@@ -47,6 +47,8 @@ class Pipeline:
     log_limits: list[float] = field(default_factory=lambda: list(FINITE_LOGS))
     #: What undoes class weights and label smoothing in the probabilities.
     calibration: Calibration | None = None
+    #: Made-up encoded rows that stand for the training rows, against which reasons are measured.
+    background: sparse.csr_matrix | None = None
     #: Where an ensemble has learned from validation rows: by each one's position in the source,
     #: the member that left it out. A saved run does not keep this.
     folds: dict[int, int] | None = None

@@ -94,7 +94,10 @@ class Quantity(Column):
         return replace(self).fitted(table, rows)
 
     def encode(self, table: Table) -> np.ndarray:
-        missing = np.isnan(values := self.values(table))
+        return self.encode_values(self.values(table))
+
+    def encode_values(self, values: np.ndarray) -> np.ndarray:
+        missing = np.isnan(values)
         features = self.features(np.where(missing, self.fill, values) if missing.any() else values)
         features += [missing] * self.marks_missing
         return np.column_stack(features) if len(features) > 1 else features[0][:, None]
