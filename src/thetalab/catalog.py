@@ -138,7 +138,7 @@ METHODS = {
         tasks={"ratings": "methods.collaborative.task"},
         estimators={"CollaborativeFilter": "methods.collaborative.estimator"},
         reports={"ratings": "methods.collaborative.report"},
-        remedies={"RatingsTuning": "methods.collaborative.report"},
+        remedies=dict.fromkeys(["RatingsTuning", "LogTuning"], "methods.collaborative.tuning"),
         sources={"RatingSets": "methods.collaborative.source"},
     ),
     # The applications.

@@ -39,7 +39,7 @@ def test_knobs_and_the_default_grid(job_on, changes, keys, grid):
     found = [hyperparameter.key for hyperparameter in tuning.hyperparameters(study, pipeline)]
     bins = ["features.bins"] * isinstance(pipeline.model, AffineModel)
     assert found == [*(f"model.{key}" for key in keys), "features.degree", *bins]
-    assert list(tuning.default_grid()) == [f"model.{key}" for key in grid]
-    assert tuning.default_grid().get("model.l2", COURSE_L2) == COURSE_L2
+    assert list(tuning.default_grid(study)) == [f"model.{key}" for key in grid]
+    assert tuning.default_grid(study).get("model.l2", COURSE_L2) == COURSE_L2
     probes = {name for method in tunings() for name, _ in method.probes(study)}
     assert probes == {"Polynomial terms", "A Gaussian SVM" if study.classes else "A network"}

@@ -41,7 +41,12 @@ def changed(job: Job, changes: Changes) -> Job:
             job = replace(job, optimizer=replace(job.optimizer, augment=ready_made(value)))
         elif key == "data.target_transform":
             job = replace(job, data=replace(job.data, target_transform=value))
-        elif group == "model" and name and "." not in name:
+        elif group == "model" and name:
+            name, _, inner = name.partition(".")
+            if inner:  # one of a group of options
+                if not isinstance(others := job.options.get(name, False), dict | None):
+                    raise UserError(f"{key} cannot be varied, as model.{name} holds no options.")
+                value = (others or {}) | {inner: value}
             job = replace(job, options=model_options(job.model, job.options | {name: value}))
         elif group in ("features", "optimizer") and name:
             options = getattr(job, group)

@@ -15,9 +15,9 @@ from thetalab.diagnostics.curves import Point, ValidationCurve, learning_curve, 
 from thetalab.diagnostics.mistakes import Group, Predictions, WorstRow, weak_groups, worst_rows
 from thetalab.diagnostics.remedies import Remedy, Tried
 from thetalab.diagnostics.study import Fold, Split, Study, natural_folds, repeated
-from thetalab.diagnostics.trials import Trial, TrialRunner, open_options
-from thetalab.diagnostics.tuning import Tuning, model_advice, tuning_of, tunings
-from thetalab.diagnostics.verdict import Evidence, judge, slack, stopped_short
+from thetalab.diagnostics.trials import Trial, TrialRunner
+from thetalab.diagnostics.tuning import Tuning, model_advice, tuning_for, tunings
+from thetalab.diagnostics.verdict import Evidence, judge, judge_lists, slack, stopped_short
 from thetalab.errors import UserError
 from thetalab.models import model_class
 from thetalab.models.base import non_negative
@@ -66,7 +66,8 @@ class Diagnosis:
     repeats: int
     #: The rows that were worked on: a sample, where the job has too many.
     study: Study
-    predictions: Predictions
+    #: None where the measure is of lists.
+    predictions: Predictions | None
     worst_rows: list[WorstRow]
     #: The worst rows' places in the study's pool.
     worst_places: np.ndarray
@@ -92,15 +93,15 @@ def diagnose(
     job: Job, options: DiagnoseOptions | None = None, tell: Callable[[str], object] = str
 ) -> Diagnosis:
     """`tell` hears of each stage as it begins."""
-    options, whole, tuning = options or DiagnoseOptions(), Study(job), tuning_of(job)
-    tuning.check(whole)
+    options, whole = options or DiagnoseOptions(), Study(job)
     tell("Other splits")
     whole, splits = _under_hardest_split(whole)
-    job = whole.job
+    job, tuning = whole.job, tuning_for(whole)
     if len(whole) < FEWEST_ROWS:
         raise UserError(f"A diagnosis needs {FEWEST_ROWS} rows outside the test part. Give more.")
-    measure = Measure.named(options.metric, whole.pool, whole.encoder)
-    if whole.classes and measure.metric != "log_loss" and (options.reachable or 0) > 1:
+    measure = tuning.measure(whole, options.metric)
+    is_share = measure.is_of_lists or (whole.classes and measure.metric != "log_loss")
+    if is_share and (options.reachable or 0) > 1:
         raise UserError("diagnose.reachable is an error from 0 to 1, such as 0.05 for 95% right.")
     most = options.max_rows or tuning.affordable_rows(whole)
     study = whole.sample(most) if len(whole) > most else whole
@@ -112,7 +113,7 @@ def diagnose(
 
     tell("Fitting the model")
     runner = TrialRunner(
-        study, measure, open_options(study) | tuning.pinned(study) | tuning.shortcuts()
+        study, measure, tuning.open_options(study) | tuning.pinned(study) | tuning.shortcuts()
     )
     own = runner.one({}, folds, keep=True)
     further = None if tuning.shortcuts() else _trained_further(runner, folds, own)
@@ -154,7 +155,10 @@ def diagnose(
     if same_period is not None:
         evidence.same_period_error = same_period.value
         evidence.same_period_uncertainty = same_period.uncertainty()
-    verdict, reasons = judge(evidence, measure)
+    if measure.is_of_lists:
+        verdict, reasons = judge_lists(evidence, measure, best.train_error < base.train_error)
+    else:
+        verdict, reasons = judge(evidence, measure)
     if unfinished or (
         further and own.fell_short and base.fell_short and verdict in ("high_bias", "both")
     ):
@@ -166,7 +170,8 @@ def diagnose(
     listed += [] if verdict == "drift" else remedies.more_rows(curve)
     size = whole.n_train, whole.pool.x.shape[1]
     advice = model_advice(*size, bool(whole.classes)) if tuning.has_features else ""
-    found = Predictions.of(study, folds, own)
+    found = None if measure.is_of_lists else Predictions.of(study, folds, own)
+    worst, places = worst_rows(study, found, options.worst) if found else ([], np.empty(0, int))
     return Diagnosis(
         verdict,
         reasons,
@@ -179,8 +184,9 @@ def diagnose(
         len(folds),
         study,
         found,
-        *worst_rows(study, found, options.worst),
-        weak_groups(study, found),
+        worst,
+        places,
+        weak_groups(study, found) if found else [],
         notes,
         splits,
     )

@@ -92,9 +92,9 @@ class OperatingPoint:
     f1: float
 
 
-def operating_points(study: Study, found: Predictions) -> list[OperatingPoint]:
+def operating_points(study: Study, found: Predictions | None) -> list[OperatingPoint]:
     """How the positive class is found by the model, by a constant, and under other thresholds."""
-    if found.scores is None:
+    if found is None or found.scores is None:
         return []
     classes, positive = study.classes or [], study.encoder.positive
     if not np.average(is_it := found.actual == positive, weights=found.weight):

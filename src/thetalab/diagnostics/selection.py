@@ -10,8 +10,8 @@ import numpy as np
 from thetalab.data import Dataset
 from thetalab.diagnostics.changes import Changes, Grid, changed, overrides
 from thetalab.diagnostics.study import Split, Study, k_folds
-from thetalab.diagnostics.trials import Trial, TrialRunner, open_options
-from thetalab.diagnostics.tuning import same_kind_of_target, tuning_of
+from thetalab.diagnostics.trials import Trial, TrialRunner
+from thetalab.diagnostics.tuning import same_kind_of_target, tuning_for
 from thetalab.errors import UserError, unknown
 from thetalab.models import model_class, model_options
 from thetalab.tasks import Job, task_named
@@ -53,20 +53,23 @@ def select(
 
     `recipes` has the changes that each value of the grid's `model` stands for.
     """
-    grid = grid or tuning_of(job).default_grid()
+    study = None
+    if not grid:
+        grid = tuning_for(study := Study(job)).default_grid(study)
     points, variants = candidates(grid, recipes or {})
     if folds is not None and not (type(folds) is int and 2 <= folds <= MOST_FOLDS):
         raise UserError(f"select.folds must be from 2 to {MOST_FOLDS:,}, not {folds!r}.")
     jobs = [changed(job, changes) for changes in variants]
     lead = leader(jobs)
-    tuning_of(lead).check(study := Study(lead if "model" in grid else job))
+    study = Study(lead if "model" in grid else job) if study is None else study
+    (tuning := tuning_for(study)).check_grid(grid)
     if folds is None and study.n_train == len(study):
         raise UserError("The split leaves no validation rows. Give select.folds=5, or change it.")
     splits = [study.given_split()] if folds is None else k_folds(study, folds, job.seed)
-    measure = Measure.named(metric, study.pool, study.encoder)
+    measure = tuning.measure(study, metric)
     refuse_impossible(study, jobs, measure, splits)
 
-    common = {} if "model.l2" in grid or "model" in grid else open_options(study)
+    common = {} if tuning.strength in grid or "model" in grid else tuning.open_options(study)
     trials = TrialRunner(study, measure, common).run(variants, map(study.fold, splits))
     whole = {id(trial): trial.changes for trial in trials}
     for trial, point in zip(trials, points, strict=True):

@@ -12,7 +12,7 @@ from thetalab.data import Part
 from thetalab.data.encoder import take
 from thetalab.diagnostics.changes import Changes, Strongest, changed, default_optimizer
 from thetalab.diagnostics.study import Fold, Study, narrowed
-from thetalab.diagnostics.tuning import Optima, tuning_of
+from thetalab.diagnostics.tuning import Optima, tuning_for, tuning_of
 from thetalab.errors import UserError
 from thetalab.models import AffineModel, Model, is_affine, model_class
 from thetalab.optim import Objective, Rows
@@ -20,7 +20,6 @@ from thetalab.tasks import Job, Pipeline
 from thetalab.tasks.classification import (
     class_scores,
     decide,
-    decisions,
     score_method,
     wanted_threshold,
 )
@@ -174,7 +173,7 @@ class TrialRunner:
 
     def _predicted(self, pipeline: Pipeline, part: Part) -> np.ndarray:
         if not self.measure.takes_scores:
-            return decisions(pipeline, part.x)
+            return tuning_for(self.study).predicted(pipeline, part)
         if self.measure.metric == "log_loss" and score_method(pipeline.model) != "probabilities":
             raise UserError("A margin is no probability, so it has no log loss. Use accuracy.")
         return class_scores(pipeline, part.x)
@@ -207,18 +206,6 @@ def _sampled(part: Part) -> Part:
     if len(part.rows) <= _SCORED_TRAINING_ROWS:
         return part
     return take(part, np.random.default_rng(0).permutation(len(part.rows))[:_SCORED_TRAINING_ROWS])
-
-
-def open_options(study: Study) -> Changes:
-    """Where the job leaves λ to its task, the values that the task chooses."""
-    if study.job.options.get("l2", 0) is not None or "members" in study.job.options:
-        return {}
-    tuning = tuning_of(study.job)
-    job = changed(study.job, tuning.shortcuts() | tuning.unscored)
-    trained = study.task_of(job).train(job, study.fold(study.given_split()).dataset)
-    chosen = trained.pipeline.options
-    unset = (name for name, value in study.job.options.items() if value is None)
-    return {f"model.{name}": chosen[name] for name in unset if chosen[name] is not None}
 
 
 def fit_family(

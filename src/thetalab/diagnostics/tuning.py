@@ -13,17 +13,19 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from thetalab.data import Encoder
+from thetalab.data import Encoder, Part
 from thetalab.data.embedding import embedding_of
 from thetalab.data.table import Matrix
 from thetalab.data.target import FEW_CLASSES
-from thetalab.diagnostics.changes import Changes, Grid, Strongest, default_optimizer
+from thetalab.diagnostics.changes import Changes, Grid, Strongest, changed, default_optimizer
 from thetalab.diagnostics.study import Study, can_screen
 from thetalab.errors import UserError
 from thetalab.models import Model, Network, coefficients_of, model_class
 from thetalab.optim import Rows
 from thetalab.registry import classes_of
 from thetalab.tasks import Job, Pipeline
+from thetalab.tasks.classification import decisions
+from thetalab.tasks.measures import Measure
 from thetalab.training.result import FitResult
 
 #: Names of groups, with a column for each that is true for its rows.
@@ -90,6 +92,8 @@ class Tuning:
     has_features = True
     #: What the course says of this method, whatever the data.
     remark = ""
+    #: The key of λ.
+    strength = "model.l2"
     #: Changes that leave out what the task also trains, and no trial scores.
     unscored: ClassVar[Changes] = {}
 
@@ -106,8 +110,29 @@ class Tuning:
         """Whether the model can use columns that matter only together."""
         return self.job.features.degree > 1
 
-    def check(self, study: Study) -> None:
-        """Refuse rows on which errors cannot be compared."""
+    def for_rows(self, study: Study) -> "Tuning":
+        """The tuning for these rows, where they decide which model the job trains."""
+        return self
+
+    def check_grid(self, grid: Grid) -> None:
+        """Refuse options whose values the errors cannot tell apart."""
+
+    def measure(self, study: Study, metric: str | None) -> Measure:
+        return Measure.named(metric, study.pool, study.encoder)
+
+    def predicted(self, pipeline: Pipeline, part: Part) -> np.ndarray:
+        """What the measure scores, unless it takes the classes' scores."""
+        return decisions(pipeline, part.x)
+
+    def open_options(self, study: Study) -> Changes:
+        """Where the job leaves λ to its task, the values that the task chooses."""
+        if self.job.options.get("l2", 0) is not None or "members" in self.job.options:
+            return {}
+        job = changed(self.job, self.shortcuts() | self.unscored)
+        trained = study.task_of(job).train(job, study.fold(study.given_split()).dataset)
+        chosen = trained.pipeline.options
+        unset = (name for name, value in self.job.options.items() if value is None)
+        return {f"model.{name}": chosen[name] for name in unset if chosen[name] is not None}
 
     def pinned(self, study: Study) -> Changes:
         """Changes that leave the job as it is, and keep its variants the same kind of model."""
@@ -128,7 +153,7 @@ class Tuning:
         width = x.nnz / len(study) if sparse.issparse(x) else x.shape[1]
         return max(min(_MOST_ROWS, int(_MOST_VALUES / max(width, 1))), 1000)
 
-    def default_grid(self) -> Grid:
+    def default_grid(self, study: Study) -> Grid:
         if "l2" not in self.job.options:
             raise UserError("Give the values to choose among, as in model.OPTION=1,2,3.")
         return {"model.l2": COURSE_L2}
@@ -197,6 +222,10 @@ def tunings() -> list[type[Tuning]]:
 def tuning_of(job: Job) -> Tuning:
     by_model = {tuning.model: tuning for tuning in tunings()} | {Model: Tuning}
     return next(by_model[c] for c in model_class(job.model).__mro__ if c in by_model)(job)
+
+
+def tuning_for(study: Study) -> Tuning:
+    return tuning_of(study.job).for_rows(study)
 
 
 def quantities(study: Study) -> int:

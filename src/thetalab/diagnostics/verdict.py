@@ -117,6 +117,34 @@ def judge(found: Evidence, measure: Measure) -> tuple[str, list[str]]:
     return "high_variance" if high_variance else "good_fit", sentences
 
 
+def judge_lists(found: Evidence, measure: Measure, best_fits_closer: bool) -> tuple[str, list[str]]:
+    """A list finds the items that it learned from far more easily, so the gap is no evidence.
+
+    The fault is instead whatever the best probe mends, by fitting the training rows more closely
+    or less.
+    """
+    train, val, reachable = found.train_error, found.val_error, found.reachable_error
+    sentences = [
+        f"The {measure.label} is {train:.3g} on training rows and {val:.3g} ± "
+        f"{found.val_uncertainty:.2g} on validation rows. The most popular items have "
+        f"{found.constant_error:.3g}. A gap between the two parts is usual for lists."
+    ]
+    source = "which you gave" if found.is_given else f"reached by {found.reachable_from}"
+    if val - reachable <= max(_BIAS_SHARE * (1 - val), 2 * found.excess_uncertainty):
+        verdict, finding = "good_fit", f"is not clearly above {reachable:.3g}, {source}"
+    elif train > reachable if found.is_given else best_fits_closer:
+        verdict, finding = "high_bias", f"is above {reachable:.3g}, {source}: it is too simple"
+    else:
+        verdict, finding = "high_variance", f"is above {reachable:.3g}, {source}: it overfits"
+    sentences.append(f"The model's validation error {finding}.")
+    if min(val, reachable) > found.constant_error - found.val_uncertainty:
+        sentences.append(
+            "Nothing that was tried does clearly better than the most popular items, so these "
+            "rows may say little about each user's taste."
+        )
+    return verdict, sentences
+
+
 def stopped_short(own: Trial, further: Trial, least: float) -> bool:
     """Whether training further, with nothing else changed, gives a clearly different model."""
     lower = own.train_error - further.train_error > max(least, _BIAS_SHARE * own.train_error)

@@ -38,7 +38,7 @@ def sections(found: Diagnosis) -> Iterator[Section]:
     text = "Groups of validation rows with more error than chance explains."
     if found.groups:
         yield Section("Where errors gather", text, table=groups_table(found))
-    else:
+    elif found.predictions:
         yield Section("Where errors gather", "No group of rows has clearly more than its share.")
 
 
@@ -98,7 +98,7 @@ def _draw(axes: Any, x: Sequence[float], points: Sequence[Point]) -> Figure:
 
 def _precision_and_recall(found: Diagnosis) -> Iterator[Section]:
     seen, points = found.predictions, operating_points(found.study, found.predictions)
-    if seen.scores is None or not points:
+    if seen is None or seen.scores is None or not points:
         return
     positive = found.measure.positive
     name = (found.study.classes or [])[positive]

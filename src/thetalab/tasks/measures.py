@@ -7,7 +7,7 @@ standard error of a difference between models that were scored on the same rows.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy.special import stdtrit
@@ -75,6 +75,8 @@ class Measure:
     #: Each class's share of the rows.
     shares: np.ndarray | None = None
     positive: int = 1
+    #: Whether it scores whole lists. No row then has an error, and training error is always low.
+    is_of_lists: ClassVar[bool] = False
 
     @classmethod
     def named(cls, metric: str | None, pool: Part, encoder: Encoder) -> "Measure":

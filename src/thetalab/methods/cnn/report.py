@@ -37,7 +37,7 @@ class CNNTuning(Tuning):
     def affordable_rows(self, study: Study) -> int:
         return 1000
 
-    def default_grid(self) -> Grid:
+    def default_grid(self, study: Study) -> Grid:
         return {"model.l2": [0.0, *self.l2_values()]}
 
     def l2_values(self) -> list[float]:

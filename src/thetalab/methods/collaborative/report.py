@@ -1,32 +1,23 @@
-"""The recommender's settings, items and lists in the report, and its remedies in a diagnosis."""
+"""The recommender's settings, items and lists in the report."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import ClassVar
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from thetalab.diagnostics.changes import Changes, default_optimizer
-from thetalab.diagnostics.changes import Grid as SearchGrid
-from thetalab.diagnostics.study import Study
-from thetalab.diagnostics.tuning import Groups, Hyperparameter, Tuning, ranges
-from thetalab.errors import UserError
 from thetalab.methods.collaborative.lists import NDCG, K, Lists
 from thetalab.methods.collaborative.recommender import Recommender
 from thetalab.methods.collaborative.repeats import Repeats
 from thetalab.methods.collaborative.search import Options
 from thetalab.methods.collaborative.task import recommender
-from thetalab.models import Collaborative, Ranking
+from thetalab.models import Ranking
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import MOST_POINTS, canvas, label
 from thetalab.report.tables import Grid
-from thetalab.tasks import Pipeline
 
 _NAMED_POINTS, _SAMPLES, _LISTED = 30, 4, 5
-
-_EPOCHS, _MOST_RATINGS = 6, 200_000
 
 
 @register("ratings")
@@ -140,49 +131,3 @@ def _map(own: Recommender, lists: Lists) -> Figure:
             where = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
             axes.annotate(label(_name(own, item), 28), point, fontsize=8, **where)
     return axes.figure
-
-
-class RatingsTuning(Tuning):
-    model = Collaborative
-    has_features, is_slow = False, True
-    unscored: ClassVar[Changes] = {"model.ranking": False}
-
-    def check(self, study: Study) -> None:
-        if study.encoder.target is None:
-            raise UserError(
-                "These rows have no ratings, so there are no errors to compare. `thetalab train` "
-                "chooses model.ranking.* on validation NDCG, and --multirun compares your values."
-            )
-
-    def shortcuts(self) -> Changes:
-        """A factorisation's errors settle long before its J, so trials need not wait for that."""
-        return {} if default_optimizer(self.job) else {"optimizer.max_iter": _EPOCHS}
-
-    def affordable_rows(self, study: Study) -> int:
-        return _MOST_RATINGS
-
-    def default_grid(self) -> SearchGrid:
-        return {"model.l2": self.l2_values()}
-
-    def l2_values(self) -> list[float]:
-        return [1.0, 3.0, 10.0, 30.0, 100.0]
-
-    def own_hyperparameters(self, study: Study, pipeline: Pipeline) -> Iterator[Hyperparameter]:
-        if not self.job.data.item_features:
-            now, names = pipeline.options["n_factors"], ("Fewer factors", "More factors")
-            yield Hyperparameter(
-                "model.n_factors", "factors", now, [2, 8, 32, 64], names, True, False
-            )
-
-    def groups(self, study: Study, x: np.ndarray) -> Iterator[Groups]:
-        for column, side in enumerate(("user", "item")):
-            counts = np.bincount(study.pool.x[:, column])
-            yield ranges(f"ratings of the {side}", counts[x[:, column]])
-
-    def notes(self) -> list[str]:
-        if self.job.options["l2"] is not None:
-            return []
-        return [
-            "A run that is given model.l2 does not refit on the validation rows, as yours does. "
-            "Add data.split=[0.8,0,0.2] to a remedy, for it to learn from as many ratings."
-        ]

@@ -157,7 +157,7 @@ class SVMTuning(Tuning):
         most = super().affordable_rows(study)
         return most if self.kernel == "linear" else min(most, FEW_ROWS)
 
-    def default_grid(self) -> SearchGrid:
+    def default_grid(self, study: Study) -> SearchGrid:
         has_sigma = self.kernel == "gaussian" and not self.job.options.get("gamma")
         return {"model.C": COURSE_VALUES} | ({"model.sigma": COURSE_VALUES} if has_sigma else {})
 
