@@ -32,7 +32,7 @@ features:
   pca: null             # a number of components, or a share of the variance
   transform: null       # auto, log or root for skewed columns, or [income:log,age:root]
 
-threshold: null         # two classes: the positive's probability or margin, f1, precision:0.9 or recall:0.9
+threshold: null         # two classes: the positive's probability or margin, cost:5, f1, precision:0.9 or recall:0.9
 refit: auto             # once it is scored, train the saved model on every row; auto does under data.time
 other_splits: true      # also score on new values of an id that repeats, and on later dates
 

@@ -22,15 +22,30 @@ KEPT_SCORES = 2**21
 _BINS, _REACH = 2**13, 20.0  # log odds in steps of 0.005
 
 
+class Costs(NamedTuple):
+    """Of two classes: a missed row of class `aim` costs `miss`, and a false alarm costs 1."""
+
+    miss: float
+    aim: int
+
+    def of_mistakes(self) -> np.ndarray:
+        """By a row's true class."""
+        return np.where(np.arange(2) == self.aim, self.miss, 1.0)
+
+
 def running_metrics(
-    n_classes: int | None, positive: int = 1, bounded: bool = True, counts: bool = False
+    n_classes: int | None,
+    positive: int = 1,
+    bounded: bool = True,
+    counts: bool = False,
+    costs: Costs | None = None,
 ) -> "RunningMetrics":
     """An empty tally, for regression if there are no classes. That of `counts` has the deviance.
 
     Every figure is exact, except a bounded tally's ROC AUC of more than `KEPT_SCORES` scores.
     """
     if n_classes:
-        return ClassificationMetrics(n_classes, positive, bounded)
+        return ClassificationMetrics(n_classes, positive, bounded, costs)
     return RegressionMetrics(counts)
 
 
@@ -153,7 +168,8 @@ class RegressionMetrics(RunningMetrics):
 class ClassificationMetrics(RunningMetrics):
     """Precision, recall and F1 are the positive class's of two, and else means over classes."""
 
-    def __init__(self, n_classes: int, positive: int, bounded: bool) -> None:
+    def __init__(self, n_classes: int, positive: int, bounded: bool, costs: Costs | None) -> None:
+        self.costs = costs
         #: By class, the weight of the rows that have it, that were given it, and both.
         self.counts = np.zeros((3, n_classes))
         self.log_loss: float | None = None
@@ -207,6 +223,11 @@ class ClassificationMetrics(RunningMetrics):
             metrics["roc_auc"] = float(np.mean(areas))
         if self.log_loss is not None:
             metrics["log_loss"] = float(self.log_loss / total)
+        if self.costs:
+            each, aim = self.costs.of_mistakes() / total, self.costs.aim
+            metrics["cost"] = float(each @ (actual - hits))
+            metrics["cost_flag_all"] = float((each * actual)[1 - aim])
+            metrics["cost_flag_none"] = float((each * actual)[aim])
         return metrics
 
 

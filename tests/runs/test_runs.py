@@ -53,7 +53,10 @@ def test_released_runs_predict_what_they_did(cli, name, device):
     command = "ocr cropped=true annotate=false" if folder.name == "ocr" else "predict"
     command += " interval=0.8" * ("lower" in then)
     cli(f"{command} 'run={folder}' 'data.path={FIXTURES / rows}' out=now.csv device={device}")
-    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), then, rtol=1e-5)
+    now = pd.read_csv("now.csv")
+    if thetalab.load(folder).pipeline.name == "svm":  # its scores are newer than the runs
+        now = now.drop(columns=now.filter(regex="^score").columns)
+    pd.testing.assert_frame_equal(now, then, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["collaborative", "ranking"])

@@ -23,6 +23,7 @@ from thetalab.report.page import Page, job_title
 from thetalab.report.selection import candidates_table, sections
 from thetalab.report.tables import write_table
 from thetalab.runs.folder import write_json
+from thetalab.tasks.threshold import is_cost
 
 MOST_SHOWN = 12
 
@@ -46,8 +47,9 @@ def main(settings: Settings) -> Path:
         return train.main(plain)
     kinds = {str(kind): _recipe(str(kind), plain) for kind in grid.pop("model.name", [])}
     grid = {"model": list(kinds)} | grid if kinds else grid
+    metric = options.metric or (str(job.threshold) if is_cost(job.threshold) else None)
     with spinner("Trying the candidates"):
-        selection = select(job, grid, options.folds, options.metric, kinds)
+        selection = select(job, grid, options.folds, metric, kinds)
 
     winner = selection.winner
     how = "the validation rows" if selection.folds is None else f"{selection.folds} folds"

@@ -14,7 +14,7 @@ from thetalab.files import write_text
 #: For a task that `select` has no metric for, the first that a run reports ranks it.
 _USUAL = ("rmse", "average_precision", "accuracy", "silhouette", "distortion", "variance_kept")
 _LOWER_IS_BETTER = (
-    *("rmse", "mae", "deviance", "log_loss"),
+    *("rmse", "mae", "deviance", "log_loss", "cost"),
     *("distortion", "reconstruction_error", "flagged"),
 )
 
@@ -41,7 +41,7 @@ class Entry:
 
     def metric(self) -> str | None:
         reported = self.on_validation()
-        names = (self.result().get("default_metric"), *_USUAL, *reported)
+        names = ("cost", self.result().get("default_metric"), *_USUAL, *reported)
         return self.rank_by or next((name for name in names if name in reported), None)
 
     def error(self, metric: str | None) -> float:

@@ -1,4 +1,4 @@
-"""A classifier's sections: its boundary, its confusion matrix, and the curves of two classes."""
+"""A classifier's sections: its boundary, its confusion matrix, and two classes' lift and curves."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from thetalab.metrics import running_metrics
-from thetalab.report.page import Section, Subject, register
+from thetalab.metrics import Costs, running_metrics
+from thetalab.report.page import PART_NAMES, Section, Subject, register
 from thetalab.report.plots import canvas, dense, label, over_plane, panels, sample, span
+from thetalab.report.tables import Grid
 from thetalab.tasks import task_named
-from thetalab.tasks.classification import Classification, decisions
+from thetalab.tasks.classification import Classification, decide, decision_rule, decisions
 from thetalab.tasks.task import task_of
-from thetalab.tasks.threshold import TradeOff
+from thetalab.tasks.threshold import Scored, TradeOff, costs_of
 
 MOST_CLASSES = 25
 
@@ -32,6 +33,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     if len(subject.dataset.encoder.feature_names) <= 2:
         yield Section("Decision boundary", "With the training rows.", [boundary(subject).figure])
     yield confusion(subject)
+    yield from whom_to_call(subject)
     yield from two_class_curves(subject)
 
 
@@ -90,6 +92,56 @@ def _heat_map(counts: np.ndarray, names: list[str]) -> Figure:
         colour = "w" if shares[row, column] > 0.5 else "k"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
     return axes.figure
+
+
+def whom_to_call(subject: Subject) -> Iterator[Section]:
+    """Where the positives lie among the rows, and what each threshold would cost."""
+    encoder, trained = subject.dataset.encoder, subject.trained
+    classes = encoder.classes or []
+    if lift := trained.findings.get("lift"):
+        name = label(classes[encoder.positive], 20)
+        text = (
+            f"The {lift['rows']:,} {PART_NAMES[lift['part']]} rows, sorted with the likeliest to "
+            f"be {name} first. A lift of 3 finds three times as many as a random list would."
+        )
+        header = ["top of the rows, %", f"share of all {name}, %", "precision, %", "lift"]
+        shares = "top", "recall", "precision"
+        rows = [
+            [*(round(100 * row[key], 1) for key in shares), round(row["lift"], 2)]
+            for row in lift["table"]
+        ]
+        yield Section("Lift", text, table=Grid(header, rows))
+    if (costs := costs_of(subject.job.threshold, encoder)) and trained.validation_scores:
+        yield _cost_of_mistakes(subject, costs, trained.validation_scores)
+
+
+def _cost_of_mistakes(subject: Subject, costs: Costs, validation: Scored) -> Section:
+    pipeline, metrics = subject.pipeline, subject.trained.metrics
+    name, positive = label((pipeline.encoder.classes or [])[costs.aim]), pipeline.encoder.positive
+    choices = {"this threshold": "cost", "everyone": "cost_flag_all", "no one": "cost_flag_none"}
+    parts = [part for part in ("val", "test") if metrics.get(part)]
+    table = Grid(
+        ["flagging", *(f"mean cost, {PART_NAMES[part]} rows" for part in parts)],
+        [[choice, *(metrics[part][key] for part in parts)] for choice, key in choices.items()],
+    )
+    text = f"A missed {name} costs {costs.miss:g}, and a false alarm 1. {decision_rule(pipeline)}"
+    scores, y, weight = validation
+    if not (is_it := y == costs.aim).any():
+        return Section("Cost of mistakes", text, table=table)
+
+    sign, own = 1 if costs.aim == positive else -1, metrics["val"]
+    curve = TradeOff.of(sign * scores[:, positive], is_it, weight)
+    cost = own["cost_flag_none"] * (1 - curve.recall) + own["cost_flag_all"] * curve.false_alarms
+    across, up = 100 * np.append(0, curve.flagged), np.append(own["cost_flag_none"], cost)
+    shown = np.unique(np.linspace(0, len(up) - 1, _MOST_POINTS).astype(int))
+    axes = canvas(5.4, 2.8, xlabel="validation rows flagged, %", ylabel="mean cost")
+    axes.plot(across[shown], up[shown], linewidth=1.3, label="each threshold")
+    axes.plot((0, 100), up[[0, -1]], ":k", linewidth=1.3, label="flagging at random")
+    said = decide(scores, pipeline.threshold, positive) == costs.aim
+    axes.plot(100 * np.average(said, weights=weight), own["cost"], "ko", label="this threshold")
+    axes.legend(fontsize=8)
+    text += " It need not be the curve's lowest point, which is partly these rows' luck."
+    return Section("Cost of mistakes", text, [axes.figure], table)
 
 
 def two_class_curves(subject: Subject) -> Iterator[Section]:

@@ -8,6 +8,7 @@ from thetalab.errors import counted, listing, quoted
 from thetalab.report.tables import cell_text
 from thetalab.tasks.measures import Comparison
 from thetalab.tasks.other_splits import OtherSplit
+from thetalab.tasks.threshold import is_cost
 
 Tone = Literal["good", "doubtful", "bad"]
 _TONES: dict[str, Tone] = {"better": "good", "level": "doubtful", "worse": "bad"}
@@ -66,12 +67,17 @@ def _known(other: OtherSplit) -> str:
 
 
 def _against_baseline(found: Comparison) -> str:
+    is_error = found.metric == "rmse" or is_cost(found.metric)
     own, plain = (
-        cell_text(float(f"{error if found.metric == 'rmse' else 1 - error:.3g}"))
+        cell_text(float(f"{error if is_error else 1 - error:.3g}"))
         for error in (found.error, found.baseline_error)
     )
-    baseline = _BASELINES.get(found.baseline, found.baseline)
+    metric, baseline = found.metric, _BASELINES.get(found.baseline, found.baseline)
+    if is_cost(metric):
+        metric = "the mean cost"
+        if found.baseline == "constant":
+            baseline = "the cheaper of flagging everyone and no one"
     verdict = found.verdict + " with it, within the noise of these rows" * (
         found.verdict == "level"
     )
-    return f"{found.metric} is {own}, against {plain} for {baseline}: the model is {verdict}"
+    return f"{metric} is {own}, against {plain} for {baseline}: the model is {verdict}"

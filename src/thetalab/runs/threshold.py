@@ -7,7 +7,7 @@ from typing import Any
 from thetalab.errors import UserError
 from thetalab.tasks import Pipeline, Task
 from thetalab.tasks.classification import Classification, checked_threshold
-from thetalab.tasks.threshold import VALIDATION_SCORES, Rule, Scored
+from thetalab.tasks.threshold import VALIDATION_SCORES, Rule, Scored, costs_of
 
 #: A number, or a rule such as "cost:5" or "f1". None keeps the run's own.
 Threshold = float | str | None
@@ -17,10 +17,15 @@ def with_threshold(
     folder: Path, task: Task, pipeline: Pipeline, result: dict[str, Any], given: Threshold
 ) -> tuple[Task, Pipeline]:
     """A rule chooses on the scores that the run kept of its validation rows."""
+    if not isinstance(task, Classification):
+        if given is not None:
+            raise UserError("threshold is for classifiers with two classes. Leave it out.")
+        return task, pipeline
+    # Costs hold until others are given, so that any threshold can be judged by them.
+    own = task.costs or costs_of(result.get("threshold_rule"), pipeline.encoder)
+    task = replace(task, costs=costs_of(given, pipeline.encoder) or own)
     if given is None:
         return task, pipeline
-    if not isinstance(task, Classification):
-        raise UserError("threshold is for classifiers with two classes. Leave it out.")
     wanted = checked_threshold(given, pipeline.encoder, pipeline.model)
     if isinstance(wanted, Rule):
         if not (folder / VALIDATION_SCORES).is_file():

@@ -1,5 +1,6 @@
 """Predicting a class."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from thetalab.data import Dataset, Encoder, Part
 from thetalab.data.encoder import take
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError, quoted
+from thetalab.metrics import running_metrics
 from thetalab.models import Model, model_class
 from thetalab.optim import Rows
 from thetalab.tasks.calibration import Calibration
@@ -19,7 +21,7 @@ from thetalab.tasks.measures import class_shares
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.supervised import Predicted, Supervised
 from thetalab.tasks.task import TensorOutputs, Trained, register, task_named
-from thetalab.tasks.threshold import Rule, Scored, read_threshold
+from thetalab.tasks.threshold import Rule, Scored, TradeOff, costs_of, read_threshold
 
 _MOST_CALIBRATED = 2**21  # probabilities
 
@@ -47,22 +49,15 @@ class Classification(Supervised):
 
     def train(self, job: Job, dataset: Dataset) -> Trained:
         self.check(job, dataset)
-        wanted, encoder = wanted_threshold(job, dataset.encoder), dataset.encoder
-        trained, classes = super().train(job, dataset), encoder.classes or []
+        trained = super().train(job, dataset)
         pipeline = trained.pipeline
-        if len(classes) == 2:
-            trained.findings["positive"] = positive = classes[encoder.positive]
-            dataset.notes.append(
-                f"The positive class is {quoted(positive)}: precision, recall, F1 and thresholds "
-                "are about it. data.positive chooses it."
-            )
-            if (val := dataset.parts.get("val")) is not None:
-                scores = class_scores(pipeline.out_of_fold(val), val.x)
-                trained.validation_scores = Scored.of(scores, np.asarray(val.y), val.weight)
-        if isinstance(wanted, Rule):
-            pipeline.threshold = _choose_threshold(wanted, pipeline, dataset)
-        if pipeline.threshold is not None:
-            trained.findings["threshold"] = pipeline.threshold
+        if len(dataset.encoder.classes or []) == 2:
+            _settle_threshold(job, trained, dataset)
+            _measure_lift(trained, dataset)
+        if costs := costs_of(job.threshold, dataset.encoder):
+            priced = replace(self, costs=costs)
+            for name, part in dataset.scored_parts.items():
+                trained.metrics[name] = priced.metrics(pipeline.unlearned(name, dataset), part)
         if (
             dataset.class_weights is not None
             and pipeline.calibration
@@ -108,6 +103,9 @@ class Classification(Supervised):
         columns = {"prediction": np.array(classes)[found["predicted"]]}
         if "probabilities" in found:
             columns |= {f"p_{c}": found["probabilities"][:, k] for k, c in enumerate(classes)}
+        if "margins" in found:
+            margins = _margin_columns(torch.from_numpy(found["margins"]), pipeline.encoder)
+            columns |= {name: values.numpy() for name, values in margins.items()}
         return columns
 
     def tensor_outputs(self, pipeline: Pipeline) -> TensorOutputs:
@@ -117,15 +115,17 @@ class Classification(Supervised):
         def outputs(x: Tensor) -> dict[tuple[str, ...], Tensor]:
             if (shares := model.probabilities(x)) is not None and pipeline.calibration:
                 shares = pipeline.calibration(shares)
+            by_shares = self.score_method == "probabilities"
+            scores: Any = shares if by_shares else getattr(model, self.score_method)(x)
             if pipeline.threshold is None:
-                predicted = model.predict(x)
+                predicted = model.predict(x) if by_shares else scores.argmax(1)
             else:
-                by_shares = self.score_method == "probabilities"
-                scores: Any = shares if by_shares else getattr(model, self.score_method)(x)
                 score = scores[:, positive].double()
                 cut = torch.tensor(pipeline.threshold, dtype=torch.float64)
                 predicted = torch.where(score > cut, positive, 1 - positive)
-            return {("prediction",): predicted} | ({} if shares is None else {names: shares})
+            columns = {("prediction",): predicted} | ({} if shares is None else {names: shares})
+            margins = {} if by_shares else _margin_columns(scores, pipeline.encoder)
+            return columns | {(name,): values for name, values in margins.items()}
 
         return outputs
 
@@ -135,6 +135,13 @@ class Classification(Supervised):
     def constant(self, pipeline: Pipeline, train: Part) -> Predicted:
         shares = class_shares([train], len(pipeline.encoder.classes or []))
         return {"predicted": np.array(shares.argmax()), "probabilities": shares}
+
+
+def _margin_columns(margins: Tensor, encoder: Encoder) -> dict[str, Tensor]:
+    """`score` is the positive class's of two. Of more it is the winner's, and each has its own."""
+    if len(classes := encoder.classes or []) == 2:
+        return {"score": margins[:, encoder.positive]}
+    return {"score": margins.amax(1)} | {f"score_{c}": margins[:, k] for k, c in enumerate(classes)}
 
 
 def score_method(model: Model | type[Model]) -> str:
@@ -190,7 +197,7 @@ def checked_threshold(given: object, encoder: Encoder, model: Model | type[Model
     is_probability = score_method(model) == "probabilities"
     if is_probability and isinstance(wanted, float) and not 0 <= wanted <= 1:
         raise UserError(f"For this model, threshold is a probability from 0 to 1, not {wanted:g}.")
-    return wanted
+    return replace(wanted, of_probabilities=is_probability) if isinstance(wanted, Rule) else wanted
 
 
 def decision_rule(pipeline: Pipeline) -> str:
@@ -200,16 +207,42 @@ def decision_rule(pipeline: Pipeline) -> str:
     return f"{name} is predicted where {score} is above {pipeline.threshold:.4g}."
 
 
-def _choose_threshold(rule: Rule, pipeline: Pipeline, dataset: Dataset) -> float:
-    part, positive = dataset.parts["val"], dataset.encoder.positive
-    scores = class_scores(pipeline.out_of_fold(part), part.x)
-    curve = rule.curve(scores, np.asarray(part.y), part.weight, positive)
-    place, classes = rule.place_on(curve), dataset.encoder.classes or []
-    aim = classes[positive if rule.aim is None else rule.aim]
+def _settle_threshold(job: Job, trained: Trained, dataset: Dataset) -> None:
+    """Keep the validation rows' scores, and let a rule choose on them."""
+    pipeline, encoder, classes = trained.pipeline, dataset.encoder, dataset.encoder.classes or []
+    trained.findings["positive"] = classes[positive := encoder.positive]
     dataset.notes.append(
-        f"{quoted(classes[positive])} is predicted above {curve.thresholds[place]:.4g}. On the "
-        f"validation rows that chose this threshold, {quoted(aim)} has precision "
-        f"{curve.precision[place]:.3g} and recall {curve.recall[place]:.3g}; new rows may fall a "
-        "little short."
+        f"The positive class is {quoted(classes[positive])}: precision, recall, F1 and thresholds "
+        "are about it. data.positive chooses it."
     )
-    return float(curve.thresholds[place])
+    if "val" in dataset.parts:
+        trained.validation_scores = scores, y, weight = _scores_of("val", pipeline, dataset)
+        if isinstance(rule := wanted_threshold(job, encoder), Rule):
+            pipeline.threshold = rule.threshold(scores, y, weight, positive)
+            trained.findings["threshold_rule"] = job.threshold
+            aim = positive if rule.aim is None else rule.aim
+            said = decide(scores, pipeline.threshold, positive)
+            found = running_metrics(2, aim).add(y, said, weight=weight).metrics()
+            dataset.notes.append(
+                f"{decision_rule(pipeline)} On the validation rows that chose this threshold, "
+                f"{quoted(classes[aim])} has precision {found['precision']:.3g} and recall "
+                f"{found['recall']:.3g}; new rows may fall a little short."
+            )
+    if pipeline.threshold is not None:
+        trained.findings["threshold"] = pipeline.threshold
+
+
+def _measure_lift(trained: Trained, dataset: Dataset) -> None:
+    """On the last part, unless that is the training rows."""
+    if (name := list(dataset.parts)[-1]) == "train":
+        return
+    scores, y, weight = _scores_of(name, trained.pipeline, dataset)
+    if (is_it := y == (positive := dataset.encoder.positive)).any():
+        table = TradeOff.of(scores[:, positive], is_it, weight).lift()
+        trained.findings["lift"] = {"part": name, "rows": len(y), "table": table}
+
+
+def _scores_of(name: str, pipeline: Pipeline, dataset: Dataset) -> Scored:
+    part = dataset.scored_parts[name]
+    scores = class_scores(pipeline.unlearned(name, dataset), part.x)
+    return Scored.of(scores, np.asarray(part.y), part.weight)

@@ -14,7 +14,8 @@ from scipy.special import stdtrit
 
 from thetalab.data import Encoder, Part
 from thetalab.errors import UserError, quoted, unknown
-from thetalab.metrics import default_metric, refuse_negative, row_losses
+from thetalab.metrics import Costs, default_metric, refuse_negative, row_losses
+from thetalab.tasks.threshold import costs_of
 
 FOR_CLASSES = ("accuracy", "balanced_accuracy", "f1", "log_loss", "roc_auc")
 FOR_NUMBERS = ("rmse", "mae", "deviance")
@@ -77,10 +78,14 @@ class Measure:
     positive: int = 1
     #: Whether it scores whole lists. No row then has an error, and training error is always low.
     is_of_lists: ClassVar[bool] = False
+    costs: Costs | None = None
 
     @classmethod
     def named(cls, metric: str | None, pool: Part, encoder: Encoder) -> "Measure":
         classes = encoder.classes
+        if classes and (costs := costs_of(metric, encoder)):
+            label = f"mean cost at {costs.miss:g} for a missed {quoted(classes[costs.aim])}"
+            return cls(str(metric), label, class_shares([pool], 2), encoder.positive, costs)
         known = FOR_CLASSES if classes else FOR_NUMBERS
         if metric not in (None, *known):
             raise unknown("metric", metric, known)
@@ -117,6 +122,8 @@ class Measure:
                 places, weight * _outranked(y, predicted, weight), weight, False, y, True
             )
         loss = weight * row_losses(self.metric, y, predicted)
+        if self.costs:
+            loss = loss * self.costs.of_mistakes()[y]
         if self.metric == "f1":  # 1 − F1 = (FP + FN) / (2 TP + FP + FN)
             weight = weight * (predicted == self.positive) + weight * (y == self.positive)
         balance = y if self.metric == "balanced_accuracy" else None
@@ -131,6 +138,7 @@ class Measure:
             guess = np.quantile(y, 0.5, method="inverted_cdf", weights=train.weight)
         elif self.metric != "f1":
             shares = class_shares([train], len(self.shares))
+            shares = shares * self.costs.of_mistakes() if self.costs else shares
             guess = shares if self.takes_scores else np.array(shares.argmax())
         return self.errors(np.broadcast_to(guess, (len(places), *guess.shape)), val, places)
 
@@ -168,7 +176,7 @@ _MATERIAL_RATIO, _MATERIAL_SHARE = 1.15, 0.02
 
 @dataclass(frozen=True)
 class Comparison:
-    """A model beside the best baseline, on one part. Errors are RMSE, or 1 less the metric."""
+    """A model beside the best baseline, on one part. Errors are RMSE, cost, or 1 less a score."""
 
     verdict: Verdict
     part: str

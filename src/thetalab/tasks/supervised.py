@@ -5,6 +5,7 @@ is their mean.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,12 +15,13 @@ from thetalab.data.columns.dates import CYCLE_DAYS
 from thetalab.data.encoder import take
 from thetalab.data.stream import StreamedPart
 from thetalab.data.table import Matrix
-from thetalab.metrics import Metrics, RunningMetrics, default_metric, running_metrics
+from thetalab.metrics import Costs, Metrics, RunningMetrics, default_metric, running_metrics
 from thetalab.models import distribution_of
 from thetalab.tasks.job import Job
 from thetalab.tasks.measures import Contest, Measure, class_shares, independent_units
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import Task
+from thetalab.tasks.threshold import is_cost
 
 #: By name, the arguments of `RunningMetrics.add` that a model gives.
 Predicted = dict[str, np.ndarray]
@@ -30,8 +32,11 @@ _USUAL_STEPS = (4, 7, 12, 24, 52, 168, 365)
 _MOST_SHARES = 2**24  # times × classes
 
 
+@dataclass
 class Supervised(Task):
     streams = refits = exports = True
+    #: What mistakes cost, if `metrics` is to count that too.
+    costs: Costs | None = None
 
     def predicted(self, pipeline: Pipeline, x: Matrix) -> Predicted:
         raise NotImplementedError
@@ -45,12 +50,12 @@ class Supervised(Task):
         raise NotImplementedError
 
     def metrics(self, pipeline: Pipeline, part: Part) -> Metrics:
-        return _scored(pipeline, part, partial(self.predicted, pipeline))
+        return _scored(pipeline, part, partial(self.predicted, pipeline), self.costs)
 
     def streamed_metrics(self, pipeline: Pipeline, parts: Iterable[Part]) -> Metrics:
         if not self.streams:
             return super().streamed_metrics(pipeline, parts)
-        return _scored(pipeline, parts, partial(self.predicted, pipeline))
+        return _scored(pipeline, parts, partial(self.predicted, pipeline), self.costs)
 
     def baselines(self, pipeline: Pipeline, dataset: Dataset, part: Part) -> dict[str, Metrics]:
         one = self.constant(pipeline, dataset.scored_parts["train"])
@@ -66,7 +71,9 @@ class Supervised(Task):
     def contest(
         self, job: Job, pipeline: Pipeline, dataset: Dataset, part: Part, metric: str | None
     ) -> Contest | None:
-        if metric is None:
+        if metric is None and is_cost(job.threshold):
+            metric = str(job.threshold)
+        elif metric is None:
             metric = self.default_metric(dataset)
             # Any constant has the same balanced accuracy, wherever a weight or threshold leans.
             leans = dataset.class_weights is not None or pipeline.threshold is not None
@@ -93,17 +100,20 @@ def _forecasts(dataset: Dataset, part: Part) -> dict[str, np.ndarray]:
     return naive_forecasts(earlier, part, n_classes, dataset.times_are_dates) if earlier else {}
 
 
-def _tally(pipeline: Pipeline, bounded: bool = True) -> RunningMetrics:
+def _tally(pipeline: Pipeline, bounded: bool = True, costs: Costs | None = None) -> RunningMetrics:
     encoder, counts = pipeline.encoder, distribution_of(pipeline.model).counts
-    return running_metrics(len(encoder.classes or []), encoder.positive, bounded, counts)
+    return running_metrics(len(encoder.classes or []), encoder.positive, bounded, counts, costs)
 
 
 def _scored(
-    pipeline: Pipeline, rows: Part | Iterable[Part], predict: Callable[[Matrix], Predicted]
+    pipeline: Pipeline,
+    rows: Part | Iterable[Part],
+    predict: Callable[[Matrix], Predicted],
+    costs: Costs | None = None,
 ) -> Metrics:
     """Exact for rows in memory, and in bounded memory for a stream."""
     rows = rows.read() if isinstance(rows, StreamedPart) else rows
-    total = _tally(pipeline, bounded=not isinstance(rows, Part))
+    total = _tally(pipeline, not isinstance(rows, Part), costs)
     step = _BLOCK_SCORES // max(len(pipeline.encoder.classes or []), 1)
     for part in [rows] if isinstance(rows, Part) else rows:
         for start in range(0, len(part.rows), step):

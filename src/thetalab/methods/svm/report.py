@@ -30,7 +30,7 @@ from thetalab.methods.svm.task import machine, refit
 from thetalab.models import SVM
 from thetalab.optim import OptimizerOptions
 from thetalab.optim.rows import as_matrix
-from thetalab.report.classification import boundary, confusion, two_class_curves
+from thetalab.report.classification import boundary, confusion, two_class_curves, whom_to_call
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import MOST_POINTS, dense, over_plane, sample
 from thetalab.report.tables import Grid
@@ -55,6 +55,7 @@ def sections(subject: Subject) -> Iterator[Section]:
     else:
         yield Section("Support vectors", count)
     yield confusion(subject)
+    yield from whom_to_call(subject)
     yield from two_class_curves(subject)
     if len(model.problems) <= MOST_PROBLEMS:
         yield _effects(subject)

@@ -70,11 +70,12 @@ class LargeMargin(Classification):
         return super().tensor_outputs(pipeline)
 
     def predicted(self, pipeline: Pipeline, x: Matrix) -> Predicted:
-        if self.has_probabilities(pipeline):
-            return super().predicted(pipeline, x)
         margins = pipeline.apply("scores", x)  # once: kernel values are the main cost
         predicted = decide(margins, pipeline.threshold, pipeline.encoder.positive)
-        return {"predicted": predicted, "margins": margins}
+        found = {"predicted": predicted, "margins": margins}
+        if self.has_probabilities(pipeline):
+            found["probabilities"] = pipeline.probabilities(x)
+        return found
 
 
 def machine(pipeline: Pipeline) -> SVM:
