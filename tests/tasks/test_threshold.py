@@ -1,5 +1,6 @@
 """Whom to call: thresholds by cost, another threshold with no new fit, lift and an SVM's score."""
 
+import html
 from pathlib import Path
 
 import numpy as np
@@ -108,8 +109,8 @@ def test_a_run_reports_its_cost_and_lift_on_the_test_rows(run):
     for row in result["lift"]["table"]:
         top = ranked[: round(row["top"] * len(ranked))]
         assert row["recall"] == pytest.approx(top.sum() / ranked.sum(), abs=0.5 / ranked.sum())
-    page = (run.folder / "report.html").read_text(encoding="utf-8")
-    assert "share of all Churned" in page and "A missed Churned costs 5" in page
+    page = html.unescape((run.folder / "report.html").read_text(encoding="utf-8"))
+    assert "share of all 'Churned'" in page and "A missed 'Churned' costs 5" in page
 
 
 def test_another_threshold_needs_no_fit_and_ignores_the_rows_being_scored(run):

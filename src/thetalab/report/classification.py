@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
+from thetalab.errors import quoted
 from thetalab.metrics import Costs, running_metrics
 from thetalab.report.page import PART_NAMES, Section, Subject, register
 from thetalab.report.plots import canvas, dense, label, over_plane, panels, sample, span
@@ -99,7 +100,7 @@ def whom_to_call(subject: Subject) -> Iterator[Section]:
     encoder, trained = subject.dataset.encoder, subject.trained
     classes = encoder.classes or []
     if lift := trained.findings.get("lift"):
-        name = label(classes[encoder.positive], 20)
+        name = quoted(classes[encoder.positive])
         text = (
             f"The {lift['rows']:,} {PART_NAMES[lift['part']]} rows, sorted with the likeliest to "
             f"be {name} first. A lift of 3 finds three times as many as a random list would."
@@ -117,7 +118,7 @@ def whom_to_call(subject: Subject) -> Iterator[Section]:
 
 def _cost_of_mistakes(subject: Subject, costs: Costs, validation: Scored) -> Section:
     pipeline, metrics = subject.pipeline, subject.trained.metrics
-    name, positive = label((pipeline.encoder.classes or [])[costs.aim]), pipeline.encoder.positive
+    name, positive = quoted((pipeline.encoder.classes or [])[costs.aim]), pipeline.encoder.positive
     choices = {"this threshold": "cost", "everyone": "cost_flag_all", "no one": "cost_flag_none"}
     parts = [part for part in ("val", "test") if metrics.get(part)]
     table = Grid(
