@@ -1,6 +1,7 @@
 """thetalab export, judged by running its file on the rows of a table beside `predict`."""
 
 import sys
+from collections.abc import MutableSequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 import torch
+from google.protobuf.message import Message
 
 import thetalab
 from thetalab.errors import UserError
@@ -97,6 +99,16 @@ def assert_same(found, expected):
             assert found[name].tolist() == values.tolist()
 
 
+def texts_in(message):
+    """Every name, note and string, but not the bytes of weights, which may spell anything."""
+    for field, value in message.ListFields():
+        for item in value if isinstance(value, MutableSequence) else [value]:
+            if isinstance(item, Message):
+                yield from texts_in(item)
+            elif isinstance(item, str | bytes) and field.name != "raw_data":
+                yield str(item)
+
+
 @pytest.fixture
 def trained(cli):
     def train(options, frame=None):
@@ -117,10 +129,10 @@ def test_the_file_gives_what_predict_gives(cli, trained, name):
     for frame in (later_houses(), later_houses()[:1]):
         assert_same(scored("model.onnx", frame), run.outputs(frame))
     assert {len(column) for column in scored("model.onnx", frame[:0]).values()} == {0}
-    content = Path("model.onnx").read_bytes()
-    assert not any(text.encode() in content for text in (str(Path.cwd()), "houses", ".py"))
+    model = onnx.load("model.onnx")
+    written = "\n".join(texts_in(model))
+    assert not any(text in written for text in (str(Path.cwd()), "houses", ".py"))
     # scripts/test-lowest runs the file in ONNX Runtime 1.20, which has these limits.
-    model = onnx.load_from_string(content)
     versions = {opset.domain: opset.version for opset in model.opset_import}
     assert model.ir_version <= 10 and versions[""] <= 21 and versions["ai.onnx.ml"] <= 4
 
@@ -184,11 +196,11 @@ def test_what_differs_or_cannot_be_traced_is_refused(cli, trained, monkeypatch):
 
 def test_refusals(cli, trained, monkeypatch):
     frame = houses(60, seed=0).assign(notes=[f"a house with {i} doors" for i in range(60)])
-    trained(f"model=linear {NUMBER}", frame)
+    trained(f"model=svm model.kernel=string {TWO}", frame[["notes", "sold"]])
     Path("data.onnx").symlink_to("houses.csv")
     Path("weights.onnx").hardlink_to("run/model.safetensors")
     for out, cause in [
-        ("m.onnx", "as text cannot be exported: 'notes'"),
+        ("m.onnx", "as substrings cannot be exported: 'notes'"),
         ("houses.csv", "ends in .onnx"),
         ("data.onnx", "is data"),
         ("weights.onnx", "belongs to a run"),

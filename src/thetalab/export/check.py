@@ -1,5 +1,7 @@
 """Running an exported model beside `predict`, on rows that are made up from what the run knows."""
 
+import unicodedata
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,6 +12,7 @@ from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.numbers import Boolean, Quantity
 from thetalab.data.columns.tags import Tags
+from thetalab.data.columns.text import Text
 from thetalab.data.embedding import embedding_of
 from thetalab.data.readers import as_table
 from thetalab.errors import UserError, quoted
@@ -19,6 +22,8 @@ from thetalab.runs import Run
 TOLERANCE, ROWS = 1e-5, 300
 #: A pretrained network is slow, and rounds to float32 in each of its many layers.
 NETWORK_TOLERANCE, NETWORK_ROWS = 1e-3, 11
+#: What stands between the words of a generated text.
+BETWEEN = [" "] * 9 + ["", ", ", "!\n", " “", "’", "\xa0", " İß ", "e\u0301", "😀", "龍", "Ｑ", "_"]
 
 
 def check(run: Run, model: onnx.ModelProto) -> None:
@@ -80,6 +85,9 @@ def _made_up(raw: Input, random: np.random.Generator) -> np.ndarray:
         cells = np.array(['["' + '", "'.join(tags) + '"]' for tags in lists], dtype=object)
         if column.separators:
             cells[::2] = [column.separators[0].join(tags) for tags in lists[::2]]
+    elif isinstance(column, Text):
+        terms = [*column.idf, "unseen"]
+        cells = np.array([_sentence(terms, random) for _ in range(ROWS)], dtype=object)
     else:
         low, high = (column.span if isinstance(column, Quantity) else None) or _range_of(column)
         shares = random.random(ROWS) * np.where(random.random(ROWS) < 0.03, 3, 1)
@@ -93,6 +101,14 @@ def _made_up(raw: Input, random: np.random.Generator) -> np.ndarray:
         else:
             return np.where(missing, np.nan, values)
     return np.where(missing, "", cells.astype(object))
+
+
+def _sentence(terms: list[str], random: np.random.Generator) -> str:
+    """Words that the run knows, in several cases and with their accents in either form."""
+    words = [terms[place] for place in random.integers(len(terms), size=random.integers(1, 30))]
+    text = "".join(word + random.choice(BETWEEN) for word in words)
+    text = (text, text.upper(), text.title())[random.integers(3)]
+    return unicodedata.normalize("NFD", text) if random.random() < 0.3 else text
 
 
 def _range_of(column: object) -> list[float]:

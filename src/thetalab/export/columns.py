@@ -20,10 +20,12 @@ from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.notation import Notation
 from thetalab.data.columns.numbers import TRUTH, Boolean, Derived, Number, Quantity
 from thetalab.data.columns.tags import Tags
+from thetalab.data.columns.text import Text
 from thetalab.data.embedding import embedding_of
 from thetalab.errors import UserError, listing
 from thetalab.export.graph import Graph, Value
 from thetalab.export.tags import indicators
+from thetalab.export.text import tf_idf
 
 MOST_FOLDED = 10_000  # characters in a column's values, past which patterns get too large
 LONGEST_CODE = 8  # digits, with leading zeros
@@ -69,7 +71,7 @@ def before_network(encoder: Encoder) -> Encoder:
 
 def inputs_of(encoder: Encoder) -> list[Input]:
     """In the training file's order, or an error that names the columns that cannot be exported."""
-    known = Number | Boolean | Date | Duration | Derived | Category | Tags | Pixels
+    known = Number | Boolean | Date | Duration | Derived | Category | Tags | Text | Pixels
     if others := [column for column in encoder.columns if not isinstance(column, known)]:
         kind, has_rest = others[0].kind, len(others) < len(encoder.columns)
         raise UserError(
@@ -82,9 +84,9 @@ def inputs_of(encoder: Encoder) -> list[Input]:
     factors = (
         n for column in encoder.columns if isinstance(column, Derived) for n in column.sources()
     )
-    if labels := [name for name in factors if isinstance(own.get(name), Category | Tags)]:
+    if labels := [name for name in factors if isinstance(own.get(name), Category | Tags | Text)]:
         raise UserError(
-            f"A column that is both a category and part of a formula cannot be exported: "
+            f"A column that is both a category or text and part of a formula cannot be exported: "
             f"{listing(labels)}. Train with it as one or the other."
         )
     return [Input(name, own.get(name)) for name in encoder.inputs or own]
@@ -117,6 +119,8 @@ def encoded(graph: Graph, encoder: Encoder, given: dict[str, Value]) -> Value:
             blocks.append(_one_hot(graph, column, read[column.name]))
         elif isinstance(column, Tags):
             blocks.append(indicators(graph, column, read[column.name]))
+        elif isinstance(column, Text):
+            blocks.append(tf_idf(graph, column, read[column.name]))
         elif isinstance(column, Derived):
             blocks += _quantity(graph, column, _formula(graph, column, read))
         elif isinstance(column, Number):
@@ -297,7 +301,7 @@ def _checked(graph: Graph, text: Value, form: str, filler: str, wanted: str) -> 
     )
     text = graph("Where", is_missing_mark, filler, text)
     is_stray = graph("Not", graph("RegexFullMatch", text, pattern=form))
-    place = graph("Where", is_stray, 2, graph("Cast", is_missing_mark, to=onnx.TensorProto.INT64))
+    place = graph("Where", is_stray, 2, graph.integers(is_missing_mark))
     missing = graph("Gather", [0, np.nan], place, name=wanted)
     # By depending on `missing`, the text is not parsed before it has been checked.
     return graph("Where", graph("IsNaN", missing), filler, text), missing

@@ -1,5 +1,7 @@
 """Writing an ONNX graph node by node."""
 
+from collections.abc import Mapping
+from copy import copy
 from itertools import count
 
 import numpy as np
@@ -17,6 +19,10 @@ class Value(str):
     """The name of a tensor in a graph, as opposed to a constant text."""
 
 
+#: Each value's element type and number of axes.
+Signature = Mapping[Value, tuple[int, int]]
+
+
 class Graph:
     """Its own names start with `prefix`, which keeps them apart from the names of columns."""
 
@@ -24,6 +30,19 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._names = (Value(f"{prefix}{number}") for number in count())
+
+    def inner(self) -> "Graph":
+        """An empty graph for a branch or a loop's body, which may use this one's values."""
+        inner = copy(self)
+        inner.nodes, inner.constants = [], []
+        return inner
+
+    def subgraph(self, inputs: Signature, outputs: Signature) -> onnx.GraphProto:
+        given, results = (
+            [helper.make_tensor_value_info(n, kind, [None] * rank) for n, (kind, rank) in s.items()]
+            for s in (inputs, outputs)
+        )
+        return helper.make_graph(self.nodes, self.new_name(), given, results, self.constants)
 
     def new_name(self) -> Value:
         return next(self._names)
@@ -49,19 +68,35 @@ class Graph:
         names = [x if isinstance(x, Value) else self._constant(x) for x in inputs]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))  # type: ignore[arg-type]
 
-    def look_up(self, text: Value, table: dict[str, int], default: int) -> Value:
-        keys, values = list(table), list(table.values())
+    def look_up(self, keys: Value, table: dict[str, int] | dict[int, int], default: int) -> Value:
+        kind = "keys_strings" if isinstance(next(iter(table), ""), str) else "keys_int64s"
         return self(
             "LabelEncoder",
-            text,
+            keys,
             domain="ai.onnx.ml",
-            keys_strings=keys,
-            values_int64s=values,
+            values_int64s=list(table.values()),
             default_int64=default,
+            **{kind: list(table)},
         )
 
     def doubles(self, value: Value) -> Value:
         return self("Cast", value, to=onnx.TensorProto.DOUBLE)
+
+    def integers(self, value: Value) -> Value:
+        return self("Cast", value, to=onnx.TensorProto.INT64)
+
+    def flat(self, value: Value) -> Value:
+        return self("Reshape", value, [-1])
+
+    def like(self, filler: ArrayLike, value: Value) -> Value:
+        return self("Expand", filler, self("Shape", value))
+
+    def positions(self, vector: Value) -> Value:
+        return self("Range", 0, self("Size", vector), 1)
+
+    def places(self, flags: Value) -> Value:
+        """The positions of those that are true."""
+        return self.flat(self("NonZero", flags))
 
     def _constant(self, value: ArrayLike) -> Value:
         array, name = np.asarray(value), self.new_name()
