@@ -10,10 +10,10 @@ import pytest
 from scipy import sparse
 
 import thetalab
-from thetalab.data import as_table
+from thetalab.data import Part, as_table
 from thetalab.errors import UserError
 from thetalab.runs.storage import save_pipeline
-from thetalab.tasks.classification import class_scores
+from thetalab.tasks.background import made_up_rows
 from thetalab.tasks.reasons import Reasons
 from thetalab.tasks.shapley import Design
 
@@ -83,6 +83,13 @@ def test_the_background_is_like_the_training_rows_and_holds_none_of_their_number
     assert abs(kept[:, None] - numbers.to_numpy()).min() > 1e-9
     np.testing.assert_allclose(kept.std(0), numbers.std(), rtol=0.05)
     assert np.corrcoef(kept.T)[0, 1] == pytest.approx(numbers.corr().iloc[0, 1], abs=0.1)
+
+
+def test_the_background_has_the_weighted_means(linear):
+    encoder, weight = linear.pipeline.encoder, np.arange(200.0) % 7 * np.linspace(0, 1, 200)
+    x = encoder.encode(as_table(customers(), like=encoder))
+    kept = made_up_rows(encoder, Part(x, None, weight, np.arange(200)), lambda x: x[:, 0], 0)
+    np.testing.assert_allclose(kept.toarray().mean(0), np.average(x, 0, weight))
 
 
 def test_reasons_are_words_that_stay_text(linear, cli):
@@ -169,8 +176,7 @@ def test_effects_sum_to_what_is_shown_whatever_the_other_rows(classes, options, 
     effects, shown = effects_of(outputs), outputs["prediction"]
     x = run.pipeline.encoder.encode(as_table(frame[:12], like=run.pipeline.encoder))
     if classes == 2:
-        margin = class_scores(run.pipeline, x)[:, run.pipeline.encoder.positive]
-        shown = outputs.get(f"p_{run.result['positive']}", margin)
+        shown = outputs.get(f"p_{run.result['positive']}", outputs.get("score"))
     elif classes:
         shown = [outputs[f"p_{label}"][i] for i, label in enumerate(shown)]
     assert list(effects)[1:] == [f"effect_{name}" for name in frame if name != "y"]

@@ -39,7 +39,7 @@ def made_up_rows(
     m = int(np.count_nonzero(weight))
     count = int(np.clip(m // _SMALLEST_BAND, 1, _MOST_ROWS))
     band = min(m // count, _LARGEST_BAND)
-    x = train.x[_by_weight(weight, count * band, random)]
+    x = train.x[drawn := _by_weight(weight, count * band, random)]
     scores = np.nan_to_num(score(x).astype(np.float64))
     x = x.tocsc() if sparse.issparse(x) else x
 
@@ -47,7 +47,8 @@ def made_up_rows(
     keys = [_sort_key(column, x[:, place], scores) for column, place in columns]
     orders = np.argsort(keys, axis=1, kind="stable")
     seeds = scores.argsort(kind="stable")[band // 2 :: band]
-    bands = _bands_taken(orders.argsort(axis=1), seeds, random)
+    distinct = np.unique(drawn, return_index=True)[1]  # or a heavy row would lend every column
+    bands = _bands_taken(orders.argsort(axis=1), seeds, distinct, random)
 
     means, blocks = (weight / weight.sum()) @ train.x, []
     for (column, place), order, taken in zip(columns, orders, bands, strict=True):
@@ -84,11 +85,13 @@ def _sort_key(column: Column, block: Matrix, scores: np.ndarray) -> np.ndarray:
     return block @ ((scores - scores.mean()) @ block / np.where(totals > 0, totals, 1))
 
 
-def _bands_taken(ranks: np.ndarray, seeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _bands_taken(
+    ranks: np.ndarray, seeds: np.ndarray, distinct: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
     """(columns, seeds), from the rank of each row in each column, (columns, rows)."""
     places = ranks.astype(np.float64)
     distances = (places**2).sum(0) - 2 * places[:, seeds].T @ places
-    nearest = distances.argsort(axis=1, kind="stable")[:, :_LENDERS]
+    nearest = distinct[distances[:, distinct].argsort(axis=1, kind="stable")[:, :_LENDERS]]
     turns = np.array([random.permutation(len(ranks)) for _ in seeds]) % nearest.shape[1]
     lenders = np.take_along_axis(nearest, turns, axis=1).T
     return np.take_along_axis(ranks, lenders, axis=1).argsort(axis=1, kind="stable").argsort(axis=1)
