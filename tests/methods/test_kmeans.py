@@ -12,10 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from thetalab import KMeans
 from thetalab.errors import UserError
 from thetalab.methods.kmeans import screen
+from thetalab.methods.kmeans.elbow import find_elbow
 from thetalab.methods.kmeans.solver import ClusterSums
-from thetalab.methods.kmeans.task import distortions, suggested_k
 from thetalab.optim import Objective, Rows
-from thetalab.tasks.job import Job
 
 BLOBS = make_blobs(400, 5, centers=4, cluster_std=1.5, random_state=3)[0]
 
@@ -172,7 +171,8 @@ def test_sums_add_up_over_blocks(device):
     ],
 )
 def test_elbow(x, k):
-    assert suggested_k(distortions(Job("kmeans"), Rows.of(x), (k or 4) + 2)) == k
+    elbow = find_elbow(Rows.of(x), (k or 4) + 2)
+    assert (elbow.evidence == "clear") == bool(k) and elbow.k in ([k] if k else range(2, 6))
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,8 @@ def test_kmeans_takes_its_start_in_original_units(cli, no_report, people):
 
 
 def test_kmeans_explains_what_it_cannot_do(cli):
-    np.savez("noise.npz", X=np.random.default_rng(0).normal(size=(200, 3)))
     np.savez("few.npz", X=np.eye(3).repeat(10, axis=0))
     line = "train model=kmeans model.elbow=5"
-    assert "no elbow" in cli(f"{line} model.n_clusters=auto data.path=noise.npz", status=1).err
     assert (
         "distinct training rows, 3" in cli(f"{line} model.elbow=0 data.path=few.npz", status=1).err
     )

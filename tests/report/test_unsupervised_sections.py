@@ -37,7 +37,10 @@ def test_clusters_are_drawn_and_profiled_in_the_original_units(fitted):
 
     rows = {name: values for name, *values in found.sections["Profiles"].table.rows}
     order = [[20, 30, 50].index(size) for size in rows["rows"][1:]]
-    assert_allclose(np.c_[rows["a"], rows["b"]], [x.mean(0), *means[order]], atol=1e-3)
+    medians = [np.median(x, 0), *(np.median(x[group == k], 0) for k in order)]
+    assert_allclose(np.c_[rows["a"], rows["b"]], medians)
+    apart = {size: words for _, size, _, words in found.sections["What the groups are"].table.rows}
+    assert apart[20].startswith("low a") and apart[30].startswith("high b")
     dots, *_, crosses = axes_of(found.sections["Clusters"])[0].collections
     assert_allclose(crosses.get_offsets(), means[order], atol=1e-3)
     assert_allclose(dots.get_offsets(), x, atol=1e-3)

@@ -19,6 +19,7 @@ from thetalab.data.columns.base import UnusualCells
 from thetalab.data.columns.cells import with_own_gaps
 from thetalab.data.columns.dates import Date
 from thetalab.data.copies import copies_in_table
+from thetalab.data.describe import id_columns
 from thetalab.data.embedding import Embedded, Embedding
 from thetalab.data.encoder import Encoder, Part
 from thetalab.data.fitting import (
@@ -88,10 +89,18 @@ class Dataset:
     unlabelled: list[Path] = field(default_factory=list)
     #: Kept only where the rows may be divided again.
     raw: "RawRows | None" = None
+    #: Beside `raw`, for a task that needs no target: every row, even those that no part has.
+    source: Table | None = None
 
     @property
     def scored_parts(self) -> dict[str, Part]:
         return self.parts | ({"train": self.plain_train} if self.plain_train else {})
+
+    @property
+    def ids(self) -> list[str]:
+        """The columns that name its rows."""
+        assert self.raw is not None
+        return id_columns(self.encoder, self.raw.table, self.raw.options.ids)
 
     def weighed(self, options: DataOptions) -> Self:
         """With data.class_weight in the training rows' weights."""
@@ -114,7 +123,17 @@ class Dataset:
             whole.tables["train"] = raw.table.take(
                 raw.positions.searchsorted(whole.parts["train"].rows)
             )
-        return whole
+        return replace(whole, raw=raw, source=self.source)
+
+    def cells(self, name: str) -> Table:
+        """The raw rows of this part, without any pixels or sparse vectors."""
+        assert self.raw is not None
+        table, rows = self.raw.table, self.parts[name].rows
+        if name in self.raw.ready_made:
+            table = self.encoder.aligned(self.raw.ready_made[name])
+        else:
+            rows = self.raw.positions.searchsorted(rows)
+        return table.only(table.columns).take(rows)
 
 
 @dataclass
@@ -251,6 +270,7 @@ def dataset_of(
     keep_raw: bool = False,
 ) -> Dataset:
     table = with_own_gaps(table, options.missing)
+    source = table if keep_raw and target_kind == "optional" else None
     raw = RawRows(
         *_counted_rows(table, options, target_kind), target_kind, options, fitters, revise
     )
@@ -310,7 +330,7 @@ def dataset_of(
     given = dataset.parts
     if isinstance(table, Embedded):  # the last digits of its features depend on the machine
         given = {name: replace(part, x=dataset.tables[name].matrix) for name, part in given.items()}
-    return replace(dataset, digest=digest_of(given), other_splits=others, raw=kept)
+    return replace(dataset, digest=digest_of(given), other_splits=others, raw=kept, source=source)
 
 
 def _counted_rows(

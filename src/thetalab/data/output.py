@@ -84,6 +84,11 @@ def write_csv(path: Path, header: Iterable[object], rows: Iterable[Iterable[obje
         writer.writerows(map(inert, row) for row in rows)
 
 
+def write_columns(path: Path, columns: Columns) -> None:
+    with replacing(path) as partial, _text_writer(partial, []) as write:
+        write(columns)
+
+
 def with_ids(columns: Mapping[str, ArrayLike], table: Table, options: DataOptions) -> Columns:
     ids = [table.resolve(name, "ids") for name in options.ids] or table.ids
     carried = {f"input {name}" if name in columns else name: table[name] for name in ids}

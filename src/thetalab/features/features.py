@@ -11,14 +11,13 @@ from thetalab.features.bins import Bins
 from thetalab.features.polynomial import Polynomial
 from thetalab.features.pretrained import DEFAULT_NETWORK
 from thetalab.features.scale import Scale
-from thetalab.features.unskew import KINDS, Unskew
+from thetalab.features.unskew import TRANSFORMS, Unskew
 from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, SparseRows, side_by_side
 from thetalab.linalg.spectrum import Size, check_fits, checked_size, principal_axes
 from thetalab.models.pca import project
 
 SCALES = ("standard", "range", "none")
-TRANSFORMS = ("auto", *KINDS)
 MAX_EXPANDED_VALUES = 2**28  # rows × polynomial terms, or × ramps: 2 GiB in float64
 
 

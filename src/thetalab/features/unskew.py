@@ -1,4 +1,4 @@
-"""Log and root transforms, which draw in a long right tail and make a column more Gaussian."""
+"""Logs, roots and clipping, which draw in a long tail and make a column more Gaussian."""
 
 from collections.abc import Mapping
 
@@ -8,8 +8,11 @@ from torch import Tensor, nn
 from thetalab.linalg.moments import units_of
 from thetalab.weights import even_sample
 
-KINDS = ("none", "log", "root")
+KINDS = ("none", "log", "root", "clip")
+TRANSFORMS = ("auto", "none", "log", "root", "tails")
 SKEWED = 1.0  # the skew above which a transform is worth trying
+#: Shares of the variance in the farthest twentieth of the rows. A Gaussian has 0.28.
+LONG_TAIL, SHORT_TAIL = 0.5, 0.35
 _SAMPLE = 5000
 _MARGINS = 2.0 ** torch.arange(3, -13, -1)  # in standard deviations
 
@@ -18,10 +21,13 @@ class Unskew(nn.Module):
     """log(x + c) or √(x + c), with the c that leaves the least skew in the training rows.
 
     Below the lowest training value each goes on as a straight line, so any new value is finite.
-    `wanted` maps a column to `log`, `root`, or `auto` for whichever helps, if either does.
+    `wanted` maps a column to `log`, `root`, or `auto` for whichever helps, if either does. `tails`
+    is for a column whose variance lies mostly in a few rows: a gentle log that ends
+    this or, if none does, clipping.
     """
 
     #: For each column, an index into KINDS; its lowest training value; and lowest + c.
+    #: A column is clipped between lowest and lowest + margin.
     kind: Tensor
     lowest: Tensor
     margin: Tensor
@@ -42,6 +48,9 @@ class Unskew(nn.Module):
         sample /= (units := units_of(sample.amax(0)))
         skews = skew(sample)
         for column, wanted in self.wanted.items():
+            if wanted == "tails":
+                self._shorten_tails(column, _counted(x[:, column], weight))
+                continue
             heights = sample[:, column, None]
             # If most rows share the lowest value, no bend makes a bell of the column.
             promising = skews[column] > SKEWED and heights.median() > 0
@@ -59,11 +68,37 @@ class Unskew(nn.Module):
                 widest = margins[left[kind] <= left[kind].min() + 0.01][0]
                 self.margin[column] = widest * units[column]
 
+    def _shorten_tails(self, column: int, values: Tensor) -> None:
+        if tail_share(values) <= LONG_TAIL:
+            return
+        heights = values - self.lowest[column]
+        unit = units_of(heights.amax(0))
+        margins = (heights / unit).std() * unit * _MARGINS.double()
+        logs = ((c, _bend(heights, c, "log")) for c in margins)
+        skews = {c: float(skew(bent).abs()) for c, bent in logs if tail_share(bent) <= SHORT_TAIL}
+        if skews:
+            self.kind[column] = KINDS.index("log")
+            # The widest margin that is symmetric enough: a narrow one makes outliers of low values.
+            self.margin[column] = min(skews, key=lambda c: max(skews[c], SKEWED / 2))
+            return
+        ranked, m = values.sort().values, len(values)
+        low, lower, upper, high = ranked[[m // 20, m // 4, -1 - m // 4, -1 - m // 20]]
+        reach = 3 * (upper - lower)  # Tukey's far fences
+        low, high = low.minimum(lower - reach), high.maximum(upper + reach)
+        if low == high:  # nearly all rows have one value, and the others must still differ from it
+            low, high = (
+                s.median() if len(s) else low for s in (ranked[ranked < low], ranked[ranked > low])
+            )
+        low, high = low.maximum(ranked[0]), high.minimum(ranked[-1])
+        self.kind[column] = KINDS.index("clip")
+        self.lowest[column], self.margin[column] = low, high - low
+
     def forward(self, x: Tensor) -> Tensor:
         heights = x - self.lowest
         for kind, columns in self._groups():
             x = _bend(heights, self.margin, kind).to(x.dtype).where(columns, x)
-        return x
+        clipped = x.maximum(self.lowest).minimum(self.lowest + self.margin)
+        return clipped.to(x.dtype).where(self.kind == KINDS.index("clip"), x)
 
     def restore(self, x: Tensor) -> Tensor:
         for kind, columns in self._groups():
@@ -75,13 +110,34 @@ class Unskew(nn.Module):
 
     def names(self, inputs: list[str]) -> list[str]:
         def name(column: str, kind: int, c: float) -> str:
+            if KINDS[kind] == "clip":
+                return f"clip({column})"
             shifted = f"{column} {'−' if c < 0 else '+'} {abs(c):.6g}"
             return f"{KINDS[kind]}({shifted})" if kind else column
 
         return list(map(name, inputs, self.kind.tolist(), (self.margin - self.lowest).tolist()))
 
     def _groups(self) -> list[tuple[str, Tensor]]:
-        return [(kind, self.kind == KINDS.index(kind)) for kind in KINDS[1:]]
+        return [(kind, self.kind == KINDS.index(kind)) for kind in ("log", "root")]
+
+
+def has_long_tail(values: Tensor, weight: Tensor | None = None) -> bool:
+    return tail_share(_counted(values, weight)) > LONG_TAIL
+
+
+def tail_share(values: Tensor) -> float:
+    """The share of a column's variance in the twentieth of its rows farthest from the mean."""
+    few = round(len(values) / 20) if len(values) >= 20 else 0
+    values = values / units_of(values.abs().amax(0))
+    squares = (values - values.mean()).square()
+    return float((squares.topk(few, sorted=False).values.sum() / squares.sum()).nan_to_num())
+
+
+def _counted(values: Tensor, weight: Tensor | None) -> Tensor:
+    """Every row, as often as its weight says: a sample would miss the few that make a tail."""
+    if weight is not None:
+        values = values[even_sample(weight.double().numpy(), max(len(values), _SAMPLE))]
+    return values.double()
 
 
 def skew(x: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ from thetalab.randomness import generator
 #: One of STARTS, or the starting centroids as a tensor, an array or lists.
 Start = str | Tensor | Sequence[Sequence[float]]
 STARTS = ("k-means++", "random")
-MAX_ELBOW = 200
+ELBOW, MAX_ELBOW = 12, 200
 MAX_VALUES = 2**27  # in the centroids
 _RESTART_WORK = 3e9  # multiplications in one step of all the restarts together
 
@@ -52,7 +52,7 @@ class KMeans(Model):
         n_clusters: int = 8,
         init: Start = "k-means++",
         n_init: int | str = "auto",
-        elbow: int = 12,
+        elbow: int = ELBOW,
     ) -> None:
         super().__init__(n_features)
         self.n_clusters = whole_number("n_clusters", n_clusters, least=1)
@@ -159,6 +159,12 @@ def whole_number(name: str, value: object, least: int) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise UserError(f"{name} must be a whole number from {least}, not {value!r}.")
     return int(value)
+
+
+def chooses_k(n_clusters: object, init: object) -> bool:
+    if n_clusters == "auto" and not isinstance(init, str):
+        raise UserError("Given centroids need n_clusters to be their number.")
+    return n_clusters == "auto"
 
 
 def given_centroids(init: Start, k: int, n: int) -> Tensor:

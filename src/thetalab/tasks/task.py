@@ -275,8 +275,8 @@ def task_of(model: type[Model], encoder: Encoder) -> str:
 
 
 def load_table(job: Job, target_kind: TargetKind, **encoding: Any) -> Dataset:
-    """`load_dataset`, which keeps the raw rows if the job is to divide them again."""
-    keep_raw = job.wants_refit or job.is_studied
+    """`load_dataset`, which keeps the raw rows on request, or to divide them again."""
+    keep_raw = encoding.get("keep_raw") or job.wants_refit or job.is_studied
     encoding |= {"keep_raw": keep_raw, "network": job.features.network}
     if not model_class(job.model).takes_many_features:
         encoding.setdefault("fitters", FITTERS | {"text": partial(Text.fit, is_brief=True)})

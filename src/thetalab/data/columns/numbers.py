@@ -28,7 +28,7 @@ def mark_of(table: Table, name: str) -> Mark:
     return "," if read_figures(table, name).mark == "," else "."
 
 
-def _median(present: np.ndarray, weights: np.ndarray | None) -> float:
+def median(present: np.ndarray, weights: np.ndarray | None) -> float:
     if weights is None:
         present.partition(middle := len(present) // 2)
         above = present[middle]
@@ -83,7 +83,7 @@ class Quantity(Column):
         self.span, self.fill = [0.0, 0.0], 0.0
         if len(present):
             self.span = [float(present.min()), float(present.max())]
-            self.fill = _median(present, None if weights is None else weights[~missing])
+            self.fill = median(present, None if weights is None else weights[~missing])
         is_sole = self.may_be_flag and len(present) > 0 and self.span[0] == self.span[1]
         if is_sole and (self.marks_missing or (count and self.fill in (0, 1))):
             # The gap is the other answer, which the median would erase.

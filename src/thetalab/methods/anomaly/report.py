@@ -36,10 +36,15 @@ def sections(subject: Subject) -> Iterator[Section]:
         yield _contours(subject, names)
     yield _histograms(subject, names)
 
-    flagged = flagged_rows(pipeline, subject.dataset)
-    rows = [(PART_NAMES[part], *rest) for part, *rest in flagged[:MOST_ROWS]]
-    text = f"flagged.csv lists all {len(flagged):,}. Rows count from 1, without any header."
-    table = Grid(["part", "row", "log density", "features responsible"], rows)
+    header, flagged = flagged_rows(pipeline, subject.dataset)
+    rows = [
+        (PART_NAMES[part], row, score, *rest) for part, row, score, _, *rest in flagged[:MOST_ROWS]
+    ]
+    text = (
+        f"flagged.csv lists all {len(flagged):,}. Rows count from 1, without any header. A usual "
+        "range holds 95% of the normal training rows."
+    )
+    table = Grid(["part", "row", "log density", *header[4:-1], "what is unusual"], rows)
     yield Section("Flagged rows", text if rows else "None.", table=table if rows else None)
 
 

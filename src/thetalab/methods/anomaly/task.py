@@ -1,35 +1,35 @@
 """Flagging rows that are unlike the normal ones."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
 
-from thetalab.data import Dataset, Encoder, Part
+from thetalab.data import Dataset, Encoder, Part, as_table
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date
 from thetalab.data.columns.numbers import TRUTH, Boolean, Quantity
 from thetalab.data.columns.tags import Tags
+from thetalab.data.describe import id_columns
 from thetalab.data.output import write_csv
 from thetalab.data.table import Matrix
 from thetalab.data.target import Label
 from thetalab.errors import UserError, counted, listing, quoted, unknown
 from thetalab.features.unskew import Unskew
-from thetalab.linalg.moments import row_blocks
+from thetalab.methods.anomaly.flagged import Usual, fields, is_flagged, responsible
 from thetalab.metrics import Metrics, running_metrics
 from thetalab.models.anomaly import ROWS_PER_FEATURE, Anomaly, best_f1_threshold
 from thetalab.models.mixture_bag import MixtureBag
 from thetalab.optim import Rows
-from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
 from thetalab.tasks.measures import Contest, Measure, independent_units
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import TensorOutputs, Trained, Unlabelled, load_table, mean_of, register
-
-MOST_BLAMED = 3
 
 
 @register("anomaly")
@@ -37,7 +37,7 @@ class AnomalyDetection(Unlabelled):
     takes_positive, refits = True, False  # ε is chosen on validation rows, for this density
 
     def load(self, job: Job) -> Dataset:
-        return load_table(job, self.target_kind, revise=for_anomalies)
+        return load_table(job, self.target_kind, revise=for_anomalies, keep_raw=True)
 
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
         """Features and model see normal rows only. Unscaled, p(x) is in the columns' own units."""
@@ -88,7 +88,7 @@ class AnomalyDetection(Unlabelled):
 
     def outputs(self, pipeline: Pipeline, x: Matrix) -> dict[str, np.ndarray]:
         scores = pipeline.apply("forward", x)
-        flagged = scores < float(pipeline.model.get_buffer("threshold"))
+        flagged = is_flagged(pipeline, scores)
         reasons = np.full(len(scores), "", dtype=object)
         reasons[flagged] = responsible(pipeline, x[np.flatnonzero(flagged)])
         return {"prediction": flagged.astype(int), "log_density": scores, "responsible": reasons}
@@ -101,7 +101,7 @@ class AnomalyDetection(Unlabelled):
         from sklearn.metrics import average_precision_score
 
         scores = pipeline.apply("forward", part.x)
-        flagged = scores < float(pipeline.model.get_buffer("threshold"))
+        flagged = is_flagged(pipeline, scores)
         metrics = {"flagged": mean_of(flagged, part)}
         if (marks := anomalies(pipeline, part)) is None or not marks.any():
             return metrics
@@ -127,7 +127,7 @@ class AnomalyDetection(Unlabelled):
         """Flagging all rows, none, or some by chance has a balanced accuracy of a half."""
         if (marks := anomalies(pipeline, part)) is None or marks.all() or not marks.any():
             return None
-        flagged = pipeline.apply("forward", part.x) < float(pipeline.model.get_buffer("threshold"))
+        flagged = is_flagged(pipeline, pipeline.apply("forward", part.x))
         measure, truth = Measure("balanced_accuracy", ""), replace(part, y=marks.astype(int))
         own, everything = (
             measure.errors(flags.astype(int), truth, independent_units(part))
@@ -136,8 +136,25 @@ class AnomalyDetection(Unlabelled):
         return measure.metric, own, {"flag all": everything}
 
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
-        rows = flagged_rows(trained.pipeline, dataset)
-        write_csv(folder / "flagged.csv", ["part", "row", "log_density", "responsible"], rows)
+        header, rows = flagged_rows(trained.pipeline, dataset)
+        write_csv(folder / "flagged.csv", header, rows)
+
+    def methods(self, pipeline: Pipeline) -> dict[str, Callable[..., Any]]:
+        def flagged(data: object) -> pd.DataFrame:
+            """The table of flagged.csv for these rows, of which the others show what is usual."""
+            table = pipeline.encoder.aligned(as_table(data, like=pipeline.encoder))
+            x, ids = pipeline.encoder.encode(table), id_columns(pipeline.encoder, table)
+            normal = np.flatnonzero(~is_flagged(pipeline, pipeline.apply("forward", x)))
+            if not len(normal):
+                raise UserError(
+                    "Every row is flagged, so none shows what is usual. Add normal rows."
+                )
+            rows = Usual(pipeline, x[normal]).flagged(table, x, np.arange(len(table)), ids)
+            return pd.DataFrame(rows, columns=fields(ids)).sort_values(
+                "log_density", ignore_index=True
+            )
+
+        return {"flagged": flagged}
 
 
 def for_anomalies(encoder: Encoder) -> Encoder:
@@ -169,28 +186,19 @@ def normal_rows(dataset: Dataset, label: Label | None, name: str = "train") -> P
     return Part(part.x[kept], None, None if part.weight is None else part.weight[kept], kept)
 
 
-def responsible(pipeline: Pipeline, x: Matrix) -> list[str]:
-    """For each row, the few features that add most to its distance, the largest first."""
-    names = pipeline.features.output_names(pipeline.encoder.feature_names)
-    reasons = []
-    for rows in row_blocks(as_matrix(x), len(names)) if x.shape[0] else ():
-        parts = torch.from_numpy(pipeline.apply("contributions", x[rows]))
-        largest, places = parts.topk(min(MOST_BLAMED, len(names)))
-        counts = (largest >= largest[:, :1] / 4).sum(1).tolist()
-        for row, count in zip(places.tolist(), counts, strict=True):
-            reasons.append("; ".join(names[j] for j in row[:count]))
-    return reasons
-
-
-def flagged_rows(pipeline: Pipeline, dataset: Dataset) -> list[tuple[str, int, float, str]]:
-    """(part, row counted from 1, log density, features responsible), the least likely first."""
-    found = []
-    for name, part in dataset.parts.items():
-        marks, scores, reasons = AnomalyDetection().outputs(pipeline, part.x).values()
-        found += [
-            (name, int(part.rows[i]) + 1, float(scores[i]), reasons[i]) for i in marks.nonzero()[0]
-        ]
-    return sorted(found, key=lambda row: row[2])
+def flagged_rows(pipeline: Pipeline, dataset: Dataset) -> tuple[list[str], list[list[Any]]]:
+    """The header and the rows of flagged.csv, the least likely first."""
+    usual, ids = (
+        Usual(pipeline, normal_rows(dataset, pipeline.options["anomaly_label"]).x),
+        dataset.ids,
+    )
+    header = ["part", *fields(ids)]
+    rows = [
+        [name, *row]
+        for name, part in dataset.parts.items()
+        for row in usual.flagged(dataset.cells(name), part.x, part.rows, ids)
+    ]
+    return header, sorted(rows, key=lambda row: row[header.index("log_density")])
 
 
 def _marks(classes: list[Label] | None, label: Label | None, part: Part) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -16,11 +16,12 @@ from sklearn.utils.validation import check_is_fitted
 from thetalab import models
 from thetalab.errors import UserError
 from thetalab.estimators.base import Estimator, Input, parameters, row_weights, to_numpy
+from thetalab.methods.kmeans.elbow import find_elbow
 from thetalab.methods.kmeans.restarts import best_of_starts
 from thetalab.models import Model
-from thetalab.models.kmeans import TooFewRows
+from thetalab.models.kmeans import ELBOW, TooFewRows, chooses_k
 from thetalab.optim import OptimizerOptions, Rows
-from thetalab.training.devices import apply
+from thetalab.training.devices import apply, checked_seed, new_model
 from thetalab.training.fit import fit
 from thetalab.training.result import FitResult
 
@@ -32,11 +33,12 @@ class KMeans(
     """`init` is `k-means++`, `random` or the starting centroids. `inertia_` is m · J.
 
     With fewer distinct rows than `n_clusters`, it warns and gives each of them a cluster.
+    `n_clusters="auto"` chooses `n_clusters_` by `elbow_`, and warns if the evidence is not clear.
     """
 
     model_name = "kmeans"
 
-    n_clusters: int = 8
+    n_clusters: int | str = 8
     _: KW_ONLY
     init: str | ArrayLike = "k-means++"
     n_init: int | str = "auto"
@@ -50,7 +52,7 @@ class KMeans(
         labels = np.asarray(self.module_.training_labels)
         self.labels_ = labels if self._kept is None else apply(self.module_, self.module_, X)
         self.inertia_ = self.result_.objective * rows.total_weight()
-        self._n_features_out = len(self.cluster_centers_)
+        self._n_features_out = self.n_clusters_ = len(self.cluster_centers_)
         self._weights = np.bincount(labels, to_numpy(rows.weight), self._n_features_out)
         return self
 
@@ -97,6 +99,18 @@ class KMeans(
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _new_model(self, train: Rows, n_classes: int | None) -> models.KMeans:
+        k, seed = self.n_clusters, checked_seed(self._seed())
+        if chooses_k(k, self.init):
+            self.elbow_ = find_elbow(train, ELBOW, self.device, seed)
+            k = self.elbow_.k
+            if self.elbow_.evidence != "clear":
+                warnings.warn(str(self.elbow_), stacklevel=4)
+        options = {"n_clusters": k, "init": self.init, "n_init": self.n_init}
+        return cast(
+            models.KMeans, new_model(self.model_name, train.x.shape[1], None, seed, **options)
+        )
 
     def _train(
         self,

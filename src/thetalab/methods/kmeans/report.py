@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from matplotlib.ticker import MaxNLocator
 
+from thetalab.data.describe import percent
 from thetalab.data.embedding import embedding_of, small_pictures
 from thetalab.features.features import Project
-from thetalab.linalg.moments import column_spreads
-from thetalab.methods.kmeans.task import MOST_ROWS, elbow_verdict, profiles
-from thetalab.optim.rows import as_matrix
+from thetalab.methods.kmeans.elbow import MOST_ROWS, Elbow
+from thetalab.methods.kmeans.profiles import Profiles
+from thetalab.methods.kmeans.task import every_row
 from thetalab.report.page import Section, Subject, register
 from thetalab.report.plots import canvas, dense, gallery, groups, sample
 from thetalab.report.tables import Grid
@@ -20,20 +20,27 @@ MOST_CLUSTERS, MOST_IMAGES, MOST_FEATURES, EXAMPLES = 16, 64, 40, 8
 
 @register("clustering")
 def sections(subject: Subject) -> Iterator[Section]:
-    if elbow := subject.trained.findings.get("elbow"):
-        yield _elbow(subject, elbow["distortions"], elbow["suggested_k"])
+    table, _, x = every_row(subject.dataset)
+    profiles = Profiles(subject.pipeline, table, x)
+    if profiles.traits:
+        yield _groups(profiles)
+    if embedding_of(subject.dataset.encoder):
+        yield _examples(subject)
+    elif profiles.encoder.image_shape or any(trait.typical for trait in profiles.traits):
+        yield _profiles(profiles)
     yield _map(subject)
-    yield _examples(subject) if embedding_of(subject.dataset.encoder) else _profiles(subject)
+    if (elbow := subject.trained.findings.get("elbow")) and subject.pipeline.options["elbow"]:
+        yield _elbow(subject, Elbow.of(elbow["distortions"]))
 
 
-def _elbow(subject: Subject, costs: list[float], k: int | None) -> Section:
+def _elbow(subject: Subject, elbow: Elbow) -> Section:
+    costs, k = elbow.distortions, elbow.k
     axes = canvas(xlabel="k", ylabel="distortion J")
     axes.plot(range(1, len(costs) + 1), costs, marker=".")
-    if k is not None:
-        axes.plot(k, costs[k - 1], "o", markersize=12, fillstyle="none", color="C3")
+    axes.plot(k, costs[k - 1], "o", markersize=12, fillstyle="none", color="C3")
     axes.set_ylim(bottom=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    text = f"{elbow_verdict(costs, k)} This run has k = {subject.trained.findings['n_clusters']}."
+    text = f"{elbow} This run has k = {subject.trained.findings['n_clusters']}."
     if len(subject.dataset.parts["train"].rows) > MOST_ROWS:
         text += f" The curve comes from {MOST_ROWS:,} of the training rows."
     return Section("Elbow", text, [axes.figure])
@@ -71,24 +78,35 @@ def _examples(subject: Subject) -> Section:
     return Section("Examples", text, figures)
 
 
-def _profiles(subject: Subject) -> Section:
-    encoder, part = subject.dataset.encoder, subject.dataset.parts["train"]
-    sizes, means = profiles(subject.pipeline, part)
-    most = MOST_IMAGES if encoder.image_shape else MOST_CLUSTERS
-    shown = np.sort(np.argsort(-sizes, kind="stable")[:most])
-    text = "The mean of each cluster's training rows, in the original units."
-    if len(sizes) > most:
-        text += f" The {most} largest clusters are shown."
-    text += " clusters.csv holds them all."
-    if encoder.image_shape:
-        titles = [f"{k}: {sizes[k]:,} rows" for k in shown]
-        return Section("Profiles", text, [gallery(means[shown], encoder.image_shape, titles)])
+def _largest(profiles: Profiles, most: int) -> tuple[np.ndarray, str]:
+    shown = np.sort(np.argsort(-profiles.rows, kind="stable")[:most])
+    return shown, f" The {most} largest clusters are shown." * (len(profiles.rows) > most)
 
-    weight = None if part.weight is None else torch.from_numpy(part.weight)
-    mean, spread = (moment.numpy() for moment in column_spreads(as_matrix(part.x), weight))
-    explained = sizes @ ((means - mean) / np.where(spread > 0, spread, np.inf)) ** 2
+
+def _groups(profiles: Profiles) -> Section:
+    shown, remark = _largest(profiles, MOST_CLUSTERS)
+    rows = [
+        [k, int(profiles.rows[k]), percent(profiles.shares[k]), profiles.apart(k)]
+        for k in shown.tolist()
+    ]
+    text = f"Over all {profiles.rows.sum():,} rows. assignments.csv gives each row's cluster."
+    table = Grid(["cluster", "rows", "share", "what sets it apart"], rows)
+    return Section("What the groups are", text + remark, table=table)
+
+
+def _profiles(profiles: Profiles) -> Section:
+    shape, sizes = profiles.encoder.image_shape, profiles.rows
+    shown, remark = _largest(profiles, MOST_IMAGES if shape else MOST_CLUSTERS)
+    remark += " clusters.csv holds them all."
+    if shape:
+        figure = gallery(profiles.means[shown], shape, [f"{k}: {sizes[k]:,} rows" for k in shown])
+        return Section("Profiles", "The mean of each cluster's pictures." + remark, [figure])
     rows: list[list[object]] = [["rows", int(sizes.sum()), *sizes[shown].tolist()]]
-    for j in np.argsort(-explained, kind="stable")[:MOST_FEATURES]:
-        rows.append([encoder.feature_names[j], mean[j], *means[shown, j]])
-    text += " The features that set the clusters apart most come first."
-    return Section("Profiles", text, table=Grid(["cluster", "all", *map(str, shown)], rows))
+    traits = sorted(profiles.traits, key=lambda trait: -profiles.shares @ trait.strength**2)
+    rows += [[t.name, *(t.typical[k] for k in (-1, *shown))] for t in traits if t.typical]
+    text = (
+        "Typical values in the original units: the median, or the commonest value. The columns "
+        "that set the clusters apart most come first."
+    )
+    table = Grid(["cluster", "all", *map(str, shown)], rows[: MOST_FEATURES + 1])
+    return Section("Profiles", text + remark, table=table)

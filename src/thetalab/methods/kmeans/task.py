@@ -1,44 +1,56 @@
-"""Finding groups of similar rows, and the elbow method for choosing how many."""
+"""Finding groups of similar rows."""
 
-import math
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from thetalab.data import Dataset, Part
-from thetalab.data.output import write_csv
+from thetalab.data import DataOptions, Dataset, Part, Table, as_table
+from thetalab.data.embedding import embedding_of
+from thetalab.data.output import with_ids, write_columns, write_csv
 from thetalab.data.table import Matrix
-from thetalab.errors import UserError
+from thetalab.data.target import read_weights
+from thetalab.errors import UserError, listing
+from thetalab.features import FeatureOptions
+from thetalab.features.unskew import has_long_tail
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.sparse import SparseRows, dense
+from thetalab.methods.kmeans.elbow import find_elbow
+from thetalab.methods.kmeans.profiles import Profiles
 from thetalab.methods.kmeans.restarts import best_of_starts
-from thetalab.models.kmeans import KMeans, TooFewRows, given_centroids
-from thetalab.optim import OptimizerOptions, Rows
+from thetalab.models.kmeans import ELBOW, KMeans, chooses_k, given_centroids
+from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.task import Metrics, TensorOutputs, Trained, Unlabelled, mean_of, register
+from thetalab.tasks.task import (
+    Metrics,
+    TensorOutputs,
+    Trained,
+    Unlabelled,
+    load_table,
+    mean_of,
+    register,
+)
 
 SILHOUETTE_ROWS = 2000
-
-MOST_ROWS = 3000
-_SHARP = 2.5
 
 
 @register("clustering")
 class Clustering(Unlabelled):
+    def load(self, job: Job) -> Dataset:
+        return load_table(job, self.target_kind, keep_raw=True)
+
     def start(self, job: Job, dataset: Dataset, centre: bool = True) -> tuple[Pipeline, Rows]:
-        if job.options.get("n_clusters") == "auto":
-            if not isinstance(job.options.get("init", ""), str):
-                raise UserError("Given centroids need model.n_clusters to be their number.")
+        if chooses_k(job.options.get("n_clusters"), job.options.get("init", "")):
             job = replace(job, options=job.options | {"n_clusters": 2})  # until the elbow is known
+        job = replace(job, features=_with_short_tails(job, dataset))
         pipeline, rows = super().start(job, dataset, centre)
         model = cast(KMeans, pipeline.model)
         if not isinstance(model.init, str):
@@ -49,25 +61,30 @@ class Clustering(Unlabelled):
     def train(self, job: Job, dataset: Dataset) -> Trained:
         pipeline, rows = self.start(job, dataset)
         model = cast(KMeans, pipeline.model)
-        costs = distortions(job, rows, model.elbow)
-        k = suggested_k(costs)
-        if job.options.get("n_clusters") == "auto":
-            if k is None:
-                raise UserError(
-                    f"J has no elbow up to k = {len(costs)}, so the data suggests no number of "
-                    "clusters. Set model.n_clusters, or raise model.elbow."
-                )
-            model.n_clusters = pipeline.options["n_clusters"] = k
-        if costs:
-            dataset.notes.append(elbow_verdict(costs, k))
+        if job.features.transform is None and (bent := pipeline.features.options.transforms()):
+            dataset.notes.append(
+                f"A few extreme rows hold most of the variance of {listing(bent, 5)}, and would "
+                "take up clusters, so they are drawn in. features.transform=none leaves them."
+            )
+        findings: dict[str, Any] = {}
+        is_auto = job.options.get("n_clusters") == "auto"
+        if is_auto or model.elbow:
+            elbow = find_elbow(rows, model.elbow or ELBOW, job.device, job.seed)
+            if is_auto:
+                model.n_clusters = pipeline.options["n_clusters"] = elbow.k
+            dataset.notes.append(f"{elbow} This run has k = {model.n_clusters}.")
+            findings["elbow"] = {
+                "distortions": elbow.distortions,
+                "suggested_k": elbow.k,
+                "evidence": elbow.evidence,
+            }
 
         quiet = replace(job, loggers=())
         pipeline.model, result = best_of_starts(
             model, rows, job.seed, lambda start, seed: replace(quiet, seed=seed).fit(start, rows)
         )
         _log(job, result.costs)
-        elbow = {"elbow": {"distortions": costs, "suggested_k": k}} if costs else {}
-        return Trained(pipeline, result, {"n_clusters": model.n_clusters, **elbow})
+        return Trained(pipeline, result, {"n_clusters": model.n_clusters, **findings})
 
     def outputs(self, pipeline: Pipeline, x: Matrix) -> dict[str, np.ndarray]:
         return super().outputs(pipeline, x) | {"distance": np.sqrt(pipeline.apply("loss", x))}
@@ -97,28 +114,64 @@ class Clustering(Unlabelled):
         return {"one cluster": {"distortion": float((variance + (mean - centre) ** 2).sum())}}
 
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
-        sizes, means = profiles(trained.pipeline, dataset.parts["train"])
-        header = ["cluster", "rows", *dataset.encoder.feature_names]
-        rows = ([k, int(size), *means[k].tolist()] for k, size in enumerate(sizes))
-        write_csv(folder / "clusters.csv", header, rows)
+        pipeline, (table, rows, x) = trained.pipeline, every_row(dataset)
+        write_clusters(folder, Profiles(pipeline, table, x))
+        labels, distances = self.outputs(pipeline, x).values()
+        found = {"row": rows + 1, "cluster": labels, "distance": distances}
+        write_columns(
+            folder / "assignments.csv", with_ids(found, table, DataOptions(ids=dataset.ids))
+        )
+
+    def methods(self, pipeline: Pipeline) -> dict[str, Callable[..., Any]]:
+        def clusters(data: object) -> pd.DataFrame:
+            """The table of clusters.csv, for these rows."""
+            encoder = pipeline.encoder
+            table = encoder.aligned(as_table(data, like=encoder)).aside()
+            if encoder.weight and table.find(encoder.weight):
+                table.weights = read_weights(table, encoder.weight)
+            names, cells = zip(
+                *Profiles(pipeline, table, encoder.encode(table)).columns(), strict=True
+            )
+            return pd.DataFrame(zip(*cells, strict=True), columns=names)
+
+        return {"clusters": clusters}
 
 
-def elbow_verdict(costs: list[float], k: int | None) -> str:
-    if k is None:
-        return f"There is no elbow up to k = {len(costs)}: choose k by what the clusters are for."
-    return f"The elbow is at k = {k}."
+def every_row(dataset: Dataset) -> tuple[Table, np.ndarray, Matrix]:
+    """The source's rows, their positions in it, and their features."""
+
+    def encoded(table: Table) -> Matrix:
+        return dataset.encoder.gather(dataset.encoder.blocks(table.aside()), np.arange(len(table)))
+
+    table, raw = dataset.source, dataset.raw
+    assert table is not None and raw is not None
+    try:
+        return table, np.arange(len(table)), encoded(table)
+    except UserError:  # a row that no part has, such as one of weight 0, may hold anything
+        return raw.table, raw.positions, encoded(raw.table)
 
 
-def profiles(pipeline: Pipeline, part: Part) -> tuple[np.ndarray, np.ndarray]:
-    """Each cluster's number of rows, and its mean row in the columns' original units."""
-    labels = pipeline.apply("predict", part.x)
-    k, m = len(pipeline.model.get_parameter("centroids")), len(labels)
-    weight = np.ones(m) if part.weight is None else part.weight
-    members = sparse.csr_matrix((weight, (labels, np.arange(m))), shape=(k, m))
-    sums = members @ part.x
-    totals = np.bincount(labels, weight, minlength=k)[:, None].clip(min=1e-300)
-    means = (sums.toarray() if sparse.issparse(sums) else sums) / totals
-    return np.bincount(labels, minlength=k), means
+def write_clusters(folder: Path, profiles: Profiles) -> None:
+    names, cells = zip(*profiles.columns(), strict=True)
+    write_csv(folder / "clusters.csv", names, zip(*cells, strict=True))
+
+
+def _with_short_tails(job: Job, dataset: Dataset) -> FeatureOptions:
+    """J is a sum of squares, so each of a few huge values would get a centroid of its own.
+
+    Whoever gives the units or the centroids has said what distance means, and is not overruled.
+    """
+    options, encoder, part = job.features, dataset.encoder, dataset.parts["train"]
+    is_given = options.scale == "none" or not isinstance(job.options.get("init", ""), str)
+    if options.transform is not None or is_given or encoder.is_sparse or embedding_of(encoder):
+        return options
+    weight = None if part.weight is None else torch.tensor(part.weight)
+    wanted = [
+        f"{encoder.feature_names[j]}:tails"
+        for j in np.flatnonzero(encoder.scalable)
+        if has_long_tail(torch.tensor(part.x[:, j]), weight)
+    ]
+    return replace(options, transform=wanted or None)
 
 
 def _log(job: Job, costs: list[float]) -> None:
@@ -135,40 +188,3 @@ def _for_distances(x: Tensor | SparseRows) -> Matrix:
     if isinstance(x, Tensor):
         return (x - x[0]).double().numpy()
     return sparse.csr_matrix((x.values.numpy(), x.columns.numpy(), x.starts.numpy()), x.shape)
-
-
-def distortions(job: Job, rows: Rows, largest: int) -> list[float]:
-    """The lowest J of a few starts for k = 1, 2, …, on a sample of the rows."""
-    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(job.seed))
-    rows = rows[order[:MOST_ROWS].sort().values]
-    largest = min(largest, max(len(rows) // 3, 1))  # J falls to 0 as k nears m, whatever the data
-    job = Job("kmeans", optimizer=OptimizerOptions(tol=2e-3), device=job.device, seed=job.seed)
-    costs = []
-    with suppress(TooFewRows):
-        for k in range(1, largest + 1):
-            model = KMeans(rows.x.shape[1], n_clusters=k, n_init=3)
-            _, result = best_of_starts(
-                model, rows, job.seed, lambda start, seed: replace(job, seed=seed).fit(start, rows)
-            )
-            costs.append(result.objective)
-    return costs
-
-
-def suggested_k(costs: Sequence[float]) -> int | None:
-    """The k up to which J falls sharply and after which it never does again, if there is one.
-
-    Without clusters J falls as a power of k, which looks like an elbow on plain axes. So slopes
-    are taken between log J and log k, where that is a straight line.
-    """
-
-    def slope(k: int, later: int) -> float:
-        return math.log(costs[k - 1] / costs[later - 1]) / math.log(later / k)
-
-    if perfect := [k for k, cost in enumerate(costs, 1) if cost <= 1e-12 * costs[0]]:
-        return perfect[0] if perfect[0] > 1 else None
-    sharpness = {
-        k: slope(k - 1, k) / max(1e-3, *(slope(k, later + 1) for later in range(k, len(costs))))
-        for k in range(2, len(costs) - 1)
-    }
-    best = max(sharpness, key=sharpness.__getitem__, default=None)
-    return best if best and sharpness[best] >= _SHARP else None

@@ -18,7 +18,8 @@ from thetalab.data.readers.images import is_image, opened, upright
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError
 from thetalab.files import writing
-from thetalab.methods.kmeans.task import Clustering
+from thetalab.methods.kmeans.profiles import Profiles
+from thetalab.methods.kmeans.task import Clustering, write_clusters
 from thetalab.optim import Rows
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
@@ -51,7 +52,10 @@ class PaletteTask(Clustering):
         note = f"The picture has {codes.size:,} pixels in {len(rows):,} colours, one to a row."
         is_generated = job.data.path is None and job.data.name == generated.PHOTO
         notes = [generated.note(generated.PHOTO), note] if is_generated else [note]
-        return Pixels(encoder, parts, notes, digest_of(parts), pixels.reshape(codes.shape))
+        source = replace(table, weights=parts["train"].weight)
+        return Pixels(
+            encoder, parts, notes, digest_of(parts), pixels.reshape(codes.shape), source=source
+        )
 
     def read(self, options: DataOptions, encoder: Encoder) -> Table:
         """An image's pixels, line by line, or a table of colours."""
@@ -79,7 +83,8 @@ class PaletteTask(Clustering):
         return {}
 
     def write_files(self, folder: Path, trained: Trained, dataset: Dataset) -> None:
-        super().write_files(folder, trained, dataset)
+        assert dataset.source is not None
+        write_clusters(folder, Profiles(trained.pipeline, dataset.source, dataset.parts["train"].x))
         with writing(folder / "reduced.png") as file:
             Image.fromarray(reduced_image(trained.pipeline, cast(Pixels, dataset))).save(
                 file, "PNG"
