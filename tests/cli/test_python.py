@@ -48,10 +48,11 @@ def test_a_frame_gives_the_commands_own_run(cli, frame):
     found = pd.read_csv("a/importance.csv")
     assert list(found) == ["column", "importance", "uncertainty"]
     assert found.column[0] == "area" and "'=town" in list(found.column)
-    assert titles(run)[:4] == [
+    assert titles(run)[:5] == [
         "Metrics",
         "Columns that matter",
         "How the prediction moves",
+        "Why this row",
         "Over time",
     ]
     assert "Cost" not in titles(run)
