@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from thetalab.errors import UserError, listing, quoted
 from thetalab.weights import are_repeats, in_rows
@@ -30,6 +31,15 @@ def fold(text: str) -> str:
 def numbered(count: int) -> list[str]:
     """The names of columns that have no header."""
     return [str(position + 1) for position in range(count)]
+
+
+def with_block(x: Matrix, place: slice, block: Matrix) -> Matrix:
+    """x with other values in these columns. A dense x is changed in place."""
+    if isinstance(x, np.ndarray):
+        x[:, place] = block
+        return x
+    pieces = x[:, : place.start], sparse.csr_matrix(block), x[:, place.stop :]
+    return sparse.hstack(pieces, format="csr")
 
 
 class RowError(UserError):

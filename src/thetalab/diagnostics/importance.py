@@ -18,7 +18,7 @@ from thetalab.data.columns.dates import Date
 from thetalab.data.columns.numbers import Boolean, Derived, Quantity
 from thetalab.data.encoder import take
 from thetalab.data.stream import joined
-from thetalab.data.table import Matrix
+from thetalab.data.table import Matrix, with_block
 from thetalab.tasks import Pipeline
 from thetalab.tasks.background import feature_places
 from thetalab.tasks.classification import class_scores, score_method
@@ -146,11 +146,7 @@ class Swaps:
                 block = column.encode(cells)
             else:
                 block = self.part.x[donors, place]
-            if sparse.issparse(x):
-                pieces = x[:, : place.start], sparse.csr_matrix(block), x[:, place.stop :]
-                x = sparse.hstack(pieces, format="csr")
-            else:
-                x[:, place] = block
+            x = with_block(x, place, block)
         return x
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from thetalab.data import Encoder
 from thetalab.data.columns.numbers import Derived, Number
-from thetalab.data.table import Matrix
+from thetalab.data.table import Matrix, with_block
 from thetalab.tasks.background import as_array, feature_places
 
 #: The outputs that are spent on a row, unless one order and its reverse for each donor need more.
@@ -56,11 +56,7 @@ class Players:
             place, sources = self.places[column.name], [self.index[n] for n in column.sources()]
             is_split = joined[:, sources].sum(1) % len(sources) > 0
             block = np.where(is_split[:, None], self._derived(column, x), as_array(x[:, place]))
-            if sparse.issparse(x):
-                pieces = x[:, : place.start], sparse.csr_matrix(block), x[:, place.stop :]
-                x = sparse.hstack(pieces, format="csr")
-            else:
-                x[:, place] = block
+            x = with_block(x, place, block)
         return x
 
     def _only(self, x: sparse.csr_matrix, kept: np.ndarray) -> sparse.csr_matrix:
