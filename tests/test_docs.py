@@ -1,6 +1,8 @@
 """The `sh` and `python` examples of the README and the manual run, each page's in order."""
 
 import re
+import shutil
+import subprocess
 import sys
 from itertools import product
 from pathlib import Path
@@ -17,9 +19,11 @@ from thetalab.models import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES |= {f"guides/{page.stem}": page for page in sorted(ROOT.glob("docs/guides/*.md"))}
 #: A command that holds one of these is left out, for this reason.
 NOT_RUN = {
     "pip install": "downloads",
+    "features.pretrained=true": "downloads",
     "data=movielens": "downloads",
     "hydra/sweeper=optuna": "needs an extra",
     "~/course": "needs the course's files",
@@ -62,6 +66,19 @@ def own_files(cli):
     ratings = {"user": np.arange(m) // 10, "item": np.arange(m) % 10, "rating": 1 + group}
     pd.DataFrame(ratings).to_csv("ratings.csv", index=False)
     pd.DataFrame({"item": range(10), "title": [*"ABCDEFGHIJ"]}).to_csv("movies.csv", index=False)
+    months = pd.date_range("2015-01-01", periods=m + 3, freq="MS")
+    units = 200 + np.arange(m + 3) + 30 * np.sin(months.month * np.pi / 6) + rng.normal(size=m + 3)
+    sales = pd.DataFrame({"month": months, "units": units})
+    sales[:m].to_csv("sales.csv", index=False)
+    sales[m:][["month"]].to_csv("future.csv", index=False)
+    customer = rng.integers(30, size=600)
+    orders = {"customer": customer, "product": customer % 3 * 10 + rng.integers(15, size=600)}
+    days = pd.date_range("2024-01-01", periods=600)
+    pd.DataFrame(orders).assign(quantity=1, date=days).to_csv("orders.csv", index=False)
+    for (shade, label), number in product(enumerate(["daisy", "rose"]), range(10)):
+        Path("photos", label).mkdir(parents=True, exist_ok=True)
+        pixels = rng.integers(128, size=(8, 8, 3), dtype=np.uint8) + 100 * shade
+        Image.fromarray(pixels).save(Path("photos", label, f"{number}.png"))
     texts = {"ham": "lunch at noon", "spam": "claim your prize"}
     Path("messages.tsv").write_text("".join(f"{k}\t{text}\n" for k, text in texts.items()) * 20)
     for (label, text), number in product(texts.items(), range(20)):
@@ -73,7 +90,8 @@ def own_files(cli):
 @pytest.fixture
 def own_model(cli, tmp_path, monkeypatch):
     """The manual's Poisson regression, laid out as pip installs a package, and not yet imported."""
-    code, config, project = (text for _, text in blocks("python", "python|yaml|toml")[-3:])
+    ((_, code),) = blocks("guides/own-model", "python")
+    config, project = (text for _, text in blocks("python", "yaml|toml"))
     Path("mine/model").mkdir(parents=True)
     Path("mine/model/poisson.yaml").write_text(config)
     (info := Path("counts-1.0.dist-info")).mkdir(parents=True)
@@ -132,3 +150,27 @@ def test_links_between_pages_lead_somewhere():
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
             slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
             assert anchor in slugs, f"{page.name} links to {file}#{anchor}"
+
+
+@pytest.mark.slow
+def test_the_site_refuses_broken_links_and_loads_nothing_from_other_hosts(tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
+    for folder in ("docs", "src"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "README.md").write_text("\n## Manual\n| Use | [Fit](docs/fit.md) |\n")
+    (tmp_path / "docs/fit.md").write_text("# Fit\n## Options\n")
+    (tmp_path / "src/fit.py").write_text("ALPHA = 1\n")
+
+    def build(*links):
+        (tmp_path / "docs/index.md").write_text(" ".join(f"[a]({link})" for link in links))
+        command = [sys.executable, "-m", "mkdocs", "build"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert build("fit.md#options", "../src/fit.py").returncode == 0
+    page = (tmp_path / "build/site/src/fit.py.html").read_text()
+    assert "ALPHA" in page and not re.search(r'<(link|script|img)[^>]*="(https?:)?//', page)
+    broken = ["gone.md", "fit.md#gone", "src/gone.py"]
+    failed = build(*broken[:2], "../src/gone.py")
+    assert failed.returncode and "3 warnings" in failed.stdout
+    assert all(link in failed.stderr for link in broken)
