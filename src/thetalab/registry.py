@@ -24,7 +24,21 @@ class Registry(Generic[T]):
         self._found: dict[str, Any] = {}
 
     def register(self, name: str) -> Callable[[Same], Same]:
-        """A decorator that makes its class or function known under `name`."""
+        """A decorator that makes its class or function known under `name`.
+
+        `thetalab.models.register` takes a subclass of `Model`, for `model=NAME`.
+        `thetalab.models.kernels.register` takes a function of two tensors, (m, n), (L, n) → (m, L),
+        for `kernel=NAME`.
+
+        Examples:
+            >>> from thetalab import models
+            >>> @models.register("strong_ridge")
+            ... class StrongRidge(models.Linear):
+            ...     def __init__(self, n_features, n_classes=None, *, l2=100.0):
+            ...         super().__init__(n_features, l2=l2)
+            >>> models.model_options("strong_ridge", {})
+            {'l2': 100.0}
+        """
 
         def add(thing: Same) -> Same:
             self._found[name] = thing

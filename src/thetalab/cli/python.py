@@ -21,9 +21,26 @@ def train(
 ) -> Run:
     """Train as `thetalab train` does, and return the run.
 
-    `table` is a data frame or a path. An override is text as on the command line, "model.l2=3", or
-    a keyword: `model="linear"`, `out="run"`, `features={"degree": 2}` or `**{"model.l2": 3}`.
-    Bad input raises a ValueError.
+    Args:
+        table: A raw data frame or a path. Leave it out for a named set: `data="digits"`.
+        *overrides: Text as on the command line, such as "model.l2=3".
+        target: The column to predict.
+        **options: Any option as a keyword: `model="linear"`, `out="run"`,
+            `features={"degree": 2}` or `**{"model.l2": 3}`.
+
+    Returns:
+        The run, opened from the folder that it wrote. Its summary is printed.
+
+    Raises:
+        ValueError: For bad input, with the cause.
+
+    Examples:
+        >>> from sklearn.datasets import load_diabetes
+        >>> table = load_diabetes(as_frame=True).frame
+        >>> run = train(table, target="target", model="linear")  # doctest: +ELLIPSIS
+        column ...
+        >>> run.predict(table[:3]).shape
+        (3,)
     """
     if isinstance(table, str) and "=" in table and not os.path.exists(table):  # noqa: PTH110
         overrides = (table, *overrides)  # a named set needs no table before them

@@ -13,9 +13,20 @@ from thetalab.errors import unknown
 def load_data(
     file: str, part: str = "train", folder: str | os.PathLike[str] | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """X and y of the generated stand-in for a course file, or of the file itself in `folder`.
+    """X and y of the generated stand-in for a course file, or of the file itself.
 
-    Some files also have the `part` val or test. y is None where the rows have no labels.
+    Args:
+        file: The course's name for it, such as "ex1data1.txt".
+        part: "train" or, in some files, "val" or "test".
+        folder: Where your own copy of the file lies.
+
+    Returns:
+        X, (m, n), and y, (m,), which is None where the rows have no labels.
+
+    Examples:
+        >>> X, y = load_data("ex1data1.txt")
+        >>> X.shape, y.shape
+        ((97, 1), (97,))
     """
     if folder is None:
         table = read_table(DataOptions(name=PREFIX + file))

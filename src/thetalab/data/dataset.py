@@ -246,9 +246,23 @@ def load_dataset(
 ) -> Dataset:
     """Read, split and encode the data, fitting the encoder on the training rows alone.
 
-    `fitters` says how each type of column becomes features, and `revise` changes the encoder
-    before it is used. With `keep_raw`, the rows can be divided again. Pictures become the
-    features of a pretrained `network`, if one is named.
+    Args:
+        options: What to read and how.
+        target_kind: "number", "class", "auto" for either, or "optional" where none is needed.
+        seed: Fixes the split.
+        fitters: How each type of column becomes features.
+        revise: Changes the encoder before it is used.
+        keep_raw: Whether to keep the raw rows, so that they can be divided again.
+        network: A pretrained network, whose features take the place of pictures.
+
+    Returns:
+        The `parts` by name, each with x, (m, n), and y, (m,), the `encoder`, and `notes`.
+
+    Examples:
+        >>> from thetalab.data import DataOptions
+        >>> data = load_dataset(DataOptions(name="diabetes"), "number")
+        >>> list(data.parts), data.encoder.feature_names[:3]
+        (['train', 'val', 'test'], ['age', 'sex', 'bmi'])
     """
     for source in sources():
         source.check(options)

@@ -16,9 +16,50 @@ MAX_IMAGE_SIDE = 1024
 
 @dataclass
 class DataOptions:
-    """What to read and how. conf/data/_options.yaml describes each field.
+    """What to read and how: the `data.*` options of the commands.
 
     Those that only a method or an application reads are checked by its source.py.
+
+    Args:
+        name: A named set, such as "digits".
+        path: A file or folder, which takes the place of the named set.
+        target: The column to predict.
+        target_transform: "log" learns a skewed positive number by its logarithm.
+        positive: Of two classes, the one that metrics are about.
+        test_path: A ready-made test file.
+        dir: Where named sets and course files lie.
+        split: The shares of training, validation and test rows.
+        features: The only columns to learn from.
+        drop: Columns not to learn from.
+        types: A type by column, such as `{"zip": "category"}`.
+        derived: A formula by new column, such as `{"area": "length*width"}`.
+        weight: A column of row weights.
+        class_weight: A factor for each class, or "balanced".
+        group: Rows that share a value of this column stay in one part.
+        time: Train on the earliest rows by this column, and test on the latest.
+        ids: Columns that are copied into predictions, and not learned from.
+        user: For recommendations, the column of user ids.
+        item: The column of item ids.
+        titles: A file of item ids and titles.
+        item_features: A file of item ids and features.
+        encoding: That of a text file.
+        separator: What stands between its cells.
+        header: Whether there is a row of names, or its number.
+        ignore_rows: Row numbers and ranges, such as `["2", "10-12"]`.
+        missing: Your own marks for a missing value.
+        decimal: "point" or "comma".
+        day_first: Whether 01/02/2024 is in February.
+        sheet: A sheet's name or number.
+        image_size: A side in pixels, or the height and width.
+        max_megabytes: The most that a file may unpack to.
+        stream: Whether to read a piece at a time, for data larger than memory.
+        messages: Reads mail or text as "ngrams" or "words".
+        stem: The language by which words are stemmed, or False.
+        fold_case: Whether capitals count as small letters.
+
+    Examples:
+        >>> DataOptions(path="houses.csv", target="price", drop="street").drop
+        ['street']
     """
 
     name: str | None = "digits"

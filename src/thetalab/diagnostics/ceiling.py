@@ -9,10 +9,20 @@ from thetalab.errors import UserError
 
 @dataclass(frozen=True)
 class Stage:
+    """One step of a pipeline, for `ceiling_analysis`.
+
+    Args:
+        name: What the results call it.
+        run: From the example and the last stage's output (for the first, None) to its own output.
+        truth: From the example to the output that a perfect stage would give.
+
+    Examples:
+        >>> Stage("trim", run=lambda text, _: text.lstrip(), truth=str.strip).run(" a ", None)
+        'a '
+    """
+
     name: str
-    #: From the example and the last stage's output (for the first, None) to this stage's output.
     run: Callable[[Any, Any], Any]
-    #: From the example to the output that a perfect stage would give.
     truth: Callable[[Any], Any]
 
 
@@ -31,8 +41,21 @@ def ceiling_analysis(
 ) -> list[Ceiling]:
     """The score as the pipeline stands, then with each further stage replaced by its truth.
 
-    `score(outputs, truths)` takes the last stage's output and truth for every example. The
-    examples are read once, and only those two are kept of each.
+    Args:
+        stages: The steps, in order.
+        examples: They are read once, and only the last stage's output and truth are kept of each.
+        score: From the list of those outputs and the list of those truths to a number.
+
+    Returns:
+        One row more than there are stages, each with its `stage`, `score` and `gain`.
+
+    Examples:
+        >>> from sklearn.metrics import accuracy_score
+        >>> trim = Stage("trim", lambda text, _: text.lstrip(), str.strip)
+        >>> count = Stage("count", lambda _, word: len(word), lambda text: len(text.strip()))
+        >>> rows = ceiling_analysis([trim, count], [" a", "b "], accuracy_score)
+        >>> [(row.stage, row.score) for row in rows]
+        [(None, 0.5), ('trim', 1.0), ('count', 1.0)]
     """
     if not stages:
         raise UserError("Ceiling analysis needs at least one stage.")

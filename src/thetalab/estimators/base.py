@@ -55,9 +55,35 @@ def parameters(cls: type[T]) -> type[T]:
 
 @parameters
 class Estimator(BaseEstimator, Generic[M]):
-    """Parameters named like the model's options go to the model, and the rest to the optimizer.
+    """The arguments and fitted attributes that every estimator has.
 
-    After `fit`, `module_` is the trained nn.Module and `result_` says why training stopped.
+    X is (m, n): an array, a sparse matrix, a data frame or a tensor. float32 stays float32, and
+    other input becomes float64. Results are NumPy arrays. An argument that is None is chosen from
+    the model and the data.
+
+    Args:
+        optimizer: Such as "lbfgs", "sgd" or "adam". "auto" takes the model's best.
+        lr: The learning rate α, held constant.
+        batch_size: The rows in each update.
+        max_iter: The most passes over the data.
+        tol: The bound in the optimality test. 0 runs every pass.
+        decay: Makes the rate after t updates `lr` / (1 + t/`decay`).
+        compile: Whether to run each mini-batch through `torch.compile`.
+        device: "cpu", "gpu", or "auto" to choose by the size of the job.
+        random_state: The seed. None means 0, so a fit repeats.
+
+    Attributes:
+        module_: The trained `nn.Module`.
+        result_: A `FitResult`, which says why training stopped.
+        n_iter_: The passes that it took.
+        n_features_in_: n.
+        feature_names_in_: The names of the columns, if X was a data frame.
+
+    Examples:
+        >>> from thetalab import LinearRegression
+        >>> model = LinearRegression(optimizer="lbfgs", device="cpu")
+        >>> model.fit([[0], [1], [2]], [1, 3, 6]).result_.status
+        'converged'
     """
 
     model_name: ClassVar[str]
@@ -110,6 +136,7 @@ class Estimator(BaseEstimator, Generic[M]):
         self._experience = Experience(len(train), train.total_weight())  # for partial_fit
 
     def _new_model(self, train: Rows, n_classes: int | None) -> M:
+        """Parameters that are named like the model's options go to the model."""
         given = self.get_params(deep=False)
         own = {name: given[name] for name in model_options(self.model_name, {}) if name in given}
         return cast(M, new_model(self.model_name, train.x.shape[1], n_classes, self._seed(), **own))
@@ -163,6 +190,7 @@ class Regressor(RegressorMixin, Estimator[Model]):
         return tags
 
     def fit(self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the targets y, (m,), from X, (m, n). A `sample_weight` of 2 counts a row twice."""
         x, targets = self._validate(X, y, y_numeric=True)
         rows = Rows.of(x, targets.astype(x.dtype), row_weights(sample_weight, targets))
         train, held = self._hold_out(self._counted(rows))
@@ -170,11 +198,13 @@ class Regressor(RegressorMixin, Estimator[Model]):
         return self
 
     def predict(self, X: Input) -> np.ndarray:
+        """The predicted target, (m,), for the rows X, (m, n)."""
         return self._apply("predict", X)
 
 
 class Classifier(ClassifierMixin, Estimator[Model]):
     def fit(self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the labels y, (m,), from X, (m, n). A `sample_weight` of 2 counts a row twice."""
         X, y = self._validate(X, y)
         check_classification_targets(y)
         classes, indices = np.unique(y, return_inverse=True)
@@ -192,10 +222,12 @@ class Classifier(ClassifierMixin, Estimator[Model]):
         return self
 
     def predict(self, X: Input) -> np.ndarray:
+        """One of `classes_` for each row of X, (m, n) → (m,)."""
         indices = self._apply("predict", X)
         return self.classes_[indices]
 
     def score(self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the rows of X whose label y is predicted, weighted by `sample_weight`."""
         return super().score(X, to_numpy(y), to_numpy(sample_weight))
 
 

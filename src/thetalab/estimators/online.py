@@ -49,6 +49,7 @@ def learn(estimator: Estimator[Model], rows: Rows, n_classes: int | None = None)
 
 class OnlineRegressor(Regressor):
     def partial_fit(self, X: Input, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Make one pass of updates on more rows, with X, y and `sample_weight` as in `fit`."""
         x, targets = self._validate(X, y, y_numeric=True, reset=not hasattr(self, "module_"))
         learn(self, Rows.of(x, targets.astype(x.dtype), row_weights(sample_weight, targets)))
         return self
@@ -62,7 +63,10 @@ class OnlineClassifier(Classifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """The first call needs `classes`: every label that will ever come."""
+        """Make one pass of updates on more rows, with X, y and `sample_weight` as in `fit`.
+
+        The first call needs `classes`: every label that will ever come.
+        """
         started = hasattr(self, "module_")
         X, y = self._validate(X, y, reset=not started)
         check_classification_targets(y)
@@ -91,7 +95,7 @@ class Summing(Estimator[M]):
     n_samples_seen_: int
 
     def partial_fit(self, X: Input, y: ArrayLike | None = None) -> Self:
-        """The first call is `fit`. Later ones give the fit to all the rows so far."""
+        """Add the rows X, (m, n), and give the fit to all the rows so far. y is ignored."""
         first = not hasattr(self, "module_")
         x = Rows.of(self._validate(X, reset=first)).x
         if first:

@@ -17,6 +17,20 @@ class AffineModel(Model):
 
     A subclass states `output_loss`. Autograd gives its curvature, and with it preconditioning,
     the optimality test and fast per-row updates. It may state a `penalty` of its own too.
+
+    Args:
+        n_features: n.
+        n_classes: K, or None unless the target is a class index.
+        n_outputs: k, so that Θ is (k, n) and h is (m, k).
+        l2: λ in the penalty (λ/2) ‖Θ‖².
+        l1: λ₁ in the penalty λ₁ ‖Θ‖₁.
+
+    Examples:
+        >>> class LogCosh(AffineModel):
+        ...     def output_loss(self, h, y):
+        ...         return (h[:, 0] - y).cosh().log()
+        >>> LogCosh(3).loss(torch.ones(2, 3), torch.zeros(2)).tolist()
+        [0.0, 0.0]
     """
 
     optimizers: ClassVar[tuple[str, ...]] = ("proximal", "newton", "lbfgs")
@@ -84,16 +98,36 @@ class HasCoefficients(Protocol):
 
 
 def coefficients_of(model: Model) -> tuple[Tensor, Tensor] | None:
-    """Weights (k, n) and intercepts (k,), if the output is linear in the features."""
+    """The weights, (k, n), and intercepts, (k,), of a `model` that is linear in x, or else None.
+
+    Examples:
+        >>> from thetalab.models import Logistic
+        >>> [part.shape for part in coefficients_of(Logistic(4, 3))]
+        [torch.Size([3, 4]), torch.Size([3])]
+    """
     return model.coefficients() if isinstance(model, HasCoefficients) else None
 
 
 def is_ridge(model: AffineModel) -> bool:
-    """Whether the penalty is (λ/2) ‖θ‖² and nothing else."""
+    """Whether the penalty of `model` is (λ/2) ‖θ‖² and nothing else.
+
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> is_ridge(Linear(2, l2=1)), is_ridge(Linear(2, l1=1))
+        (True, False)
+    """
     return same_objective(model, AffineModel, ["penalty"]) and not model.l1
 
 
 def is_affine(model: Model) -> TypeGuard[AffineModel]:
-    """Whether the loss is `output_loss` of xΘᵀ + θ₀, with no other parameter. Any penalty goes."""
+    """Whether the loss of `model` is `output_loss` of xΘᵀ + θ₀, with no other parameter.
+
+    Any penalty goes.
+
+    Examples:
+        >>> from thetalab.models import MLP, Linear
+        >>> is_affine(Linear(2, l1=1)), is_affine(MLP(2))
+        (True, False)
+    """
     names = [name for name, _ in model.named_parameters()]
     return names == ["weight", "bias"] and same_objective(model, AffineModel, ("forward", "loss"))

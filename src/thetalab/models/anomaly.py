@@ -46,10 +46,24 @@ class Anomaly(Model):
     so any other value in it counts as u = ±1. Columns marked in `indicators` keep their own unit
     and have a higher floor, or a rare category would outweigh every number.
 
-    A row is an anomaly where log p(x) < `threshold`, which is log ε. Training sets it so that about
-    `false_alarm_rate` of new normal rows are flagged. Everything is computed in float64.
+    It takes x, (m, n), to log p(x), (m,), in float64. A row is an anomaly where that is below
+    `threshold`, which is log ε.
 
-    Any `n_components` but 1 belongs to a subclass: `Mixture`, or `MixtureBag` for "auto".
+    Args:
+        n_features: n.
+        n_classes: Not used.
+        n_components: 1. Any other belongs to a subclass: `Mixture`, or `MixtureBag` for "auto".
+        covariance_type: "full", or "diag" for the independent form.
+        false_alarm_rate: Training sets ε so that about this share of new normal rows is flagged.
+        variance_floor: The least variance of u in any direction.
+        anomaly_label: In a run, the class that marks anomalies.
+
+    Examples:
+        >>> from thetalab.optim import Rows
+        >>> from thetalab.training.fit import fit
+        >>> result = fit(model := Anomaly(2), Rows.of(torch.randn(200, 2)))
+        >>> model.predict(torch.tensor([[0.0, 0], [6, 6]]))
+        tensor([0, 1])
     """
 
     tasks = ("anomaly",)

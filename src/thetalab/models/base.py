@@ -22,8 +22,19 @@ OBJECTIVE = ("forward", "output_loss", "loss", "penalty")
 class Model(nn.Module):
     """A hypothesis and its objective, J(θ) = (1/m) Σ loss(x, y) + penalty/m.
 
-    The constructor takes the shape of the problem, `(n_features, n_classes)`, and then the model's
-    options by keyword. `n_classes` is None unless the target is a class index.
+    A subclass states `forward`, `loss` and any `penalty`. Its constructor takes the shape of the
+    problem, and then the model's options by keyword.
+
+    Args:
+        n_features: n, so that the rows x are (m, n).
+        n_classes: K if the target y, (m,), is a class index, and otherwise None.
+
+    Examples:
+        >>> class Zero(Model):
+        ...     def loss(self, x, y):
+        ...         return y.square() / 2
+        >>> Zero(1).objective(torch.ones(2, 1), torch.tensor([1.0, 3.0])).item()
+        2.5
     """
 
     #: The tasks that the model can do. The target decides between regression and classification.
@@ -144,6 +155,17 @@ def same_objective(model: Model, cls: type[Model], methods: Iterable[str] = OBJE
 
     Whatever relies on the formulas of one class must ask this, as `isinstance` would hand it a
     subclass with another loss or penalty.
+
+    Args:
+        model: The model in hand.
+        cls: The class whose formulas are relied on.
+        methods: The names of those formulas. By default, all that state J.
+
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> frozen = Linear(2).requires_grad_(False)
+        >>> same_objective(Linear(2), Linear), same_objective(frozen, Linear)
+        (True, False)
     """
     trained = all(p.requires_grad or not p.numel() for p in model.parameters())
     return isinstance(model, cls) and trained and not overrides(model, cls, methods)
@@ -162,7 +184,18 @@ def non_negative(name: str, value: object) -> float:
 
 
 class Network(Model):
-    """Trained by Adam, keeping the weights of the lowest validation error, not the last ones."""
+    """Trained by Adam, keeping the weights of the lowest validation error, not the last ones.
+
+    Args:
+        n_features: n.
+        n_classes: K, or None unless the target is a class index.
+
+    Examples:
+        >>> class Autoencoder(Network):
+        ...     adam_rate = 0.001
+        >>> Autoencoder(64).optimizers
+        ('adam',)
+    """
 
     optimizers: ClassVar[tuple[str, ...]] = ("adam",)
     stops_early: ClassVar[bool] = True

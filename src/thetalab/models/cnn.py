@@ -38,6 +38,19 @@ class CNN(Network):
 
     Each picture is normalised by itself. Batch normalisation would make a row's loss depend on
     the other rows, and J would be no sum for the optimizers to divide as they like.
+
+    Args:
+        n_features: n = height · width · colours. A row of x, (m, n), is a flattened picture.
+        n_classes: K.
+        channels: The number of units at each place, in each block.
+        dropout: The share of units dropped after each convolution but the first two.
+        smoothing: The share of each label that is spread over all classes.
+        l2: λ.
+        image_shape: (height, width) or (height, width, colours).
+
+    Examples:
+        >>> CNN(64, 10, channels=(4, 8), image_shape=(8, 8))(torch.rand(5, 64)).shape
+        torch.Size([5, 10])
     """
 
     tasks = ("classification",)

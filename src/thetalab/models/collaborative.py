@@ -24,14 +24,27 @@ USUAL_L2 = 10.0
 class Collaborative(Factorisation):
     """J = (1/m) Σ ½(h − y)² + (λ/2m) (‖Θ‖² + ‖X‖² + ‖b‖²), summed over rated pairs only.
 
-    h is μ + bᵤ + bᵢ + θᵤ·xᵢ or, in the course's form, μᵢ + θᵤ·xᵢ.
+    h is μ + bᵤ + bᵢ + θᵤ·xᵢ or, in the course's form, μᵢ + θᵤ·xᵢ. A run chooses an option that is
+    None on validation rows.
 
-    `implicit` moves the centre of the penalty from 0 to what a user's choice of items suggests,
-    √(implicit/nᵤ) Σ cⱼ over the nᵤ items rated, and likewise for an item. The implicit factors cⱼ
-    are learned, and penalised too. An option that is None is chosen on validation rows.
+    Args:
+        n_features: 2, as x is (m, 2): the index of a user, and that of an item.
+        n_classes: None, as y, (m,), holds ratings.
+        n_factors: The length of θᵤ and xᵢ.
+        l2: λ.
+        form: "biases" or "course".
+        bias_l2: λ for the biases, if it differs.
+        implicit: Moves the centre of the penalty from 0 to what a user's choice of items suggests,
+            √(implicit/nᵤ) Σ cⱼ over the nᵤ items rated, and likewise for an item. The implicit
+            factors cⱼ are learned, and penalised too.
+        ranking: The options of a second model, which orders the lists, or False for none. It has
+            a J of its own, and the task trains it apart.
 
-    `ranking` holds the options of a second model, which orders the lists. It has a J of its own,
-    and the task trains it apart.
+    Examples:
+        >>> model, x = Collaborative(n_factors=4), torch.tensor([[0, 0], [0, 1], [1, 2]])
+        >>> model.prepare(x, torch.tensor([5.0, 1, 4]), None)  # makes Θ and X, as a fit does first
+        >>> model.items.factors.shape, model(x).shape
+        (torch.Size([3, 4]), torch.Size([3]))
     """
 
     mean: Tensor

@@ -9,7 +9,19 @@ from thetalab.models.base import Network
 
 
 class Custom(Network):
-    """`loss(module, x, y)` returns the mean over the rows, as it does for `gradcheck.check`."""
+    """Any module and its loss, as a model for `fit` or a `Learner`.
+
+    Args:
+        module: What to train.
+        loss: `loss(module, x, y)`, or `loss(module, x)` without targets. It returns the mean over
+            the rows, as it does for `gradcheck.check`.
+
+    Examples:
+        >>> def loss(module, x, y):
+        ...     return torch.nn.functional.huber_loss(module(x)[:, 0], y)
+        >>> Custom(torch.nn.Linear(3, 1), loss)(torch.ones(5, 3)).shape
+        torch.Size([5, 1])
+    """
 
     def __init__(self, module: nn.Module, loss: Callable[..., Tensor]) -> None:
         super().__init__(n_features=0)

@@ -123,6 +123,12 @@ def distribution_named(name: str, n_classes: int | None = None) -> Distribution:
 
 
 def distribution_of(model: nn.Module) -> Distribution:
-    """Normal, unless the model states another."""
+    """That of the target of `model`: normal, unless it states another.
+
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> distribution_of(Linear(2, distribution="poisson"))
+        Poisson()
+    """
     own = getattr(model, "distribution", None)
     return own if isinstance(own, Distribution) else Normal()

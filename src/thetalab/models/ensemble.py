@@ -59,6 +59,21 @@ class Ensemble(CrossFitted):
     learns to heed some columns and ignore others. `input_scale` is a fixed factor of the same kind.
 
     y is the targets, (m,), or `with_folds` of them, (m, 2).
+
+    Args:
+        n_features: n, so that x is (m, n).
+        n_classes: The number of classes, or None for a regressor.
+        members: K, from 2 to 1,000.
+        hidden_layer_sizes: The units in each hidden layer of a member.
+        activation: "relu", "tanh" or "sigmoid".
+        l2: λ.
+        init: "random", the default, or "zeros".
+        distribution: A regressor's loss: "normal", or "poisson" for counts.
+
+    Examples:
+        >>> model, x = Ensemble(4, 3, members=5), torch.ones(8, 4)
+        >>> model.outputs(x).shape, model.probabilities(x).shape
+        (torch.Size([5, 8, 3]), torch.Size([8, 3]))
     """
 
     tasks = ("classification", "regression")

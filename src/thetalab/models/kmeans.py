@@ -34,11 +34,21 @@ _RESTART_WORK = 3e9  # multiplications in one step of all the restarts together
 
 @register("kmeans")
 class KMeans(Model):
-    """k centroids. A row belongs to the nearest.
+    """k `centroids`, (k, n). It takes x, (m, n), to the index of the nearest, (m,).
 
-    `init` is `k-means++`, `random` for k distinct rows, or the k starting centroids. `n_init` is
-    the number of starts, of which the lowest J is kept. A run's elbow plot goes up to k = `elbow`,
-    and `n_clusters="auto"` has the run choose k there.
+    Args:
+        n_features: n.
+        n_classes: Not used.
+        n_clusters: k. In a run, "auto" chooses it at the elbow.
+        init: "k-means++", "random" for k distinct rows, or the k starting centroids.
+        n_init: The number of starts, of which the lowest J is kept.
+        elbow: The largest k in a run's elbow plot.
+
+    Examples:
+        >>> model, x = KMeans(1, n_clusters=2, init=[[0], [9]]), torch.tensor([[1.0], [2], [8]])
+        >>> model.prepare(x, None, None)  # places the centroids, as a fit does first
+        >>> model(x)
+        tensor([0, 0, 1])
     """
 
     tasks = ("clustering",)

@@ -22,7 +22,20 @@ from thetalab.models.registry import register
 
 @register("linear")
 class Linear(AffineModel):
-    """Least squares. λ = `l2` makes it ridge regression, and λ₁ = `l1` the lasso."""
+    """Least squares. `predict` takes x, (m, n), to h, (m,).
+
+    Args:
+        n_features: n.
+        n_classes: None, as the target is a number.
+        l2: λ, which makes it ridge regression.
+        l1: λ₁, which makes it the lasso.
+        distribution: "normal", or "poisson" for counts.
+
+    Examples:
+        >>> x, y = torch.tensor([[1.0], [2.0]]), torch.tensor([2.0, 4.0])
+        >>> Linear(1).objective(x, y).item()  # θ starts at 0, so J = (2² + 4²) / 4
+        5.0
+    """
 
     tasks = ("regression",)
     optimizers = ("proximal", "normal_equation", "lbfgs")

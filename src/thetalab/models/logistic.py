@@ -71,7 +71,17 @@ def likeliest_class(z: Tensor) -> Tensor:
 class Logistic(AffineModel):
     """Two classes share one output, and more classes get one each.
 
-    Of two, class 1 is predicted where its probability is above `threshold`.
+    Args:
+        n_features: n.
+        n_classes: K. `probabilities` takes x, (m, n), to (m, K).
+        l2: λ.
+        l1: λ₁.
+        multiclass: "softmax" or "one_vs_all".
+        threshold: Of two classes, class 1 is predicted where its probability is above this.
+
+    Examples:
+        >>> Logistic(3).probabilities(torch.ones(1, 3)).tolist()  # θ starts at 0, and g(0) = ½
+        [[0.5, 0.5]]
     """
 
     tasks = ("classification",)

@@ -33,6 +33,15 @@ class Mixture(Anomaly):
     """`n_components` Gaussians, with π = softmax(`logits`).
 
     `shift`, `factor` and `whitening` are those of `Anomaly`, with one entry for each Gaussian.
+
+    Args:
+        n_features: n.
+        n_classes: Not used.
+        **options: Those of `Anomaly`, with `n_components` above 1.
+
+    Examples:
+        >>> Mixture(2, n_components=3).shift.shape
+        torch.Size([3, 2])
     """
 
     #: log πₖ pₖ at the mean of each Gaussian. `peak` is the log of their sum, which bounds log p.

@@ -40,6 +40,19 @@ class MixtureBag(Anomaly):
 
     The Gaussian sees broken correlations, which round ones miss. Minimising J on all rows would
     undo the sampling, so the bag is fitted after the last step, whatever the optimizer.
+
+    Args:
+        n_features: n.
+        n_classes: Not used.
+        **options: Those of `Anomaly`, with `n_components="auto"`.
+
+    Examples:
+        >>> from thetalab.optim import Rows
+        >>> from thetalab.training.fit import fit
+        >>> groups = torch.cat([torch.randn(100, 1) - 20, torch.randn(100, 1) + 20])
+        >>> result = fit(model := MixtureBag(1, n_components="auto"), Rows.of(groups))
+        >>> model.predict(torch.tensor([[-20.0], [0], [20]]))
+        tensor([0, 1, 0])
     """
 
     tail = 2.0  # distances from the nearest centre have a longer one than a Gaussian's

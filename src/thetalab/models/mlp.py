@@ -46,14 +46,25 @@ MAX_WEIGHTS = 10**9
 
 @register("mlp")
 class MLP(Network):
-    """A network of any depth.
-
-    With `relu` or `tanh`, a classifier ends in softmax. A regressor has the loss of its
-    `distribution`, which is ½(h − y)² for the normal one.
+    """A network of any depth, from x, (m, n), to the last layer's z, (m, K) or (m, 1).
 
     The layers see the input less its training mean, which only shifts the first biases. A
     regressor's layers work in standard deviations of the target, or of its logarithm for counts,
     so that neither λ nor the learning rate depends on the target's unit.
+
+    Args:
+        n_features: n.
+        n_classes: K, or None for a regressor.
+        hidden_layer_sizes: The units in each hidden layer.
+        activation: g. With "relu" or "tanh" a classifier ends in softmax, and not with "sigmoid".
+        l2: λ.
+        init: "random", the default, or "zeros", which shows why a random start is needed.
+        distribution: A regressor's loss: "normal" for ½(h − y)², or "poisson" for counts.
+
+    Examples:
+        >>> network = MLP(400, 10, hidden_layer_sizes=25, activation="sigmoid")
+        >>> [tuple(theta.shape) for theta in network.weights]
+        [(25, 400), (10, 25)]
     """
 
     tasks = ("classification", "regression")

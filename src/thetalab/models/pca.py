@@ -29,11 +29,21 @@ from thetalab.randomness import generator
 
 @register("pca")
 class PCA(Model):
-    """W is `components`.
+    """W is `components`, (k, n). It takes x, (m, n), to z, (m, k).
 
     J is lowest where the rows of W are any orthonormal basis of the principal subspace. Training
-    ends by turning them into the principal axes. `n_components` is a count, a share of the
-    variance to keep, or None for all.
+    ends by turning them into the principal axes.
+
+    Args:
+        n_features: n.
+        n_classes: Not used.
+        n_components: k, a share of the variance to keep, or None for all.
+
+    Examples:
+        >>> model, x = PCA(2, n_components=1), torch.tensor([[0.0, 0], [3, 4], [6, 8]])
+        >>> model.prepare(x, None, None)  # makes W, as a fit does first
+        >>> model(x).shape, model.reconstruct(model(x)).shape
+        (torch.Size([3, 1]), torch.Size([3, 2]))
     """
 
     tasks = ("projection",)

@@ -30,7 +30,22 @@ _NEGLIGIBLE = 1e-4  # the length of a θ whose scores are rounding error
 
 @register("ranking")
 class Ranking(Factorisation):
-    """y holds each pair's count or amount or, if `rated`, its rating."""
+    """The score s of each pair. A run chooses `l2` and `confidence` on validation rows if None.
+
+    Args:
+        n_features: 2, as x is (m, 2): the index of a user, and that of an item.
+        n_classes: None.
+        n_factors: The length of θᵤ and xᵢ.
+        l2: λ.
+        confidence: c for a mean rating or a median amount.
+        rated: Whether y, (m,), holds each pair's rating, and not its count or amount.
+
+    Examples:
+        >>> model, x = Ranking(n_factors=2), torch.tensor([[0, 0], [0, 1], [1, 2]])
+        >>> model.prepare(x, torch.ones(3), None)  # makes Θ and X, as a fit does first
+        >>> model.items.factors.shape, model(x).shape
+        (torch.Size([3, 2]), torch.Size([3]))
+    """
 
     centre: Tensor
     spread: Tensor

@@ -24,6 +24,16 @@ def register_variant(name: str, option: str, when: Callable[[Any], bool]) -> Cal
 
 
 def model_class(name: str, options: Mapping[str, Any] | None = None) -> type[Model]:
+    """The class that a name stands for.
+
+    Args:
+        name: A registered model's name.
+        options: The model's options, some of which choose a variant.
+
+    Examples:
+        >>> model_class("anomaly").__name__, model_class("anomaly", {"n_components": 3}).__name__
+        ('Anomaly', 'Mixture')
+    """
     plain, given = _models[name], options or {}
     for option, when, cls in _variants.get(name, ()):
         if option in given and when(given[option]):
@@ -32,9 +42,13 @@ def model_class(name: str, options: Mapping[str, Any] | None = None) -> type[Mod
 
 
 def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every option of the model, with the given values in place of the defaults.
+    """Every option of the model `name`, with the `given` values in place of the defaults.
 
     Where the defaults depend on which variant is chosen, they are None.
+
+    Examples:
+        >>> model_options("linear", {"l2": 3})
+        {'l2': 3, 'l1': 0.0, 'distribution': 'normal'}
     """
     defaults = _defaults(model_class(name))
     if differing := _differing_defaults(name):
@@ -46,7 +60,12 @@ def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def model_arguments(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keyword arguments for the class that these options choose."""
+    """The keyword arguments for the class that the model's `name` and `given` options choose.
+
+    Examples:
+        >>> model_arguments("mlp", {"members": 5})["hidden_layer_sizes"]
+        (64, 64)
+    """
     options = model_options(name, given)
     if not _differing_defaults(name):
         return options

@@ -38,6 +38,27 @@ class SVM(Model):
     """More than two classes make several two-class problems, and J is the sum of theirs.
 
     Landmarks are training rows. With them, ‖θ‖² is θᵀKθ unless `penalty` is "landmark".
+
+    Args:
+        n_features: n.
+        n_classes: K. `scores` takes x, (m, n), to (m, K).
+        C: The cost of a row inside the margin.
+        kernel: k(x, l): a registered name, or a function of two tensors, (m, n), (L, n) → (m, L).
+        sigma: The Gaussian kernel's width σ. None chooses it from the data.
+        gamma: The scale of the polynomial and chi-square kernels, or the Gaussian's 1/2σ².
+        degree: The polynomial kernel's power.
+        coef0: The polynomial kernel's constant.
+        substring_length: The characters in each piece that the string kernel counts.
+        loss: "hinge" or "squared_hinge".
+        penalty: "kernel" or "landmark".
+        multiclass: "one_vs_one" or "one_vs_all".
+        probability: Whether a run calibrates probabilities.
+        n_landmarks: Approximates the kernel on this many training rows.
+        memory_megabytes: For kernel values. None is 1,000, or a quarter of a GPU's memory.
+
+    Examples:
+        >>> SVM(3).loss(torch.ones(2, 3), torch.tensor([0, 1])).tolist()  # h starts at 0
+        [1.0, 1.0]
     """
 
     tasks = ("svm",)

@@ -176,6 +176,16 @@ class LBFGS(Descent):
         lr: A factor on the length that each search tries first.
         max_iter: The most iterations in one `step`.
         history_size: How many earlier steps estimate the curvature.
+
+    Examples:
+        >>> theta = torch.zeros(2, requires_grad=True)
+        >>> optimizer = LBFGS([theta])
+        >>> def closure():
+        ...     optimizer.zero_grad()
+        ...     (loss := (theta - 3).square().sum()).backward()
+        ...     return loss
+        >>> optimizer.step(closure).item(), theta.round(decimals=3).tolist()
+        (18.0, [3.0, 3.0])
     """
 
     def __init__(
@@ -215,6 +225,16 @@ class ConjugateGradient(Descent):
         params: The tensors to optimize.
         lr: A factor on the length that the first search tries first.
         max_iter: The most iterations in one `step`.
+
+    Examples:
+        >>> theta = torch.zeros(2, requires_grad=True)
+        >>> optimizer = ConjugateGradient([theta])
+        >>> def closure():
+        ...     optimizer.zero_grad()
+        ...     (loss := (theta - 3).square().sum()).backward()
+        ...     return loss
+        >>> optimizer.step(closure).item(), theta.round(decimals=3).tolist()
+        (18.0, [3.0, 3.0])
     """
 
     def iterate(self, point: Point, variables: Variables) -> bool:
@@ -237,6 +257,16 @@ class Newton(Descent):
         params: The tensors to optimize.
         lr: The length t that each search tries first.
         max_iter: The most iterations in one `step`.
+
+    Examples:
+        >>> theta = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+        >>> optimizer = Newton([theta], max_iter=1)
+        >>> def closure():
+        ...     optimizer.zero_grad()
+        ...     (loss := (theta - 3).square().sum()).backward()
+        ...     return loss
+        >>> optimizer.step(closure).item(), theta.round(decimals=3).tolist()
+        (18.0, [3.0, 3.0])
     """
 
     def iterate(self, point: Point, variables: Variables) -> bool:

@@ -23,11 +23,21 @@ T = TypeVar("T")
 class Objective:
     """J(θ) = (Σ loss + penalty) / m, summed over blocks of rows and over the group's processes.
 
-    `rows` is this process's share. Where the rows are streamed it is only a sample, and `blocks`
-    reads them all. The leader of a group also has the `whole` set, on the CPU.
+    Args:
+        model: What states the loss and the penalty.
+        rows: This process's share. Where the rows are streamed it is only a sample, and `blocks`
+            reads them all.
+        group: The processes that share the rows.
+        whole: For the leader of a group, all the rows, on the CPU.
+        is_complete: If not, the loss that is trained on is known only batch by batch, and `rows`
+            is a sample to set things up by. It is empty until the first batch has come.
 
-    Unless it `is_complete`, the loss that is trained on is known only batch by batch, and `rows`
-    is a sample to set things up by. It is empty until the first batch has come.
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> from thetalab.optim import Rows
+        >>> rows = Rows.of(torch.tensor([[1.0], [2.0]]), [2.0, 4.0])
+        >>> Objective(Linear(1), rows).cost_and_gradient()
+        (5.0, tensor([-5., -3.], dtype=torch.float64))
     """
 
     def __init__(

@@ -21,15 +21,22 @@ Transform = Callable[[Tensor], Tensor]
 class Scheduler:
     """One of torch's learning-rate schedulers.
 
-    An argument `T_max`, `total_steps` or `total_iters` that is None gets the length of the fit,
-    and such a `max_lr` the optimizer's rate.
+    Args:
+        kind: A class from `torch.optim.lr_scheduler`.
+        arguments: Its keyword arguments. A `T_max`, `total_steps` or `total_iters` that is None
+            gets the length of the fit, and such a `max_lr` the optimizer's rate.
+        interval: It steps after each "epoch", or after each "step".
+        monitor: The logged value that ReduceLROnPlateau watches.
+
+    Examples:
+        >>> cosine = Scheduler(torch.optim.lr_scheduler.CosineAnnealingLR, {"T_max": None})
+        >>> cosine.make(torch.optim.SGD([torch.zeros(1)]), length=20).T_max
+        20
     """
 
     kind: type[LRScheduler]
     arguments: dict[str, Any] = field(default_factory=dict)
-    #: It steps after each `epoch`, or after each `step`.
     interval: str = "epoch"
-    #: The logged value that ReduceLROnPlateau watches.
     monitor: str = "val_error"
 
     def __post_init__(self) -> None:
@@ -54,27 +61,41 @@ class Scheduler:
 
 @dataclass(frozen=True)
 class OptimizerOptions:
-    """None leaves a value for the optimizer to choose from the model and the data."""
+    """An optimizer and its settings. None leaves a value to be chosen from the model and the data.
+
+    Args:
+        name: Such as "lbfgs", "sgd" or "adam". "auto" takes the model's best.
+        lr: The learning rate α.
+        batch_size: The rows in each update.
+        max_iter: The most epochs.
+        tol: The bound in the optimality test. 0 runs every epoch.
+        decay: c₂ in α = c₁/(t + c₂), where t counts updates and c₁ = lr · c₂.
+        early_stopping: Whether to stop by the validation error, and keep the best weights.
+        patience: Epochs without a lower validation error before training stops.
+        compile: For mini-batches: whether to run the model through `torch.compile`.
+        algorithm: A torch optimizer, or its name in `torch.optim`.
+        arguments: That optimizer's keyword arguments.
+        scheduler: What changes the rate, in place of `decay`.
+        augment: What distorts each picture of a training batch, in turn.
+
+    Examples:
+        >>> options = OptimizerOptions("mini_batch", lr=0.1, arguments={"momentum": 0.9})
+        >>> options.lr, options.batch_size
+        (0.1, None)
+    """
 
     name: str = "auto"
     lr: float | None = None
     batch_size: int | None = None
-    #: Epochs.
     max_iter: int | None = None
-    #: The bound in the optimality test. 0 runs every epoch.
     tol: float | None = None
-    #: c₂ in α = c₁/(t + c₂), where t counts updates and c₁ = lr · c₂.
     decay: float | None = None
     early_stopping: bool | None = None
-    #: Epochs without a lower validation error before training stops.
     patience: int | None = None
-    #: For mini-batches: run the model through torch.compile.
     compile: bool | None = None
-    #: A torch optimizer, or its name in torch.optim, and its keyword arguments.
     algorithm: str | type[Optimizer] | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     scheduler: Scheduler | None = None
-    #: What distorts each picture of a training batch, in turn.
     augment: Sequence[Transform] = ()
 
     def __post_init__(self) -> None:

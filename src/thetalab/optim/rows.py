@@ -54,12 +54,24 @@ class ImageLayout:
 
 @dataclass(frozen=True)
 class Rows:
-    """Features, with targets and weights where there are any. A weight of 2 counts a row twice."""
+    """Features, with targets and weights where there are any. `Rows.of` makes them from arrays.
+
+    Args:
+        x: The features, (m, n), dense or sparse.
+        y: The targets, (m,): numbers, or the indices of classes.
+        weight: Of each row, (m,). A weight of 2 counts a row twice.
+        stream: The stream of which these rows are a sample, if they are one.
+        image_layout: How a row folds into a picture, if it is one.
+
+    Examples:
+        >>> rows = Rows.of(np.ones((3, 2)), [0, 1, 1], weight=[1, 1, 2])
+        >>> len(rows), rows.total_weight()
+        (3, 4.0)
+    """
 
     x: Matrix
     y: Tensor | None = None
     weight: Tensor | None = None
-    #: The stream of which these rows are a sample, if they are one.
     stream: Stream | None = None
     image_layout: ImageLayout | None = None
 

@@ -32,6 +32,21 @@ class Solver:
 
     An exact solver states those four, and starts `costs` with J at the first θ. A gradient method
     has a torch optimizer do the stepping: see full_batch.py and mini_batch.py.
+
+    Args:
+        objective: The model's J on its training rows.
+        options: The settings, such as `max_iter` and `tol`.
+
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> from thetalab.optim import Objective, OptimizerOptions, Rows
+        >>> class Descent(Solver):
+        ...     def step(self):
+        ...         self.objective.theta -= self.options.lr * self.objective.cost_and_gradient()[1]
+        ...         return self.objective.cost()
+        >>> objective = Objective(Linear(1), Rows.of(torch.ones(1, 1), [2.0]))
+        >>> objective.cost(), Descent(objective, OptimizerOptions(lr=0.25)).step()
+        (2.0, 0.5)
     """
 
     #: Which of the options that only some solvers have it reads, such as lr.
@@ -192,7 +207,24 @@ def candidates(options: OptimizerOptions, model: Model) -> list[type[Solver]]:
 def choose_solver(
     options: OptimizerOptions, model: Model, rows: Rows, processes: int = 1
 ) -> tuple[str, type[Solver]]:
-    """The name and class of the solver that the options ask for, if it can train this model."""
+    """The solver that the options ask for, or a ValueError that says why it cannot train the model.
+
+    Args:
+        options: Their `name` or `algorithm` chooses, and "auto" takes the model's best.
+        model: What is to be trained.
+        rows: The training rows.
+        processes: How many share the rows.
+
+    Returns:
+        The solver's name and its class.
+
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> from thetalab.optim import OptimizerOptions, Rows
+        >>> rows = Rows.of(torch.ones(5, 2), torch.ones(5))
+        >>> choose_solver(OptimizerOptions(), Linear(2, l1=1), rows)[0]
+        'proximal'
+    """
     name, algorithm = options.name, options.algorithm
     if algorithm:
         if name in _solvers and name not in ("adam", "mini_batch"):

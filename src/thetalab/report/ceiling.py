@@ -15,7 +15,20 @@ def ceiling_table(rows: Sequence[Ceiling], measure: str = "score") -> Grid:
 
 
 def ceiling_plot(rows: Sequence[Ceiling], measure: str = "score") -> Figure:
-    """Each stage's gain as a bar that starts where the last one ended."""
+    """Each stage's gain as a bar that starts where the last one ended.
+
+    Args:
+        rows: What `ceiling_analysis` returned.
+        measure: The name of the score.
+
+    Returns:
+        A matplotlib figure. `thetalab.course.plots.ceilings` gives the same as a `Picture`.
+
+    Examples:
+        >>> from thetalab.diagnostics.ceiling import Ceiling
+        >>> rows = [Ceiling(None, 0.7, None), Ceiling("detection", 0.9, 0.2)]
+        >>> ceiling_plot(rows, "accuracy").savefig("ceilings.png")
+    """
     axes = canvas(7, 0.9 + 0.4 * len(rows), xlabel=measure, ylabel="perfect up to")
     widths = [row.score if row.gain is None else row.gain for row in rows]
     starts = [row.score - width for row, width in zip(rows, widths, strict=True)]

@@ -29,12 +29,39 @@ Data = object
 
 @dataclass(repr=False)
 class Run:
-    """A trained model with its preprocessing. `data` is a file's path, a data frame or an array."""
+    """A trained model with its preprocessing, as `train` and `load` return it.
+
+    Each method's `data` is m rows in their original units: a file's path, a data frame or an array.
+    In a notebook, a run shows its report. Some models add methods:
+
+    | Model | Methods |
+    |---|---|
+    | `kmeans` | `clusters(data)`, the table of clusters.csv for these rows |
+    | `anomaly` | `flagged(data)`, the table of flagged.csv for these rows |
+    | `collaborative` | `recommend` and `similar_items`, as on `CollaborativeFilter` |
+    | `ocr` | `read(image)` and `read_characters(images)` |
+
+    Attributes:
+        folder: Where the run's files are.
+        task: What the model does, such as regression.
+        pipeline: The fitted encoder, feature transforms and model.
+        result: The contents of result.json.
+        module_: The trained `nn.Module`.
+        classes_: A classifier's labels, (K,).
+
+    Examples:
+        >>> import thetalab
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> table = load_breast_cancer(as_frame=True).frame
+        >>> run = thetalab.train(table, target="target", model="logistic")  # doctest: +ELLIPSIS
+        column ...
+        >>> run.predict_proba(table[:3]).shape, run.evaluate(table)["accuracy"] > 0.95
+        ((3, 2), True)
+    """
 
     folder: Path
     task: Task
     pipeline: Pipeline
-    #: The contents of result.json.
     result: dict[str, Any]
 
     @property
@@ -46,7 +73,10 @@ class Run:
         return np.array(self.pipeline.encoder.classes or [])
 
     def with_threshold(self, threshold: Threshold) -> "Run":
-        """The same model, deciding by a number or by a rule such as "cost:5". Nothing is saved."""
+        """The same model of two classes, deciding by another `threshold`. Nothing is saved.
+
+        It is a number, or a rule such as "f1" or "cost:5", which chooses on the validation rows.
+        """
         task, pipeline = with_threshold(
             self.folder, self.task, self.pipeline, self.result, threshold
         )
@@ -60,9 +90,16 @@ class Run:
         threshold: Threshold = None,
         reasons: int | str | None = None,
     ) -> dict[str, np.ndarray]:
-        """Every column that `thetalab predict` writes. `interval=0.9` adds `lower` and `upper`.
+        """Every column that `thetalab predict` writes.
 
-        `reasons=3` adds `reason_1` to `reason_3`, and `reasons="all"` each column's effect.
+        Args:
+            data: The m rows.
+            interval: For a regression, a share such as 0.9. It adds `lower` and `upper`.
+            threshold: As in `with_threshold`, for this call alone.
+            reasons: 3 adds `reason_1` to `reason_3`, and "all" each column's effect.
+
+        Returns:
+            Each column, (m,), by its name.
         """
         table = as_table(data, like=self.pipeline.encoder)
         run = self.with_threshold(threshold)
@@ -119,16 +156,18 @@ class Run:
         return table
 
     def predict(self, data: Data, *, threshold: Threshold = None) -> np.ndarray:
+        """The prediction for each row of `data`, with any `threshold` as in `with_threshold`."""
         return self.task.prediction(self.outputs(data, threshold=threshold))
 
     def predict_proba(self, data: Data) -> np.ndarray:
-        """One column for each of `classes_`."""
+        """The probability of each of `classes_` for each row of `data`, (m, K)."""
         columns = [values for name, values in self.outputs(data).items() if name.startswith("p_")]
         if not columns:
             raise UserError(f"This {self.pipeline.name} model gives no probabilities.")
         return np.column_stack(columns)
 
     def evaluate(self, data: Data, *, threshold: Threshold = None) -> dict[str, float]:
+        """The metrics by name, on `data` with its target. `threshold` is as in `with_threshold`."""
         run, table = self.with_threshold(threshold), as_table(data, like=self.pipeline.encoder)
         metrics = run.task.metrics(run.pipeline, run.task.scored_rows(run.pipeline, table))
         self._count(table, unusual_cells := UnusualCells())
@@ -153,7 +192,23 @@ class Run:
 
 
 def load(folder: str | os.PathLike[str], device: str = "auto", code: Code = None) -> Run:
-    """Open a run folder. Nothing in its files is executed; `code` is your own, to import."""
+    """Open a run folder. Nothing in its files is executed.
+
+    Args:
+        folder: The folder that `train` wrote.
+        device: Where to predict: "cpu", "gpu" or "auto".
+        code: Python files of your own to import first, which register a model or a kernel.
+
+    Returns:
+        The run, ready to predict.
+
+    Examples:
+        >>> import thetalab
+        >>> _ = thetalab.train(data="diabetes", model="linear", out="first")  # doctest: +ELLIPSIS
+        column ...
+        >>> load("first")
+        Run('first', model='linear')
+    """
     import_code(code)
     path = Path(folder).expanduser()
     task, pipeline, result = open_run(path)

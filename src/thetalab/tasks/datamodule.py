@@ -21,10 +21,28 @@ _DENSE_VALUES = 2**26  # in a batch of sparse rows
 
 
 class DataModule(LightningDataModule):
-    """Split, encoded and scaled as `train` would, in batches of (x, y) or (x, y, weight).
+    """A file, split, encoded and scaled as `train` would, in batches of (x, y) or (x, y, weight).
 
-    `data` takes the `data.*` options, and `transforms` the `features.*` ones. `model` says how to
-    read the file; by default its target is a number or a class, as it appears to be.
+    Args:
+        path: The file or folder. Leave it out for a named set: `name="digits"`.
+        target: The column to predict.
+        batch_size: The rows in a batch, so that x is (batch_size, n_features).
+        dtype: That of the real numbers in a batch.
+        model: The model that the file is read for. By default its target is a number or a class,
+            as it appears to be.
+        seed: Fixes the split.
+        transforms: The `features.*` options, such as `{"degree": 2}`.
+        **data: The other `data.*` options, such as `split=[0.8, 0.2, 0]`.
+
+    Attributes:
+        n_features: The width of x.
+        n_classes: The number of classes, or None for a target of numbers.
+
+    Examples:
+        >>> data = DataModule(name="breast_cancer", batch_size=32)
+        >>> x, y = next(iter(data.train_dataloader()))
+        >>> x.shape, y.shape, data.n_classes
+        (torch.Size([32, 30]), torch.Size([32]), 2)
     """
 
     def __init__(

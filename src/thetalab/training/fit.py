@@ -47,10 +47,33 @@ def fit(
     cluster: Cluster | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> FitResult:
-    """Minimise the model's J on `train`, in place, and say why training stopped.
+    """Minimise the model's J on `train`, in place.
 
     The model takes the precision of the rows and is left on the device, in evaluation mode.
-    `trainer` holds further arguments for Lightning's Trainer.
+
+    Args:
+        model: The model, or `Custom(module, loss)`.
+        train: The training rows.
+        options: The optimizer and its settings. By default, the model's best.
+        validation: Rows to watch, and for a network to stop early by.
+        device: "cpu", "gpu", or "auto" to choose by the size of the job.
+        seed: Fixes the order of the rows and any other random draw.
+        positive: Of two classes, the index of the one that the logged metrics are about.
+        trainer: Further arguments for Lightning's Trainer.
+        loggers: Lightning's loggers.
+        callbacks: Lightning's callbacks.
+        cluster: The processes that share the rows, which the `train` command starts.
+        checkpoints: Where the `train` command saves and resumes its fits.
+
+    Returns:
+        Why training stopped, and J after each epoch.
+
+    Examples:
+        >>> from thetalab.models import Linear
+        >>> from thetalab.optim import Rows
+        >>> model, x = Linear(1), torch.tensor([[0.0], [1.0], [2.0]])
+        >>> fit(model, Rows.of(x, 2 * x[:, 0])).status, round(model.weight.item(), 3)
+        ('converged', 2.0)
     """
     started = time.perf_counter()
     options, device, arguments = reconciled(options or OptimizerOptions(), device, trainer or {})

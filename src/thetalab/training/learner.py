@@ -51,6 +51,8 @@ _BATCH_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_afte
 class Learner(LightningModule):
     """Minimises a model's J under any Trainer.
 
+    A batch is `x`, `(x, y)`, `(x, y, weight)` or a dict with those keys.
+
     Args:
         model: The model, or `Custom(module, loss)`.
         optimizer: An optimizer's name, or a class from `torch.optim`.
@@ -59,10 +61,19 @@ class Learner(LightningModule):
         scheduler: One of torch's schedulers, in place of that schedule.
         positive: Of two classes, the index of the one that the logged metrics are about.
         solver: What `optimizer` stands for, where the caller has chosen that already.
-        options: The other fields of `OptimizerOptions`, such as `compile=True`.
+        **options: The other fields of `OptimizerOptions`, such as `compile=True`.
 
-    A batch is `x`, `(x, y)`, `(x, y, weight)` or a dict with those keys. After a fit, `result`
-    says why it stopped.
+    Attributes:
+        result: After a fit, a `FitResult` that says why it stopped.
+
+    Examples:
+        >>> from lightning import Trainer
+        >>> from thetalab import DataModule, models
+        >>> learner = Learner(models.Logistic(30, 2), "adam", lr=0.01)
+        >>> trainer = Trainer(max_epochs=2, enable_progress_bar=False, enable_model_summary=False)
+        >>> trainer.fit(learner, DataModule(name="breast_cancer"))
+        >>> learner.result.iterations
+        2
     """
 
     solver: Solver

@@ -14,6 +14,7 @@ from thetalab.course.plots.unlabelled import density, kmeans_steps, projection, 
 from thetalab.report.ceiling import ceiling_plot
 
 ceilings = picture(ceiling_plot)
+"""[ceiling_plot][thetalab.report.ceiling.ceiling_plot], as a `Picture`."""
 
 __all__ = [
     "Picture",

@@ -21,6 +21,16 @@ P = ParamSpec("P")
 
 @dataclass
 class Picture:
+    """A plot that shows itself in a notebook.
+
+    Args:
+        figure: The matplotlib figure.
+
+    Examples:
+        >>> from thetalab.course import plots
+        >>> plots.sigmoid().save("sigmoid.png")
+    """
+
     figure: Figure
 
     def png(self) -> bytes:

@@ -40,7 +40,19 @@ class Predictor(Protocol):
 def curves(
     x: np.ndarray, y: np.ndarray, models: Mapping[str, Predictor], val: Labelled | None = None
 ) -> Figure:
-    """Each model's h(x), through rows of one feature."""
+    """Each model's h(x), through rows of one feature.
+
+    Args:
+        x: The training rows, (m, 1).
+        y: Their targets, (m,).
+        models: Fitted regressions by title.
+        val: Validation rows to draw too, as (x, y).
+
+    Examples:
+        >>> from thetalab import LinearRegression, course
+        >>> X, y = course.load_data("ex1data1.txt")
+        >>> picture = curves(X, y, {"a line": LinearRegression().fit(X, y)})
+    """
     figure, each = panels(models, 3, 2.6)
     along = span(x if val is None else np.r_[x, val[0]], 300, margin=0.02)
     for axes, model in zip(each, models.values(), strict=True):
@@ -62,7 +74,19 @@ def curves(
 def boundaries(
     x: np.ndarray, y: np.ndarray, models: Mapping[str, Predictor], margins: bool = True
 ) -> Figure:
-    """Where each model predicts 0 and 1, over two features. An SVM also gets its margins."""
+    """Where each model predicts 0 and 1, over two features.
+
+    Args:
+        x: The rows, (m, 2).
+        y: Their labels, 0 or 1, (m,).
+        models: Fitted classifiers by title.
+        margins: Whether an SVM also gets its margins and support vectors.
+
+    Examples:
+        >>> from thetalab import SVM, course
+        >>> X, y = course.load_data("ex6data1.mat")
+        >>> picture = boundaries(X, y, {"C = 1": SVM(C=1).fit(X, y)})
+    """
     figure, each = panels(models)
     for axes, model in zip(each, models.values(), strict=True):
         h: Callable[[np.ndarray], np.ndarray] | None = getattr(model, "decision_function", None)
@@ -84,7 +108,20 @@ def boundaries(
 
 @picture
 def errors(train: Labelled, val: Labelled, models: Mapping[float, Predictor], name: str) -> Figure:
-    """Training and validation error of fitted regressions, by the value of the option `name`."""
+    """Training and validation error, by the value of an option.
+
+    Args:
+        train: The training rows, as (x, y).
+        val: The validation rows, likewise.
+        models: Fitted regressions by that value.
+        name: The option's name, for the axis.
+
+    Examples:
+        >>> from thetalab import LinearRegression, course
+        >>> train, val = (course.load_data("ex5data1.mat", part) for part in ("train", "val"))
+        >>> models = {l2: LinearRegression(l2).fit(*train) for l2 in (0, 10, 100)}
+        >>> picture = errors(train, val, models, "λ")
+    """
     figure, (axes,) = panels([""], 4, 2.3)
     both = [[_error(model, *rows) for rows in (train, val)] for model in models.values()]
     _draw_errors(axes, range(len(models)), np.array(both))
@@ -98,7 +135,19 @@ def errors(train: Labelled, val: Labelled, models: Mapping[float, Predictor], na
 def learning_curves(
     train: Labelled, val: Labelled, models: Mapping[str, Predictor], repeats: int = 7
 ) -> Figure:
-    """Errors as regressions are fitted to more and more rows: the medians of some random orders."""
+    """Errors as regressions are fitted to more and more rows.
+
+    Args:
+        train: The training rows, as (x, y).
+        val: The validation rows, likewise.
+        models: Regressions by title. Copies of them are fitted.
+        repeats: Each error is the median over this many random orders of the rows.
+
+    Examples:
+        >>> from thetalab import LinearRegression, course
+        >>> train, val = (course.load_data("ex5data1.mat", part) for part in ("train", "val"))
+        >>> picture = learning_curves(train, val, {"a line": LinearRegression()}, repeats=2)
+    """
     figure, each = panels(models, 3.4, 2.8)
     (x, y), random = train, np.random.default_rng(0)
     sizes = np.unique(np.linspace(len(x) / 3, len(x), 5).round().astype(int))
@@ -142,7 +191,18 @@ def paths(
 ) -> Figure:
     """J(θ₀, θ₁) of a line through the rows, and each optimizer's path at each rate.
 
-    There is a panel for each value of `features.scale`. Without `rates`, one that works is found.
+    Args:
+        x: The rows, (m, 1).
+        y: Their targets, (m,).
+        optimizers: Their names.
+        scales: Values of `features.scale`, each of which gets a panel.
+        rates: Learning rates. Without any, one that works is found.
+        passes: The length of each path, in passes over the rows.
+        batch_size: The rows in each update of a mini-batch optimizer.
+
+    Examples:
+        >>> from thetalab.course import load_data
+        >>> picture = paths(*load_data("ex1data1.txt"), scales=["none", "standard"], passes=10)
     """
     if np.shape(x)[1:] != (1,):
         raise UserError("J can be drawn for two parameters only. Give X one column.")
@@ -156,7 +216,12 @@ def paths(
 
 @picture
 def costs(models: Mapping[str, Estimator]) -> Figure:
-    """J after each pass, for fitted estimators by name."""
+    """J after each pass, for `models`: fitted estimators by name.
+
+    Examples:
+        >>> from thetalab import LogisticRegression, course
+        >>> picture = costs({"newton": LogisticRegression().fit(*course.load_data("ex2data1.txt"))})
+    """
     curves = [(name, model.result_.costs) for name, model in models.items()]
     figure = overlaid_costs([(name, range(len(j)), j) for name, j in curves], "pass over the data")
     figure.set_size_inches(6.4, 3.2)

@@ -24,7 +24,11 @@ MOST_UNITS = 12
 
 @picture
 def sigmoid() -> Figure:
-    """g(z), and what the log loss charges for h = g(z) under each label."""
+    """g(z), and what the log loss charges for h = g(z) under each label.
+
+    Examples:
+        >>> picture = sigmoid()
+    """
     figure, (left, right) = panels(["the sigmoid", "the log loss"], 3.5, 2.7)
     z = torch.linspace(-7, 7, 281)[:, None]
     left.plot(z, logistic.sigmoid(z), "k")
@@ -40,7 +44,11 @@ def sigmoid() -> Figure:
 
 @picture
 def losses() -> Figure:
-    """The log loss beside the SVM's cost₁ and cost₀."""
+    """The log loss beside the SVM's cost₁ and cost₀.
+
+    Examples:
+        >>> picture = losses()
+    """
     figure, each = panels(["y = 1", "y = 0"], 3.5, 2.6)
     z, svm = torch.linspace(-3, 3, 121)[:, None], SVM(1)
     svm.load_state_dict(svm.state_dict() | {"weight": torch.ones(1, 1)})  # so that its output is z
@@ -55,7 +63,14 @@ def losses() -> Figure:
 
 @picture
 def gates(functions: Mapping[str, Callable[[np.ndarray], np.ndarray]]) -> Figure:
-    """Functions from rows (x₁, x₂) to values from 0 to 1, read off at the four corners."""
+    """Logic gates, read off at the four corners.
+
+    Args:
+        functions: By title. Each takes rows (x₁, x₂), (m, 2), to values from 0 to 1, (m,).
+
+    Examples:
+        >>> picture = gates({"AND": lambda x: 1 / (1 + np.exp(30 - 20 * x.sum(1)))})
+    """
     figure, each = panels(functions, 2.3, 2.4)
     corners = np.array([*product((0.0, 1.0), repeat=2)])
     for axes, function in zip(each, functions.values(), strict=True):
@@ -75,9 +90,15 @@ def similarity(
     sigmas: Sequence[float],
     theta: Sequence[float] | None = None,
 ) -> Figure:
-    """The Gaussian similarity to the nearest landmark, with a panel for each σ.
+    """The Gaussian similarity to the nearest landmark.
 
-    With `theta`, a line marks where θ₀ + θ₁f₁ + θ₂f₂ + … is 0.
+    Args:
+        landmarks: Points of two features, (L, 2).
+        sigmas: Values of σ, each of which gets a panel.
+        theta: (L + 1,). A line marks where θ₀ + θ₁f₁ + θ₂f₂ + … is 0.
+
+    Examples:
+        >>> picture = similarity([(0, 0), (2, 1)], sigmas=[0.5, 1], theta=[-0.5, 1, 1])
     """
     points = np.array(landmarks, dtype=float)
     if points.shape[1:] != (2,) or (theta is not None and len(theta) != len(points) + 1):
@@ -104,7 +125,18 @@ def similarity(
 
 @picture
 def hidden_units(networks: Mapping[str, Estimator], shape: tuple[int, int] = (8, 8)) -> Figure:
-    """A line for each network: its first hidden units' weights, laid out as the pixels are."""
+    """A line for each network: its first hidden units' weights, laid out as the pixels are.
+
+    Args:
+        networks: Fitted MLP estimators by title.
+        shape: The height and width of their pictures.
+
+    Examples:
+        >>> from sklearn.datasets import load_digits
+        >>> from thetalab import MLPClassifier
+        >>> X, y = load_digits(n_class=3, return_X_y=True)
+        >>> picture = hidden_units({"digits": MLPClassifier(12, max_iter=10).fit(X / 16, y)})
+    """
     figure, each = panels(networks, 7.6, 1.05, across=1)
     for axes, network in zip(each, networks.values(), strict=True):
         weights = network.module_.get_parameter("weights.0").detach().cpu().numpy()[:MOST_UNITS]
@@ -123,7 +155,13 @@ def sliding_window(
 ) -> Figure:
     """A window's score at each place along a grey strip, with a box at each peak above a half.
 
-    `score` takes the windows as rows of pixels.
+    Args:
+        strip: The picture, (height, length).
+        width: That of the window, in pixels.
+        score: Takes the windows as rows of pixels, (m, height · width), to their scores, (m,).
+
+    Examples:
+        >>> picture = sliding_window(np.eye(8, 40, 12), 8, lambda rows: rows.sum(1) / 8)
     """
     windows = sliding_window_view(strip, (len(strip), width))[0]
     scores = score(windows.reshape(len(windows), -1))

@@ -24,6 +24,14 @@ def kmeans_steps(x: np.ndarray, start: Sequence[Sequence[float]]) -> Figure:
     """The rows in the colour of their nearest centroid, at the start and after each move.
 
     Of a long run, the first steps and the last are shown.
+
+    Args:
+        x: The rows, (m, 2).
+        start: The first centroids, (k, 2).
+
+    Examples:
+        >>> from thetalab.course import load_data
+        >>> picture = kmeans_steps(load_data("ex7data2.mat")[0], start=[(3, 3), (6, 2), (8, 5)])
     """
     trail, steps = [np.array(start, dtype=float)], KMeans(len(start), init=start).fit(x).n_iter_
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -44,7 +52,13 @@ def kmeans_steps(x: np.ndarray, start: Sequence[Sequence[float]]) -> Figure:
 
 @picture
 def projection(x: np.ndarray, pca: PCA) -> Figure:
-    """Rows of two features, each joined to what the fitted PCA keeps of it."""
+    """The rows `x`, (m, 2), each joined to what the fitted `pca` keeps of it.
+
+    Examples:
+        >>> from thetalab import PCA, course
+        >>> X, _ = course.load_data("ex7data1.mat")
+        >>> picture = projection(X, PCA(1).fit(X))
+    """
     figure, (axes,) = panels([""], 3.2, 2.8)
     kept = pca.inverse_transform(pca.transform(x))
     axes.plot(*np.stack([x, kept]).transpose(2, 0, 1), color="0.7", linewidth=0.8, zorder=0)
@@ -58,7 +72,18 @@ def projection(x: np.ndarray, pca: PCA) -> Figure:
 
 @picture
 def density(x: np.ndarray, is_anomaly: np.ndarray, detector: GaussianAnomalyDetector) -> Figure:
-    """Contours of p(x) over two features, the threshold ε, and the rows that it flags."""
+    """Contours of p(x) over two features, the threshold ε, and the rows that it flags.
+
+    Args:
+        x: The rows, (m, 2).
+        is_anomaly: 1 for each row that truly is one, and otherwise 0, (m,).
+        detector: A fitted one.
+
+    Examples:
+        >>> from thetalab import GaussianAnomalyDetector, course
+        >>> X, failed = course.load_data("ex8data1.mat", "val")
+        >>> picture = density(X, failed, GaussianAnomalyDetector().fit(X[failed == 0]))
+    """
     figure, (axes,) = panels([""], 3.9, 2.6)
     plane = over_plane(detector.score_samples, x)
     levels = plane[2].max() - np.arange(8, 0, -1) ** 2 / 2  # one standard deviation apart
@@ -75,7 +100,19 @@ def density(x: np.ndarray, is_anomaly: np.ndarray, detector: GaussianAnomalyDete
 
 @picture
 def ratings(given: pd.DataFrame, model: CollaborativeFilter) -> Figure:
-    """A table of items by users, and beside it the same with its gaps filled by the model."""
+    """A table of ratings, and beside it the same with its gaps filled.
+
+    Args:
+        given: A row for each item and a column for each user, with NaN where there is no rating.
+        model: Fitted to those ratings.
+
+    Examples:
+        >>> from pandas import DataFrame
+        >>> from thetalab import CollaborativeFilter
+        >>> X = [["Al", "Up"], ["Al", "It"], ["Bo", "Up"]]
+        >>> model = CollaborativeFilter(2, l2=1, ranking=False).fit(X, [5, 1, 4])
+        >>> picture = ratings(DataFrame({"Al": {"Up": 5, "It": 1}, "Bo": {"Up": 4}}), model)
+    """
     pairs = [(user, item) for item, user in product(given.index, given.columns)]
     known = given.to_numpy(float)
     filled = np.where(np.isnan(known), model.predict(pairs).reshape(known.shape), known)

@@ -25,11 +25,27 @@ RECENT_ROWS = 10_000
 
 @parameters
 class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
-    """Fit it on normal rows. As in scikit-learn, `predict` gives −1 for an anomaly and 1 otherwise.
+    """Flags the rows whose density p(x) is below a threshold ε. Fit it on normal rows.
 
-    `fit` sets the threshold from `false_alarm_rate`, and `choose_threshold` from labelled rows.
-    `n_components` is how many Gaussians to mix. "auto" is a bag of small mixtures, for rows that
-    form groups or have anomalies among them.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        covariance_type: "full", or "diag" for independent columns.
+        n_components: How many Gaussians to mix. "auto" is a bag of small mixtures, for rows that
+            form groups or have anomalies among them.
+        false_alarm_rate: About what share of new normal rows to flag. `fit` sets ε from it.
+        variance_floor: The least variance in any direction, with each column's own as 1.
+
+    Attributes:
+        mean_: μ, (n,).
+        covariance_: Σ, (n, n), or the n variances for "diag".
+        offset_: log ε.
+        n_samples_seen_: The number of rows so far.
+
+    Examples:
+        >>> model = GaussianAnomalyDetector().fit(np.random.default_rng(0).normal(size=(200, 2)))
+        >>> model.predict([[0, 0], [6, 6]])
+        array([ 1, -1])
     """
 
     model_name = "anomaly"
@@ -41,6 +57,7 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
     variance_floor: float = 1e-6
 
     def fit(self, X: Input, y: ArrayLike | None = None) -> Self:
+        """Learn the density of X, (m, n), and set the threshold. y is ignored."""
         self._fit(Rows.of(self._validate(X, ensure_min_samples=2)))
         self._publish()
         #: How far the latest rows of `partial_fit` fell below the peak. None keeps the threshold.
@@ -54,11 +71,11 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
 
     @available_if(_is_one_gaussian)
     def partial_fit(self, X: Input, y: ArrayLike | None = None) -> Self:
-        """The first call is `fit`. Later ones give the Gaussian of all the rows so far."""
+        """Add the rows X, (m, n), and give the Gaussian of all the rows so far. y is ignored."""
         return super().partial_fit(X, y)
 
     def choose_threshold(self, X: Input, is_anomaly: ArrayLike) -> Self:
-        """Take the threshold with the best F1 on these rows. 1 or True marks an anomaly."""
+        """Take the threshold with the best F1 on X. In `is_anomaly`, (m,), 1 or True marks one."""
         scores, marks = self.score_samples(X), column_or_1d(to_numpy(is_anomaly))
         check_consistent_length(scores, marks)
         if not np.isin(marks, (0, 1)).all() or not marks.any():
@@ -69,18 +86,19 @@ class GaussianAnomalyDetector(OutlierMixin, Summing[Anomaly]):
         return self
 
     def score_samples(self, X: Input) -> np.ndarray:
-        """log p(x)."""
+        """log p(x) for each row of X, (m, n) → (m,)."""
         return self._apply("forward", X)
 
     def decision_function(self, X: Input) -> np.ndarray:
-        """log p(x) − log ε, which is negative for an anomaly."""
+        """log p(x) − log ε for each row of X, (m, n) → (m,). It is negative for an anomaly."""
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: Input) -> np.ndarray:
+        """For each row of X, −1 for an anomaly and 1 otherwise, as in scikit-learn."""
         return 1 - 2 * self._apply("predict", X)
 
     def contributions(self, X: Input) -> np.ndarray:
-        """Each feature's part of a row's squared Mahalanobis distance."""
+        """Each feature's part of the squared Mahalanobis distance of each row of X, (m, n)."""
         return self._apply("contributions", X)
 
     @property

@@ -24,11 +24,7 @@ from thetalab.training.devices import apply
 
 @parameters
 class Automatic(Estimator[Model]):
-    """Tries the `candidates` on five folds, within `budget_seconds`, and blends the best.
-
-    X needs no scaling. After `fit`, `search_` says what was tried and kept, and `features_` is the
-    transform that comes before `module_`.
-    """
+    """What the classifier and the regressor share."""
 
     model_name = "auto"
 
@@ -75,11 +71,49 @@ def _quantities(x: Matrix) -> list[bool]:
 
 
 class AutoClassifier(Classifier, Automatic):
-    """The best blend of logistic regression, Gaussian SVMs and networks."""
+    """Tries logistic regression, Gaussian SVMs and networks on five folds, and blends the best.
+
+    X needs no scaling.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        candidates: Some of "linear", "svm" and "mlp". None is all that suit the data.
+        budget_seconds: A limit on the search. Without one, a seed always gives the same result.
+
+    Attributes:
+        classes_: The labels in sorted order, (K,).
+        search_: What was tried and kept.
+        features_: The transform that comes before `module_`.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(60, 2))
+        >>> model = AutoClassifier(["linear", "svm"]).fit(X, X[:, 0] > 0)
+        >>> model.predict([[-1, 0], [1, 0]])
+        array([False,  True])
+    """
 
     def predict_proba(self, X: Input) -> np.ndarray:
+        """The probability of each of `classes_` for each row of X, (m, n) → (m, K)."""
         return self._apply("probabilities", X)
 
 
 class AutoRegressor(Regressor, Automatic):
-    """The best blend of linear models and networks, of the target and of its logarithm."""
+    """Tries linear models and networks, of the target and of its logarithm, and blends the best.
+
+    X needs no scaling.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        candidates: Some of "linear" and "mlp". None is all that suit the data.
+        budget_seconds: A limit on the search. Without one, a seed always gives the same result.
+
+    Attributes:
+        search_: What was tried on five folds, and what was kept.
+        features_: The transform that comes before `module_`.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(60, 2))
+        >>> model = AutoRegressor("linear").fit(X, 3 * X[:, 0] + 1)
+        >>> model.predict([[1, 0]]).round()
+        array([4.])
+    """

@@ -18,10 +18,31 @@ from thetalab.training.devices import new_model
 
 @parameters
 class CNNClassifier(Classifier):
-    """X is (m, height, width), with any channels last or first, or flat rows of `image_shape`.
+    """A convolutional network for pictures.
 
-    Flat rows of a square number of pixels need no shape. `augment` is a choice of that group, such
-    as "shift", a torchvision transform, or a list of those.
+    X is (m, height, width), with any channels last or first, or flat rows of `image_shape`.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        channels: For each, two convolutions and a pooling that halves the sides.
+        dropout: The share of units dropped after each convolution but the first two.
+        smoothing: The share of each label that is spread over all classes.
+        l2: λ.
+        image_shape: (height, width) or (height, width, channels), for flat rows. A square number
+            of pixels needs none.
+        augment: How to distort training pictures: a name such as "shift" or "flip", a torchvision
+            transform, or a list of those.
+
+    Attributes:
+        classes_: The labels in sorted order, (K,).
+        image_shape_: The shape of one picture, as given or as found.
+
+    Examples:
+        >>> from sklearn.datasets import load_digits
+        >>> digits = load_digits(n_class=2)
+        >>> model = CNNClassifier(channels=(8, 16), max_iter=10).fit(digits.images, digits.target)
+        >>> model.image_shape_, model.predict(digits.images[:4])
+        ((8, 8), array([0, 1, 0, 1]))
     """
 
     model_name, accept_sparse = "cnn", False
@@ -35,6 +56,7 @@ class CNNClassifier(Classifier):
     augment: str | Transform | Sequence[str | Transform] | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the labels y, (m,), of the pictures X. A `sample_weight` of 2 counts one twice."""
         shape = _channels_last(X).shape[1:]
         if len(shape) == 1:
             side = math.isqrt(shape[0])
@@ -43,6 +65,7 @@ class CNNClassifier(Classifier):
         return super().fit(X, y, sample_weight)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probability of each of `classes_` for each picture in X, (m, K)."""
         return self._apply("probabilities", X)
 
     def _validate(self, X: ArrayLike, y: ArrayLike = "no_validation", **checks: object) -> object:

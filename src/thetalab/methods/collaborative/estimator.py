@@ -34,14 +34,33 @@ Id = int | str
 
 @parameters
 class CollaborativeFilter(RegressorMixin, Estimator[Model]):
-    """Matrix factorisation. X holds (user, item) pairs of ids, and y their ratings.
+    """Predicts ratings and recommends items, by matrix factorisation.
 
-    Without y, or with a constant one, the pairs are clicks or purchases, and `sample_weight` their
-    counts or amounts. `ranking` holds the options of the model that orders the lists; with False
-    they go by the predicted rating.
+    X is (m, 2): pairs of a user's id and an item's, as integers or text.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
 
-    With `l2=None`, λ is chosen on a held-out share of the rows, along with `bias_l2` and
-    `implicit` unless they are given, and the model is then refitted on all of them.
+    Args:
+        n_factors: The length of each user's and each item's vector.
+        l2: λ. None chooses it on a held-out share of the rows, along with `bias_l2` and
+            `implicit` unless they are given, and then refits on all the rows.
+        form: "biases", or "course" for each item's mean and no biases.
+        bias_l2: λ for the biases.
+        implicit: The weight of who rated what, whatever the rating.
+        ranking: The `n_factors`, `l2` and `confidence` of the model that orders the lists. With
+            False they go by the predicted rating.
+
+    Attributes:
+        users_: The users' ids.
+        items_: The items' ids.
+        l2_: λ, as given or as chosen.
+        search_: The options that were tried, with their scores.
+        ranking_: What was chosen for the model that orders the lists, if there is one.
+
+    Examples:
+        >>> X = [["Al", "Up"], ["Al", "It"], ["Al", "Jaws"], ["Bo", "Up"]]
+        >>> model = CollaborativeFilter(2, l2=1, ranking=False).fit(X, [5, 1, 4, 5])
+        >>> model.recommend("Bo", n=2)["item"].tolist()
+        ['Jaws', 'It']
     """
 
     model_name = "collaborative"
@@ -68,7 +87,15 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
         sample_weight: ArrayLike | None = None,
         item_features: ArrayLike | dict[Id, ArrayLike] | None = None,
     ) -> Self:
-        """`item_features` fixes X: a frame indexed by item, or an array whose row i is item i."""
+        """Learn from ratings, or from a log of clicks or purchases.
+
+        Args:
+            X: The (user, item) pairs, (m, 2).
+            y: Their ratings, (m,). Without y, or with a constant one, the pairs are a log.
+            sample_weight: Each rating's weight or, in a log, each pair's count or amount, (m,).
+            item_features: Fixed vectors for the items: a frame indexed by item, or an array whose
+                row i is item i.
+        """
         table = _pairs(X)
         if y is not None:
             y = check_array(column_or_1d(to_numpy(y), warn=True), ensure_2d=False, input_name="y")
@@ -113,17 +140,18 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
         return self
 
     def predict(self, X: Input) -> np.ndarray:
+        """The predicted rating or, after a log, the score of each pair in X, (m, 2) → (m,)."""
         return self.outputs(X)["prediction"]
 
     def outputs(self, X: Input) -> dict[str, np.ndarray]:
-        """`prediction`, with the flags `unknown_user` and `unknown_item`."""
+        """For the pairs X, `prediction` and the flags `unknown_user` and `unknown_item`, (m,)."""
         check_is_fitted(self, "module_")
         return self._recommender.predictions(self._recommender.encoder.encode(_pairs(X)))
 
     def score(
         self, X: Input, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """R² of the ratings. After a fit on pairs alone, NDCG@10 of the lists against X."""
+        """R² of the ratings y, by `sample_weight`. After a log, NDCG@10 of the lists against X."""
         check_is_fitted(self, "module_")
         own = self._recommender
         if own.encoder.target:
@@ -141,11 +169,19 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
         order: str | None = None,
         repeats: bool = False,
     ) -> DataFrame:
-        """The n best unseen items for a user, a list of users, or by default every user.
+        """The best items that a user has not yet seen.
 
-        For a new user, give a list of `items` instead, or `ratings` as a mapping of item to rating.
-        `order="rating"` lists by the predicted rating. After a log, `repeats=True` ranks the user's
-        own items along with the new ones, and adds the column `is_new`.
+        Args:
+            user: An id or a list of ids. By default, every user.
+            n: The length of each list.
+            ratings: In place of `user`, a new user's rating of each item.
+            items: In place of `user`, the items that a new user took.
+            min_ratings: Items with fewer training pairs come after all the others.
+            order: "rating" lists by the predicted rating.
+            repeats: After a log, ranks the user's own items too, and adds the column `is_new`.
+
+        Returns:
+            A row for each user and `rank`, with its `item`.
         """
         check_is_fitted(self, "module_")
         best = self._recommender.recommend(
@@ -162,7 +198,10 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
     def similar_items(
         self, item: Id, n: int = 10, *, min_ratings: int | None = None, order: str | None = None
     ) -> DataFrame:
-        """The n items whose factors are nearest to this one's."""
+        """The `n` items whose factors are nearest to `item`'s, by `rank`, with their `distance`.
+
+        `min_ratings` and `order` are as in `recommend`.
+        """
         check_is_fitted(self, "module_")
         nearest = self._recommender.similar_items(item, n, min_ratings=min_ratings, order=order)
         return self._with_ids_as_given(nearest)

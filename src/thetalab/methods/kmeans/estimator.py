@@ -30,10 +30,27 @@ from thetalab.training.result import FitResult
 class KMeans(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator[models.KMeans]
 ):
-    """`init` is `k-means++`, `random` or the starting centroids. `inertia_` is m · J.
+    """Groups rows round k centroids.
 
     With fewer distinct rows than `n_clusters`, it warns and gives each of them a cluster.
-    `n_clusters="auto"` chooses `n_clusters_` by `elbow_`, and warns if the evidence is not clear.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        n_clusters: k. "auto" chooses it by the elbow, and warns if the evidence is not clear.
+        init: "k-means++", "random", or the starting centroids, (k, n).
+        n_init: The number of starts, of which the best is kept. "auto" is up to 10.
+
+    Attributes:
+        cluster_centers_: The centroids, (k, n).
+        labels_: The cluster of each training row, (m,).
+        inertia_: The sum of their squared distances from their centroids, m · J.
+        n_clusters_: k, as given or as chosen.
+        elbow_: After "auto", the `distortions` for each k, and how clear the `evidence` is.
+
+    Examples:
+        >>> model = KMeans(2, init=[[0], [5]]).fit([[0], [2], [10], [12]])
+        >>> model.labels_, model.cluster_centers_.tolist()
+        (array([0, 0, 1, 1]), [[1.0], [11.0]])
     """
 
     model_name = "kmeans"
@@ -46,6 +63,7 @@ class KMeans(
     def fit(
         self, X: Input, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
+        """Cluster X, (m, n). A `sample_weight` of 2 counts a row twice, and y is ignored."""
         X = self._validate(X)
         rows = self._counted(Rows.of(X, weight=row_weights(sample_weight, X)))
         self._fit(rows)
@@ -59,7 +77,10 @@ class KMeans(
     def partial_fit(
         self, X: Input, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """The first call is `fit`. Later rows join their nearest centroid, which is their mean."""
+        """Add more rows, with X, y and `sample_weight` as in `fit`.
+
+        The first call is `fit`. Later rows join their nearest centroid, which is their mean.
+        """
         if not hasattr(self, "module_"):
             return self.fit(X, sample_weight=sample_weight)
         x = self._validate(X, reset=False)
@@ -77,16 +98,17 @@ class KMeans(
         return self
 
     def predict(self, X: Input) -> np.ndarray:
+        """The index of the nearest centroid for each row of X, (m, n) → (m,)."""
         return self._apply("predict", X)
 
     def transform(self, X: Input) -> np.ndarray:
-        """The distance to each centroid."""
+        """The distance from each row of X to each centroid, (m, n) → (m, k)."""
         return self._apply("distances", X)
 
     def score(
         self, X: Input, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """Minus the inertia of these rows."""
+        """Minus the inertia of the rows X, weighted by `sample_weight`. y is ignored."""
         errors = self._apply("loss", X).astype(np.float64)
         return -_total(errors, row_weights(sample_weight, errors))
 

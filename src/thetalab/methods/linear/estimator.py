@@ -10,10 +10,23 @@ from thetalab.estimators.online import OnlineRegressor
 
 @parameters
 class LinearRegression(OnlineRegressor):
-    """Least squares. `l2` is λ, which equals Ridge's `alpha`, and `l1` is m times Lasso's.
+    """Least squares, ridge regression, the lasso, and Poisson regression.
 
-    With `distribution="poisson"` it predicts exp(θᵀx + θ₀), and `l2` is m times PoissonRegressor's
-    `alpha`.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        l2: λ, which equals Ridge's `alpha`, or m times PoissonRegressor's.
+        l1: m times Lasso's `alpha`. Above 0, columns that add little get a weight of exactly 0.
+        distribution: "normal", or "poisson" for counts, which predicts exp(θᵀx + θ₀).
+
+    Attributes:
+        coef_: θ, (n,).
+        intercept_: θ₀.
+
+    Examples:
+        >>> model = LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
+        >>> model.coef_.round(3), model.predict([[10]]).round(3)
+        (array([2.]), array([21.]))
     """
 
     model_name = "linear"

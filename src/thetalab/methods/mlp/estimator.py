@@ -17,11 +17,7 @@ from thetalab.optim import Rows
 
 @parameters
 class Network(Estimator[Model]):
-    """`early_stopping` holds out `validation_fraction` of the rows and keeps the best weights.
-
-    Left at None, it is on under optimizer="auto" for 200 to 20,000 rows. Fewer rows cannot spare
-    any, and more get too few epochs to overfit.
-    """
+    """What the classifier and the regressor share."""
 
     model_name = "mlp"
 
@@ -34,6 +30,7 @@ class Network(Estimator[Model]):
     validation_fraction: float = 0.1
 
     def _hold_out(self, rows: Rows) -> tuple[Rows, Rows | None]:
+        """Fewer than 200 rows cannot spare any, and over 20,000 get too few epochs to overfit."""
         suits = self.optimizer == "auto" and 200 <= len(rows) <= 20_000
         if not (suits if self.early_stopping is None else self.early_stopping):
             return rows, None
@@ -53,17 +50,56 @@ class Network(Estimator[Model]):
 
 
 class MLPClassifier(OnlineClassifier, Network):
-    """A network with softmax outputs or, with `activation="sigmoid"`, the course's form."""
+    """A neural network for classes. Scale the columns first.
+
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        hidden_layer_sizes: The units in each hidden layer.
+        activation: "relu" or "tanh", with softmax outputs, or "sigmoid" for the course's form.
+        l2: λ. The penalty is divided by m, not by the size of a batch.
+        init: "random", the default, or "zeros", which shows why a random start is needed.
+        early_stopping: Whether to hold out rows and keep the weights that do best on them. None
+            does so under `optimizer="auto"` for 200 to 20,000 rows.
+        validation_fraction: The share of the rows to hold out, at most 0.5.
+
+    Attributes:
+        classes_: The labels in sorted order, (K,).
+
+    Examples:
+        >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> model = MLPClassifier(16, lr=0.05, max_iter=30).fit(X, [0, 1, 1, 0])
+        >>> model.predict(X)
+        array([0, 1, 1, 0])
+    """
 
     def predict_proba(self, X: Input) -> np.ndarray:
+        """The probability of each of `classes_` for each row of X, (m, n) → (m, K)."""
         return self._apply("probabilities", X)
 
 
 @parameters
 class MLPRegressor(OnlineRegressor, Network):
-    """A network with the loss ½(h − y)². The target needs no scaling.
+    """A neural network for numbers. Scale the columns first; the target needs no scaling.
 
-    For counts, `distribution="poisson"` gives it a log link and half the deviance as its loss.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        hidden_layer_sizes: The units in each hidden layer.
+        activation: "relu", "tanh" or "sigmoid".
+        l2: λ. The penalty is divided by m, not by the size of a batch.
+        init: "random", the default, or "zeros", which shows why a random start is needed.
+        early_stopping: Whether to hold out rows and keep the weights that do best on them. None
+            does so under `optimizer="auto"` for 200 to 20,000 rows.
+        validation_fraction: The share of the rows to hold out, at most 0.5.
+        distribution: "normal" has the loss ½(h − y)². For counts, "poisson" has a log link and
+            half the deviance as its loss.
+
+    Examples:
+        >>> X, y = [[-2], [-1], [0], [1], [2]], [4, 1, 0, 1, 4]
+        >>> model = MLPRegressor(16, lr=0.05, max_iter=60).fit(X, y)
+        >>> model.predict([[-2], [1]]).round()
+        array([4., 1.])
     """
 
     _: KW_ONLY

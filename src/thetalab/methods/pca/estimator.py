@@ -23,9 +23,26 @@ from thetalab.training.devices import apply
 
 @parameters
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Summing[models.PCA]):
-    """`n_components` is a count, a share of the variance to keep, or None for all.
+    """Projects rows onto the k axes of greatest variance.
 
-    `explained_variance_` divides by m − 1, as scikit-learn's does.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        n_components: k, a share of the variance to keep such as 0.99, or None for all.
+
+    Attributes:
+        components_: The axes, (k, n).
+        mean_: The mean row, (n,).
+        explained_variance_: Along each axis, (k,). It divides by m − 1, as scikit-learn's does.
+        explained_variance_ratio_: Each axis's share of the whole variance, (k,).
+        singular_values_: Those of the centred rows, (k,).
+        n_components_: k.
+        n_samples_seen_: The number of rows so far.
+
+    Examples:
+        >>> model = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+        >>> model.components_.round(3), model.transform([[6, 8]]).round(3)
+        (array([[0.6, 0.8]]), array([[5.]]))
     """
 
     model_name = "pca"
@@ -33,14 +50,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Summing[models.PCA]
     n_components: int | float | None = None
 
     def fit(self, X: Input, y: ArrayLike | None = None) -> Self:
+        """Find the axes of X, (m, n). y is ignored."""
         self._fit(Rows.of(self._validate(X)))
         self._publish()
         return self
 
     def transform(self, X: Input) -> np.ndarray:
+        """The place of each row of X along the axes, (m, n) → (m, k)."""
         return self._apply("forward", X)
 
     def inverse_transform(self, X: Input) -> np.ndarray:
+        """The rows that the projections X stand for, (m, k) → (m, n)."""
         check_is_fitted(self, "module_")
         module = self.module_
         z = check_array(to_numpy(X), dtype=PRECISIONS)

@@ -27,10 +27,41 @@ from thetalab.optim.rows import as_matrix
 
 @parameters
 class SVM(OnlineClassifier):
-    """Minimises C Σ hinge + ½‖θ‖², with an intercept that is not penalised.
+    """A support vector machine. It minimises C Σ hinge + ½‖θ‖², with no penalty on the intercept.
 
-    `kernel` is a registered name, or a function of two tensors, (m, n), (L, n) → (m, L). With
-    `kernel="string"`, X is a list of strings. `result_.gap` is the relative duality gap.
+    `result_.gap` is the relative duality gap.
+    It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
+
+    Args:
+        C: The cost of a row inside the margin. A larger one fits the training rows more closely.
+        kernel: "linear", "gaussian", "polynomial", "chi_square", "intersection", "string", a
+            registered name, or a function of two tensors, (m, n), (L, n) → (m, L). With "string",
+            X is a list of strings.
+        sigma: The Gaussian kernel's width σ. None chooses it from the data.
+        gamma: The scale of the polynomial and chi-square kernels, or the Gaussian's 1/2σ².
+        degree: The polynomial kernel's power.
+        coef0: The polynomial kernel's constant.
+        substring_length: The characters in each piece that the string kernel counts.
+        loss: "hinge" or "squared_hinge".
+        penalty: "kernel" for θᵀKθ, or "landmark" for the course's plain sum of squares.
+        multiclass: "one_vs_one" or "one_vs_all".
+        class_weight: A factor for the rows of each label, or "balanced".
+        probability: Whether to calibrate `predict_proba`, at the cost of five more fits.
+        n_landmarks: Approximates the kernel on this many training rows.
+        memory_megabytes: For kernel values. None is 1,000, or a quarter of a GPU's memory.
+
+    Attributes:
+        classes_: The labels in sorted order, (K,).
+        support_: The indices of the support vectors among the training rows.
+        coef_: With the linear kernel, θ for each of the P two-class problems, (P, n).
+        intercept_: θ₀ for each problem, (P,).
+        sigma_: The Gaussian kernel's σ.
+
+    Examples:
+        >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> model = SVM(C=10, kernel="gaussian", sigma=0.5).fit(X, [0, 1, 1, 0])
+        >>> model.predict(X)
+        array([0, 1, 1, 0])
     """
 
     model_name = "svm"
@@ -52,7 +83,7 @@ class SVM(OnlineClassifier):
     memory_megabytes: float | None = None
 
     def decision_function(self, X: Input) -> np.ndarray:
-        """h for two classes, (m,), and otherwise a score for each class."""
+        """For each row of X, h if there are two classes, (m,), or else a score for each, (m, K)."""
         check_is_fitted(self, "module_")
         if len(self.classes_) == 2:
             return self._apply("forward", X)[:, 0]
@@ -65,6 +96,7 @@ class SVM(OnlineClassifier):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Input) -> np.ndarray:
+        """The probability of each of `classes_` for each row of X. It needs `probability=True`."""
         if not len(self._machine.sigmoids):
             raise UserError("This SVM was fitted with probability=False. Fit it again.")
         return self._apply("probabilities", X)
@@ -84,6 +116,10 @@ class SVM(OnlineClassifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
+        """Make one pass of updates on more rows, with X, y and `sample_weight` as in `fit`.
+
+        It needs the linear kernel. The first call needs `classes`: every label that will ever come.
+        """
         return super().partial_fit(X, y, classes, sample_weight)
 
     def check_kernel(self, X: Input, rows: int = 500) -> MercerReport:
