@@ -54,7 +54,7 @@ class CollaborativeFilter(RegressorMixin, Estimator[Model]):
         items_: The items' ids.
         l2_: λ, as given or as chosen.
         search_: The options that were tried, with their scores.
-        ranking_: What was chosen for the model that orders the lists, if there is one.
+        ranking_: The settings of any model that orders the lists, and whether it `serves` them.
 
     Examples:
         >>> X = [["Al", "Up"], ["Al", "It"], ["Al", "Jaws"], ["Bo", "Up"]]
