@@ -63,6 +63,13 @@ def test_clusters_cover_every_row_in_the_users_terms(customers, refit):
     )
 
 
+def test_a_value_of_three_rows_sets_no_cluster_apart(tmp_path):
+    spend = np.repeat([100.0, 0.0], [40, 560]) + np.random.default_rng(0).normal(size=600)
+    table = pd.DataFrame({"spend": spend, "shop": ["rare"] * 3 + ["usual"] * 597})
+    run = thetalab.train(table, model={"name": "kmeans", "n_clusters": 2}, out=tmp_path / "run")
+    assert "shop" not in " ".join(run.clusters(table)["sets_it_apart"])
+
+
 def test_weights_count_in_all_but_rows(customers):
     customers["n"] = [0, 1, 2, 3] * 50
     run = thetalab.train(

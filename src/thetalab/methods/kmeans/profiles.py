@@ -20,6 +20,7 @@ from thetalab.tasks.pipeline import Pipeline
 
 MOST_TRAITS = 3
 NOTABLE = 0.5  # standard deviations between a cluster and the other rows
+_LEAST_SPREAD = 0.3  # of a share: that of a value which a tenth of the rows have
 
 
 @dataclass
@@ -145,4 +146,8 @@ class Profiles:
             typical = [as_cell(column, share) for share in [*means[:, 0], mean[0]]]
         if typical:
             typical = [v if n else None for v, n in zip(typical, [*self.shares, 1], strict=True)]
-        return Trait(column.name, abs(lead[np.arange(len(best)), best]), words, typical)
+        chosen = np.arange(len(best)), best
+        strength = abs(lead[chosen])
+        if are_shares:  # a few rows put a rare value many standard deviations out
+            strength = np.minimum(strength, abs(gains[chosen]) / _LEAST_SPREAD)
+        return Trait(column.name, strength, words, typical)
