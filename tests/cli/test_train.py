@@ -36,7 +36,7 @@ def test_train_alone_writes_a_whole_run(cli):
     result = json.loads((folder / "result.json").read_text())
     assert {path.name for path in folder.iterdir()} == {
         *("config.yaml", "model.json", "model.safetensors", "metrics.csv"),
-        *("coefficients.csv", "report.html", "result.json"),
+        *("coefficients.csv", "report.html", "result.json", "validation.npz"),
     }
     assert (result["format"], result["status"]) == (3, "converged")
     assert result["rows"] == {"train": 1078, "val": 360, "test": 359}

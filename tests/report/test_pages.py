@@ -1,12 +1,15 @@
 """What a page shows of coefficients, and what it keeps to itself."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from thetalab import tasks
 from thetalab.data import DataOptions
-from thetalab.report.leaderboard import Standing, write_leaderboard
+from thetalab.diagnostics.ranking import Trial
+from thetalab.report.leaderboard import write_leaderboard
 from thetalab.report.page import Page, Section
 from thetalab.report.tables import Grid, coefficients_table
 
@@ -48,7 +51,9 @@ def test_a_page_gives_the_names_of_files_and_not_their_folders(tmp_path):
 def test_a_leaderboard_does_the_same(tmp_path):
     name = "data.path=/home/me/my data/a.csv data.test_path=/srv/b.csv hydra/launcher=basic"
     failure = r"There is no file C:\Users\me\a.csv."
-    table, notes = write_leaderboard(tmp_path, [Standing(0, name, None, {}, failure)], None)
+    options = dict(option.split("=") for option in re.split(r" (?=\S+=)", name))
+    trial = Trial(0, options, tmp_path, {}, failure)
+    table, _, notes = write_leaderboard(tmp_path / "leaderboard.html", [trial], None)
     assert table.rows[0][2] == "data.path=a.csv data.test_path=b.csv hydra/launcher=basic"
     assert notes[0].endswith("There is no file a.csv.")
     assert "/home" not in (tmp_path / "leaderboard.html").read_text("utf-8")

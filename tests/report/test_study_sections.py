@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from thetalab.diagnostics.curves import Point
 from thetalab.diagnostics.descent import Descent, Landscape, Route
 from thetalab.diagnostics.mistakes import Group, OperatingPoint, WorstRow
+from thetalab.diagnostics.ranking import Trial
 from thetalab.diagnostics.remedies import Remedy
 from thetalab.report import descent, diagnosis, leaderboard, selection
 from thetalab.report.findings import findings, overall
@@ -141,10 +142,14 @@ def test_a_leaderboard(tmp_path, monkeypatch):
     monkeypatch.setattr(Page, "write", lambda _, path, made: sections.update(by_title(made)))
     (tmp_path / "metrics.csv").write_text("step,cost,val_loss\n1,8,5\n2,4,6\n")
     result = {"metrics": {"train": {"rmse": 1.0}, "val": {"rmse": 2.0}}, "data_sha256": ""}
-    standing = leaderboard.Standing(4, "model.l2=3", tmp_path, result, None)
-    leaderboard.write_leaderboard(tmp_path, [standing], "rmse")
+    worse = {"metrics": {"val": {"rmse": 5.0}}}
+    trials = [Trial(4, {"model.l2": "3"}, tmp_path, result)]
+    trials += [Trial(5, {"model.l2": "1"}, tmp_path / "5", worse)]
+    leaderboard.write_leaderboard(tmp_path / "leaderboard.html", trials, "rmse")
+    (plot,) = sections["Score by option"].figures
+    assert plot.axes[0].lines[0].get_xydata().tolist() == [[1, 5], [3, 2]]
     row = first_row(sections["Ranking"])
-    assert (row["rank"], row["job"], row["train rmse"], row["val rmse"]) == (1, 4, 1, 2)
+    assert (row["rank"], row["jobs"], row["train rmse"], row["val rmse"]) == (1, "4", 1, 2)
     assert named_in_legend(*sections["Cost"].figures) == {"[4] model.l2=3": [[1, 8], [2, 4]]}
 
 

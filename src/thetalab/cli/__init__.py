@@ -11,6 +11,7 @@ COMMANDS = {
     "gradcheck": "Check a model's gradient against finite differences",
     "diagnose": "Judge bias and variance, and rank what to try next",
     "select": "Choose the best of a grid, as in model.l2=0.1,1,10, and save it as a run",
+    "compare": "Rank runs that already exist, and show how their options differ",
     "descent": "Plot the cost under several optimizers or learning rates",
     "recommend": "List a user's best unseen items, or an item's nearest ones",
     "online": "Learn from rows as they arrive on standard input",

@@ -18,7 +18,7 @@ _TEXT = re.compile(
     r"|data\.(path|test_path|dir|target|positive|weight|group|time|sheet|separator|decimal)"
     r"|data\.(user|item|titles|item_features)"
 )
-_TEXT_LISTS = re.compile(r"data\.(features|drop|ids|types|derived|class_weight)")
+_TEXT_LISTS = re.compile(r"runs|data\.(features|drop|ids|types|derived|class_weight)")
 _GRID_KEYS = r"model|(model|features|optimizer)(\.\w+)+|threshold|data\.target_transform"
 _MOST_GRID_VALUES = 1000
 _FLAGS_WITH_VALUE = {

@@ -59,7 +59,7 @@ class Command:
             if HydraConfig.get().mode == RunMode.MULTIRUN:
                 return self._job_of_sweep(config)
             try:
-                return self._run(resolved(config, self.options))
+                return _run(*self._command(resolved(config, self.options)))
             except MISTAKES as error:  # if it were raised, Hydra would add a line of its own
                 return error
 
@@ -69,9 +69,21 @@ class Command:
         entry = Entry(int(run.job.num), list(run.overrides.task), run.runtime.output_dir)
         entry.save(Path(run.sweep.dir))
         try:
-            settings = resolved(config, self.options) | {"out": entry.folder}
+            from thetalab.cli.rerun import place_of
+
+            settings = resolved(config, self.options) | {"out": entry.planned}
             entry.rank_by = settings.pop("rank_by", None)
-            self._run(settings)
+            name, own = self._command(settings)
+            folder, state = place_of(own, Path(entry.planned), Path(run.sweep.dir), name == "train")
+            entry.folder = str(folder)
+            entry.save(Path(run.sweep.dir))
+            if state == "finished":
+                print(f"Skipped: {folder} has this job's result.")
+            elif state == "interrupted":
+                print(f"Resuming {folder}.")
+                _run(name, own | {"out": None, "resume": entry.folder})
+            else:
+                _run(name, own | {"out": entry.folder})
         except Exception as error:  # whatever it is, the other jobs go on
             if not isinstance(error, MISTAKES):
                 traceback.print_exc()
@@ -80,14 +92,15 @@ class Command:
         gc.collect()  # trainers and figures refer to themselves, and would pile up
         if not gc.get_freeze_count():
             gc.freeze()  # what the first job imported need not be searched after every other
-        return entry.error(entry.metric())
+        return entry.error()
 
-    def _run(self, settings: Settings) -> Path | None:
+    def _command(self, settings: Settings) -> tuple[str, Settings]:
+        """The module that is to run, and the settings that it takes."""
         name = self.name
         if name == "train":
             name = next((study for study in STUDIES if study in settings), name)
         own = {key: value for key, value in settings.items() if key == name or key not in STUDIES}
-        if trains := "model" in own:  # then `out` is a folder
+        if "model" in own:  # then `out` is a folder
             from thetalab.cli.settings import file_or_stand_in, refuse_unusable
 
             refuse_unusable(own, name)
@@ -96,13 +109,17 @@ class Command:
                 own["out"] = self.out
         else:
             del own[UNRESOLVED]
-        with recording_inputs(own):
-            folder = import_module(f"thetalab.cli.{name}").main(own)
-        if not trains and own.get("out") is not None:
-            from thetalab.runs.folder import list_output
+        return name, own
 
-            list_output(str(own["out"]))
-        return folder
+
+def _run(name: str, settings: Settings) -> Path | None:
+    with recording_inputs(settings):
+        folder = import_module(f"thetalab.cli.{name}").main(settings)
+    if "model" not in settings and settings.get("out") is not None:
+        from thetalab.runs.folder import list_output
+
+        list_output(str(settings["out"]))
+    return folder
 
 
 def explain(error: BaseException) -> str:
@@ -181,7 +198,7 @@ def _launch(command: str, arguments: list[str]) -> Path | int | None:
         raise UserError("Only `thetalab train` takes --multirun.")
     with sweep.ranked(config.out or _unless_here(config.hydra.sweep.dir)) as (folder, entries):
         own = ["hydra.mode=MULTIRUN", f"hydra.sweep.dir={quoted(str(folder.absolute()))}"]
-        hydra.multirun(name, job, [*overrides, *own])
+        sweep.multirun(hydra, name, job, [*overrides, *own])
     return int(any(entry.failure for entry in entries))
 
 

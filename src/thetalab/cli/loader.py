@@ -45,6 +45,17 @@ _HARMLESS_IF_PLAIN = re.compile(
 _COMPUTED = re.compile(r"(runtime|overrides)\..*|job\.(override_dirname|config_name)|searchpath")
 
 
+class NoModelOptionError(UserError):
+    """This model lacks an option, which another model of a sweep may have."""
+
+    key: str
+
+    def without_it(self, overrides: list[str]) -> list[str]:
+        if (rest := [o for o in overrides if o.partition("=")[0] != self.key]) == overrides:
+            raise self
+        return rest
+
+
 class Loader(ConfigLoaderImpl):
     """Hydra's loader. A launcher sends it to each worker, which composes its own job's config."""
 
@@ -131,21 +142,34 @@ class Loader(ConfigLoaderImpl):
         from_shell: bool = True,
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
-        arguments = (config_name, overrides, run_mode, from_shell, validate_sweep_overrides)
+        rest = (run_mode, from_shell, validate_sweep_overrides)
         try:
-            config = super().load_configuration(*arguments)
-        except MissingConfigException as error:
-            group, _, name = str(error.missing_cfg_file).partition("/")
-            if group != "model" or not name.isidentifier():
+            config = self._with_any_model(config_name, overrides, *rest)
+        except NoModelOptionError as error:
+            if run_mode != RunMode.MULTIRUN:
                 raise
-            self._add_model(name)
-            config = super().load_configuration(*arguments)
+            # A sweep's own config has only the default model. Each job is composed again.
+            config = self.load_configuration(config_name, error.without_it(overrides), *rest)
+            of_hydra = unresolved(config.hydra.overrides)["hydra"]
+            config.hydra.overrides.task = [o for o in overrides if o not in of_hydra]
+            return config
+        self._check(unresolved(config), overrides)
+        return config
+
+    def _with_any_model(self, *arguments: Any) -> DictConfig:
+        try:
+            try:
+                return super().load_configuration(*arguments)
+            except MissingConfigException as error:
+                group, _, name = str(error.missing_cfg_file).partition("/")
+                if group != "model" or not name.isidentifier():
+                    raise
+                self._add_model(name)
+                return super().load_configuration(*arguments)
         except ConfigCompositionException as error:
             if stranger := re.match(r"Could not override '(.+?)'\.", str(error)):
                 raise self._no_option(stranger[1]) from None
             raise
-        self._check(unresolved(config), overrides)
-        return config
 
     def _load_single_config(self, default: ResultDefault, repo: IConfigRepository) -> ConfigResult:
         # Noted file by file: a key is still a helper if the value that used it is overridden.
@@ -184,10 +208,15 @@ class Loader(ConfigLoaderImpl):
         choices = [f"{group}={name}" for group in groups for name in self.get_group_options(group)]
         nearest = get_close_matches(key, [*dict(leaves(self.defaults)), *choices], n=2, cutoff=0.65)
         hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
-        return UserError(
+        message = (
             f"There is no option {key}.{hint} Add --cfg job to list those that there are. "
             f"An argument of a class is added with +{key}=…"
         )
+        if not key.startswith("model."):
+            return UserError(message)
+        error = NoModelOptionError(message)
+        error.key = key
+        return error
 
 
 @contextmanager

@@ -39,6 +39,7 @@ from thetalab.report.tables import coefficients_table, columns_table, metrics_ta
 from thetalab.runs import folder as files
 from thetalab.runs.storage import Checkpoint, save_pipeline
 from thetalab.runs.summary import after_refit, summarise, write_coefficients
+from thetalab.runs.validation import Validation
 from thetalab.tasks.other_splits import score_other_splits
 from thetalab.tasks.reasons import background_for
 from thetalab.tasks.refit import refit, rows_for_refit
@@ -47,7 +48,7 @@ from thetalab.training.devices import NO_CARD
 
 #: The data may have moved: its hash is checked once it has been read.
 _MAY_CHANGE = ("device", "checkpoint_seconds", "data.path", "data.test_path", "data.dir")
-_ENVIRONMENT = "environment_sha256"
+_ENVIRONMENT, SOURCES = "environment_sha256", "sources_sha256"
 _CHECKED_APART = ("resume", "out", "experiment", "hydra", *CALLBACK_GROUPS)
 
 
@@ -102,6 +103,9 @@ def _train(settings: Settings, job: tasks.Job, resumed: Checkpoint | None) -> Pa
         subject = Subject(job, dataset, trained, [*findings(verdict, others, dataset.giveaways)])
         if isinstance(task, Supervised):
             subject.explanation = explain(trained.pipeline, dataset, job.seed)
+        summary[SOURCES] = sources_digest(settings)
+        if validation := Validation.of(task, job, trained.pipeline, dataset):
+            validation.save(folder)
         if whole is not None:
             again = replace(aside, checkpoints=placed.checkpoints)
             trained, dataset = refit(task, again, trained, whole), whole
@@ -211,6 +215,12 @@ def _environment_digest(settings: Settings) -> str:
     deciding = ("model", "optimizer", "scheduler", "augment", "features", "seed")
     paths = sorted(path for path in settings[UNRESOLVED].values if path[0] in deciding)
     return hashlib.sha256(repr([reduce(member, p, settings) for p in paths]).encode()).hexdigest()
+
+
+def sources_digest(settings: Settings) -> str:
+    """Of what decides a fit besides its config and its data: the environment, and code=."""
+    code = b"".join(Path(path).read_bytes() for path in settings["code"])
+    return hashlib.sha256(_environment_digest(settings).encode() + code).hexdigest()
 
 
 def _callbacks_or_loggers(group: str, stored: Any, given: Any) -> Any:

@@ -23,7 +23,7 @@ from thetalab.training.devices import GPUMemoryError
 CONFIG, MODEL, WEIGHTS = "config.yaml", "model.json", "model.safetensors"
 METRICS, COEFFICIENTS, REPORT = "metrics.csv", "coefficients.csv", "report.html"
 RESULT, IMPORTANCE, TENSORBOARD = "result.json", "importance.csv", "tensorboard"
-CHECKPOINT, _LOCK = "checkpoint.pt", ".lock"
+CHECKPOINT, VALIDATION, _LOCK = "checkpoint.pt", "validation.npz", ".lock"
 FILES = (RESULT, CHECKPOINT, MODEL, WEIGHTS, METRICS, COEFFICIENTS, IMPORTANCE, REPORT, CONFIG)
 #: What Lightning writes for every run, and for the ready loggers, callbacks and profilers.
 _LOGS = (
@@ -86,7 +86,7 @@ def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
             raise _taken(folder) from None
         with _offering_to_resume(folder), recording_writes() as written:
             try:
-                with _locked(folder):
+                with _training_in(folder):
                     write_text(folder / CONFIG, config)
                     yield folder
             except BaseException as error:
@@ -102,7 +102,7 @@ def claim(out: str | None, label: str, config: str) -> Iterator[Path]:
 @contextmanager
 def reopen(folder: Path) -> Iterator[Path]:
     """An unfinished run's folder. If it fails again, it still has every file that it had."""
-    with _offering_to_resume(folder), _locked(folder), recording_writes() as written:
+    with _offering_to_resume(folder), _training_in(folder), recording_writes() as written:
         remove_files(folder.glob(PARTIAL))
         before = [path.name for path in folder.iterdir()]
         try:
@@ -119,8 +119,16 @@ def remove_empty(folders: Iterable[Path]) -> None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """No other process may work in the folder. Work that ends well needs no checkpoint."""
+def _training_in(folder: Path) -> Iterator[None]:
+    """Work that ends well needs no checkpoint."""
+    with locked(folder):
+        yield
+        remove_files([folder / CHECKPOINT])
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """No other process may work in the folder."""
     try:
         lock = FileLock(folder / _LOCK).acquire(timeout=0)  # the system frees it if we are killed
     except Timeout:
@@ -128,7 +136,6 @@ def _locked(folder: Path) -> Iterator[None]:
     try:
         with lock:
             yield
-        remove_files([folder / CHECKPOINT])
     finally:
         remove_files([folder / _LOCK])
 

@@ -51,10 +51,10 @@ class RowErrors:
     def uncertainty(self, versus: "RowErrors | None" = None) -> float:
         """The standard error of the value, or of its difference from another's."""
         size = 1 + max(errors.rows.max() for errors in (self, versus) if errors)
-        influence = self._influence(size) - (versus._influence(size) if versus else 0)
+        influence = self.influence(size) - (versus.influence(size) if versus else 0)
         return float(np.linalg.norm(influence))
 
-    def _influence(self, size: int) -> np.ndarray:
+    def influence(self, size: int) -> np.ndarray:
         loss, weight = self._terms()
         total = weight.sum() or 1
         shares = (loss - weight * (loss.sum() / total)) / total * (1 + self.paired)
