@@ -61,6 +61,7 @@ def test_a_small_steady_loss_is_told_from_the_best_and_a_larger_noisy_one_is_not
     assert found == [("best", True), ("steady", False), ("noisy", True), ("elsewhere", None)]
 
 
+@pytest.mark.slow
 def test_each_option_goes_to_the_models_that_have_it(cli, table):
     cli(f"{SWEEP} model=logistic,svm model.l2=0.1,1e6 model.C=2 seed=0,1 data.group=g")
     assert sorted(path.name for path in Path("s").glob("?")) == list("012345")
@@ -75,6 +76,12 @@ def test_each_option_goes_to_the_models_that_have_it(cli, table):
         stored = Validation.load(Path("s/4"), metric).errors[metric]
         assert 1 - stored.value == pytest.approx(scores[0][metric])
         assert set(stored.rows % 5) == {0}  # each group goes by its first row
+
+
+def test_seeds_share_a_row_and_a_model_without_the_option_runs_once(cli, table):
+    cli(f"{SWEEP} model=logistic,svm model.l2=-1,-2 seed=0,1", status=1)
+    board = pd.read_csv("s/leaderboard.csv")
+    assert board.jobs.tolist() == ["4 5", "0 1", "2 3"] and board.seeds.tolist() == [2, 0, 0]
 
 
 def test_an_option_that_no_model_has_is_refused(cli):
@@ -115,6 +122,12 @@ def test_compare_shows_what_differs_and_what_is_not_comparable(cli, table):
     board = pd.read_csv("ab/leaderboard.csv")
     assert board.overrides.tolist() == ["model.l2=1", "model.l2=1000000"]
     assert board["tied with best"].tolist() == ["yes", "no"] and Path("ab/report.html").exists()
+    cli("train data.path=t.csv data.target=y out=e model=svm model.C=3")
+    cli("compare runs=[a,e] out=ae")
+    assert {*pd.read_csv("ae/leaderboard.csv").overrides} == {
+        "model=logistic",
+        "model=svm model.C=3",
+    }
     assert "rows are not comparable" in cli("compare runs=[a,c]").out
     assert "metrics are not comparable" in cli("compare runs=[a,d]").out
     shutil.copytree("b", "old", ignore=shutil.ignore_patterns("validation.npz"))

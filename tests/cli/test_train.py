@@ -123,7 +123,7 @@ def test_a_failed_job_of_a_sweep_does_not_lose_the_others(cli):
     assert "l2 must be" in cli(line, status=1).err
     light, heavy = (thetalab.load(f"sweep/{job}").result["objective"] for job in (0, 2))
     assert light < heavy
-    assert "never overwritten" in cli(line, status=1).err
+    assert cli(line, status=1).out.count("Skipped") == 2
 
 
 def test_an_optimizer_is_added_with_a_yaml_file(cli):

@@ -1,6 +1,8 @@
 """thetalab compare"""
 
 import json
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -51,13 +53,15 @@ def _runs_in(folder: Path) -> list[Path]:
 def _read(folder: Path) -> tuple[dict[str, Any], Settings]:
     """A run's result and its options by dotted key. They are data, and nothing is resolved."""
     try:
-        options = dict(leaves(migrated_config(yaml.safe_load((folder / CONFIG).read_bytes()))))
         result = json.loads((folder / RESULT).read_bytes()) if (folder / RESULT).exists() else {}
+        options = {"model.name": result.get("model")}
+        if (path := folder / CONFIG).exists():
+            options = dict(leaves(migrated_config(yaml.safe_load(path.read_bytes()))))
         is_later = result.get("format", FORMAT) > FORMAT
         for part in ("train", "val"):
             sum(Trial("", {}, folder, result).scores(part).values())  # they must be numbers
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError, FileNotFoundError) as error:
-        raise UserError(f"{folder} has a damaged or missing {CONFIG} or {RESULT}.") from error
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError) as error:
+        raise UserError(f"{folder} has a damaged {CONFIG} or {RESULT}.") from error
     if is_later:
         raise UserError(f"{folder} needs a later release of thetalab.")
     named = {key.removesuffix(".name") if key.count(".") == 1 else key: key for key in options}
@@ -69,17 +73,34 @@ def _differences(
 ) -> list[dict[str, str]]:
     """For each run, its values of the options on which the runs that have them disagree."""
     shown: list[dict[str, str]] = [{} for _ in configs]
+    models = [str(config.get("model")) for config in configs]
     for key in dict.fromkeys(key for config in configs for key in config):
-        # Another model or an earlier release has no such option. Elsewhere, absent means null.
+        # An option that is absent is null, unless the run is too old to have had it.
         values = {
             index: config.get(key)
             for index, (config, result) in enumerate(zip(configs, results, strict=True))
-            if key in config or not (key.startswith("model.") or result.get("format") != FORMAT)
+            if key in config or ("seed" in config and result.get("format") == FORMAT)
         }
-        if any(value != next(iter(values.values())) for value in values.values()):
-            for index, value in values.items():
+        for index, value in values.items():
+            others = list(values.values())
+            if key.startswith("model."):  # one name may mean another thing to another model
+                others = [values[other] for other in values if models[other] == models[index]]
+                others += [_defaults(models[index]).get(key, value)] * (len({*models}) > 1)
+            if any(other != value for other in others):
                 shown[index][key] = written(value)
     return shown
+
+
+@cache
+def _defaults(model: str) -> Settings:
+    own = (
+        file
+        for file in (files("thetalab.conf") / "model").iterdir()
+        if file.name == f"{model}.yaml"
+    )
+    return {
+        key: v for file in own for key, v in leaves(yaml.safe_load(file.read_bytes()), "model.")
+    }
 
 
 def _names(folders: list[Path]) -> list[str]:

@@ -126,7 +126,7 @@ class _Scored:
     @classmethod
     def of(cls, trial: Trial, metric: str) -> "_Scored":
         stored = Validation.load(trial.folder, metric)
-        hashes = {trial.result.get("data_sha256"), stored and stored.rows_sha256}
+        hashes = {trial.result.get("data_sha256"), stored.rows_sha256 if stored else None}
         rows = stored.errors.get(metric) if stored else None
         return cls(trial.options.get("seed"), trial.error(metric), {*filter(None, hashes)}, rows)
 
