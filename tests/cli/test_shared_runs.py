@@ -149,7 +149,11 @@ def test_results_name_files_and_not_their_folders(cli, tmp_path, monkeypatch, co
     (folder / "a.csv").write_text("A title\n\n" + frame.to_csv(index=False))
     path = "'${oc.env:FOLDER}/a.csv'" if "select" in command else f'"{folder}/a.csv"'
     cli(f"{command} data.path={path} data.target=page data.positive=/home out=run")
-    texts = {p.name: p.read_text() for p in Path("run").iterdir() if p.suffix != ".safetensors"}
+    texts = {
+        p.name: p.read_text()
+        for p in Path("run").iterdir()
+        if p.suffix not in (".safetensors", ".npz")
+    }
     if "diagnosis.json" in texts:  # a remedy's command must still run, so its path is relative
         assert str(tmp_path) not in texts["diagnosis.json"]
         found = json.loads(texts["diagnosis.json"])
