@@ -1,12 +1,14 @@
 """Slopes by central differences, each with a bound on its own error."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from thetalab.gradcheck.objective import Objective
+from thetalab.gradcheck.objective import OUT_OF_DOMAIN, Objective
 
 SAMPLED_PROBES = 48  # shared among the parameters of a large model; each gets two at least
 BATCH_ELEMENTS = 2**21  # of all tensors in one vectorised evaluation
@@ -38,6 +40,15 @@ class Probes:
         return self.objective.point[self.index]
 
     @property
+    def numbers(self) -> Tensor:
+        return torch.arange(len(self), device="cpu")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As the user knows it: without the axis of real and imaginary parts."""
+        return tuple(self.origin.shape[: -1 if self.index in self.objective.complex else None])
+
+    @property
     def complete(self) -> bool:
         return len(self.coordinates) == self.origin.numel() and not self.directions
 
@@ -53,6 +64,20 @@ class Probes:
         along = [(vector @ direction)[None] for direction in self.directions]
         return torch.cat([vector[self.coordinates.to(vector.device)], *along]).cpu()
 
+    def claims(self, which: Tensor, gradient: Tensor | None) -> Tensor:
+        """The slopes under test: the gradient's components, or those that forward mode gives."""
+        if self.objective.derivative != "forward":
+            return self.project(gradient)[which]
+        slopes = [self.objective.forward_slope(self.index, self._line(p)) for p in which.tolist()]
+        return torch.tensor(slopes, dtype=torch.float64, device="cpu")
+
+    def _line(self, probe: int) -> Tensor:
+        if probe >= len(self.coordinates):
+            return self.directions[probe - len(self.coordinates)].clone()
+        line = self.origin.new_zeros(self.origin.numel())
+        line[int(self.coordinates[probe])] = 1
+        return line
+
     def label(self, probe: int) -> str:
         if probe >= len(self.coordinates):
             return f"direction {probe - len(self.coordinates) + 1}"
@@ -60,15 +85,22 @@ class Probes:
         for length in reversed(self.origin.shape):
             flat, place = divmod(flat, length)
             position.append(place)
+        if self.index in self.objective.complex:
+            return f"{position[:0:-1]}.{'imag' if position[0] else 'real'}"
         return str(position[::-1])
 
     def either_side(self, probes: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
         """J(θ + εd) and J(θ − εd), for a row of steps ε per probe d."""
         signed = torch.stack([steps, -steps])
         repeated = probes[None, :, None].expand_as(signed)
-        evaluate = self._in_batches if self.vectorised else self._one_by_one
-        ahead, behind = evaluate(repeated.flatten(), signed.flatten()).view_as(signed)
+        ahead, behind = self._evaluate(repeated.flatten(), signed.flatten()).view_as(signed)
         return ahead, behind
+
+    def _evaluate(self, probes: Tensor, steps: Tensor) -> Tensor:
+        if self.vectorised:
+            with suppress(*OUT_OF_DOMAIN):  # one step too long spoils its whole batch
+                return self._in_batches(probes, steps)
+        return self._one_by_one(probes, steps)
 
     def _one_by_one(self, probes: Tensor, steps: Tensor) -> Tensor:
         origin, values = self.origin.view(-1), []
@@ -80,7 +112,7 @@ class Probes:
             else:
                 where = slice(None)
                 live.add_(self.directions[probe - len(self.coordinates)], alpha=step)
-            values.append(self.objective.value())
+            values.append(self.objective.trial_value())
             live[where] = origin[where]
         return steps.new_tensor(values)
 
@@ -99,7 +131,11 @@ class Probes:
 
 
 def root_mean_square(tensor: Tensor) -> float:
-    return float(tensor.norm()) / max(1, tensor.numel()) ** 0.5
+    """With infinite entries, as in an attention mask, counted as zero."""
+    norm = float(tensor.norm())
+    if not math.isfinite(norm):
+        norm = float(tensor.nan_to_num(0, 0, 0).norm())
+    return float(norm / max(1, tensor.numel()) ** 0.5)
 
 
 def batch_rows(objective: Objective, parameter_size: int) -> int:
@@ -192,13 +228,12 @@ class Comparison:
 
 
 def compare(
-    probes: Probes, which: Tensor, gradient: Tensor | None, level: Level, tolerance: float
+    probes: Probes, which: Tensor, claimed: Tensor, level: Level, tolerance: float
 ) -> Comparison:
     """One difference settles most probes. The rest get shorter steps, then a ladder of steps.
 
     Only the whole ladder can find a probe wrong.
     """
-    claimed = probes.project(gradient)[which]
     steepest = float(claimed.abs().max()) if len(claimed) else 0.0
     floor = 1e-6 * steepest
     measured, uncertainty, bend, doubt = (torch.zeros_like(claimed) for _ in range(4))

@@ -1,25 +1,36 @@
-"""A user's loss as a repeatable float64 function of a private copy's parameters."""
+"""A user's loss as a repeatable float64 function of copies of its parameters and inputs."""
 
 import copy
+import math
 import random
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_leaves
 
 from thetalab.errors import UserError
 from thetalab.linalg.sparse import SparseRows
 
-NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
-NARROWING_CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
+WIDER = {
+    **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
+    **dict.fromkeys((torch.complex64, torch.complex32), torch.complex128),
+}
+WIDER_CAST: dict[Callable[..., Any], Callable[..., Any]] = {
+    **dict.fromkeys((Tensor.float, Tensor.half, Tensor.bfloat16), Tensor.double),
+    Tensor.cfloat: Tensor.cdouble,  # type: ignore[attr-defined]
+}
+# A point of our own choosing may lie where the loss is not defined.
+OUT_OF_DOMAIN = (ValueError, RuntimeError, IndexError, ArithmeticError, AssertionError)
+Derivative = Literal["reverse", "forward", "second"]
 Loss = Callable[..., Any]
 Gradient = list[Tensor | None]  # one entry per parameter; None where the loss has no path to it
 
@@ -82,16 +93,16 @@ class Float64Mode(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func in NARROWING_CASTS:
-            func, self.needed = Tensor.double, True
+        if func in WIDER_CAST:
+            func, self.needed = WIDER_CAST[func], True
         self._trespass = None
         result = func(*self._widen(args), **{k: self._widen(v) for k, v in (kwargs or {}).items()})
         if self._trespass and isinstance(result, Tensor | float):  # its shape or device is harmless
             raise uses_original(self._trespass)
         if isinstance(result, Tensor):
             self.elements += result.numel()
-            if result.dtype in NARROW_TYPES:
-                result, self.needed = result.double(), True
+            if result.dtype in WIDER:
+                result, self.needed = result.to(WIDER[result.dtype]), True
         return result
 
     def _widen(self, value: Any) -> Any:
@@ -102,8 +113,8 @@ class Float64Mode(TorchFunctionMode):
         wide = value
         if isinstance(value, Tensor):
             wide = self._widen_tensor(value)
-        elif isinstance(value, torch.dtype) and value in NARROW_TYPES:
-            wide = torch.float64
+        elif isinstance(value, torch.dtype) and value in WIDER:
+            wide = WIDER[value]
         elif value is torch.FloatTensor:
             wide = torch.DoubleTensor
         self.needed |= wide is not value
@@ -113,13 +124,13 @@ class Float64Mode(TorchFunctionMode):
         if id(tensor) in self._twins:
             self._trespass = self._trespass or self._trainable.get(id(tensor))
             return self._twins[id(tensor)]
-        if tensor.dtype not in NARROW_TYPES:
+        if tensor.dtype not in WIDER:
             return tensor
         if tensor.requires_grad:
-            return tensor.double()
+            return tensor.to(WIDER[tensor.dtype])
         # One twin per evaluation, so that a write into the tensor is seen by the next read.
         if id(tensor) not in self._widened:
-            self._widened[id(tensor)] = (tensor, tensor.double())
+            self._widened[id(tensor)] = (tensor, tensor.to(WIDER[tensor.dtype]))
         return self._widened[id(tensor)][1]
 
 
@@ -160,8 +171,30 @@ def _float64_item(item: Any) -> Any:
         return item.to(dtype=torch.float64)
     if not isinstance(item, Tensor):
         return item
-    dtype = torch.float64 if item.is_floating_point() else item.dtype
+    dtype = WIDER.get(item.dtype, item.dtype)
     return item.detach().to(dtype, copy=True).requires_grad_(item.requires_grad)
+
+
+def is_continuous(item: Any) -> bool:
+    """Whether this is a tensor of real or complex numbers, which can have a derivative."""
+    return isinstance(item, Tensor) and (item.is_floating_point() or item.is_complex())
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """A complex tensor as pairs of a real and an imaginary part, and any other as it is."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def input_parameters(batch: tuple[Any, ...]) -> dict[int, tuple[str, Tensor, bool]]:
+    """By place among the batch's leaves: each continuous tensor, after its name and before
+    whether it is checked. If any requires a gradient then only those are, and otherwise all."""
+    leaves = enumerate(tree_flatten_with_path(batch)[0])
+    found = {place: (path, item) for place, (path, item) in leaves if is_continuous(item)}
+    marked = any(item.requires_grad for _, item in found.values())
+    return {
+        place: (f"input {keystr(p[:1])[1:-1]}{keystr(p[1:])}", item, item.requires_grad >= marked)
+        for place, (p, item) in found.items()
+    }
 
 
 class _Bound(nn.Module):
@@ -170,33 +203,59 @@ class _Bound(nn.Module):
     def __init__(self, module: nn.Module, evaluate: Callable[[], Tensor]) -> None:
         super().__init__()
         self.module, self.evaluate = module, evaluate
+        self.inputs = nn.Module()  # a parameter for each input that is checked, named by its place
 
     def forward(self) -> Tensor:
         return self.evaluate()
 
 
 class Objective:
-    """J(θ). Every evaluation starts from the same buffers, batch and random state."""
+    """J(θ). Every evaluation starts from the same buffers, batch and random state.
+
+    With `inputs`, θ includes the batch's tensors. For the second derivative J is v·∇loss, with a
+    random v, so that its gradient is the Hessian-vector product.
+    """
 
     def __init__(
         self,
         module: nn.Module,
         loss: Loss,
         batch: tuple[Any, ...],
-        by_hand: Loss | None,
         randomness: RandomState,
+        *,
+        by_hand: Loss | None,
+        inputs: bool,
+        derivative: Derivative,
+        seed: int,
     ) -> None:
-        self._module, self._batch = _float64_copy(module), tree_map(_float64_item, batch)
+        self._module = _float64_copy(module)
+        leaves, self._structure = tree_flatten(batch)
+        self._leaves = [_float64_item(leaf) for leaf in leaves]
         self._loss, self._by_hand, self._randomness = loss, by_hand, randomness
-        trainable = {name: p for name, p in self._module.named_parameters() if p.requires_grad}
-        self.names, self.parameters = list(trainable), list(trainable.values())
-        self.point = [parameter.detach().clone() for parameter in self.parameters]
+        self.derivative = derivative
         self._bound = _Bound(self._module, self._evaluate)
+        self.names = [name for name, p in self._module.named_parameters() if p.requires_grad]
+        self.complex: set[int] = set()  # the parameters that hold a complex input as real pairs
+        for place, (name, _, checked) in (input_parameters(batch) if inputs else {}).items():
+            if checked:
+                start = self._leaves[place].detach()
+                parameter = nn.Parameter(as_real(start).contiguous())
+                self._bound.inputs.register_parameter(str(place), parameter)
+                self.complex |= {len(self.names)} if start.is_complex() else set()
+                self.names.append(name)
+        trainable = {path: p for path, p in self._bound.named_parameters() if p.requires_grad}
+        self._paths, self.parameters = list(trainable), list(trainable.values())
+        self.point = [parameter.detach().clone() for parameter in self.parameters]
+        generator = torch.Generator().manual_seed(seed + 1)  # v is unrelated to the probes
+        self._vector = [
+            torch.randn(part.shape, generator=generator, device="cpu").to(part)
+            for part in (self.point if derivative == "second" else [])
+        ]
 
         self._buffer_tables = [
             (m._buffers, dict(m._buffers.items())) for m in self._module.modules()
         ]
-        state = [*self._module.buffers(), *tree_leaves(self._batch)]
+        state = [*self._module.buffers(), *self._leaves]
         dense = [t for t in state if isinstance(t, Tensor) and t.layout == torch.strided]
         saved = [(tensor, tensor.detach().clone()) for tensor in dense]
         self._overwritten: list[tuple[Tensor, Tensor]] = []
@@ -228,9 +287,27 @@ class Objective:
         for tensor, start in self._overwritten:
             tensor.detach().copy_(start)
 
+    def _batch(self) -> tuple[Any, ...]:
+        leaves = list(self._leaves)
+        for key, live in self._bound.inputs._parameters.items():
+            assert live is not None
+            own = live.clone()  # the loss may write into its input
+            leaves[int(key)] = torch.view_as_complex(own) if leaves[int(key)].is_complex() else own
+        return tuple(self._structure.unflatten(leaves))
+
     def _evaluate(self) -> Tensor:
+        value = self._scalar_loss()
+        if self.derivative != "second":
+            return value
         with self._mode:
-            value = self._loss(self._module, *self._batch)
+            parts = autograd(value, self.parameters, create_graph=True)
+        pairs = zip(parts, self._vector, strict=True)
+        return sum(((part * v).sum() for part, v in pairs if part is not None), 0 * value.detach())
+
+    def _scalar_loss(self) -> Tensor:
+        batch = self._batch()
+        with self._mode:
+            value = self._loss(self._module, *batch)
         if self._by_hand and isinstance(value, float | int):
             value = torch.tensor(value, dtype=torch.float64)
         if not isinstance(value, Tensor) or value.numel() != 1 or value.is_complex():
@@ -254,10 +331,27 @@ class Objective:
         self._reset()
         return self._evaluate().item()
 
+    def trial_value(self) -> float:
+        """J at a point that we chose, or NaN if the loss refuses that point."""
+        try:
+            return self.value()
+        except OUT_OF_DOMAIN:
+            return math.nan
+
+    def forward_slope(self, index: int, direction: Tensor) -> float:
+        """J's slope along a flat direction in one parameter, by forward-mode autograd."""
+        self._reset()
+        primal = self.parameters[index].detach()
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(primal, direction.view_as(primal))
+            value = torch.func.functional_call(self._bound, {self._paths[index]: dual})
+            slope = forward_ad.unpack_dual(value).tangent
+        return 0.0 if slope is None else slope.item()
+
     def values(self, stacks: dict[int, Tensor]) -> Tensor:
         """J for each row of `stacks`, which replace the parameters at those positions."""
         self._reset()
-        swaps = {f"module.{self.names[index]}": stack for index, stack in stacks.items()}
+        swaps = {self._paths[index]: stack for index, stack in stacks.items()}
         rows = len(next(iter(stacks.values())))
         for name, buffer in self._bound.named_buffers():
             if any(buffer is tensor for tensor, _ in self._overwritten):
@@ -273,12 +367,13 @@ class Objective:
         """The gradient under test, with each parameter's part flattened."""
         self._reset()
         if self._by_hand:
+            batch = self._batch()
             with self._mode:
-                return self._split(self._by_hand(self._module, *self._batch))
+                return self._split(self._by_hand(self._module, *batch))
         value = self._evaluate()
         with self._mode:
             parts = autograd(value, self.parameters)
-        return [None if part is None else part.flatten() for part in parts]
+        return [None if part is None else part.resolve_neg().flatten() for part in parts]
 
     def _split(self, unrolled: Any) -> Gradient:
         if unrolled is None:

@@ -38,11 +38,34 @@ def save_plot(curves: list[Curve], tolerance: float, path: Path) -> None:
 
 @dataclass(frozen=True)
 class ParameterResult:
-    """One row of a report. `worst`, `claimed` and `measured` describe the largest error."""
+    """One row of a report: a parameter or an input.
+
+    Attributes:
+        name: the parameter's name, or an input's place, such as `input 0`.
+        shape: the tensor's shape.
+        status: `ok`, `FAILED`, `zero`, `unresolved`, `unused` or `frozen`.
+        probes: how many coordinates and directions were tried.
+        compared: how many of those had a slope that was measured to 1%, or found wrong.
+        wrong: how many were wrong.
+        kinks: how many lay on a kink.
+        error: the largest relative error.
+        worst: the element or the direction with that error, such as `[2, 1]`.
+        claimed: the slope under test there.
+        measured: the slope by finite differences there.
+        hint: a likely cause of a failure.
+        resolution: the relative uncertainty of the best-measured slope.
+
+    Example:
+        >>> import torch
+        >>> from thetalab.gradcheck import check_function
+        >>> row = check_function(torch.sin, torch.rand(2, 3)).parameters[0]
+        >>> row.name, row.shape, row.status, row.compared
+        ('input 0', (2, 3), 'ok', 6)
+    """
 
     name: str
     shape: tuple[int, ...]
-    status: str  # ok, FAILED, unresolved, unused or frozen
+    status: str
     probes: int = 0
     compared: int = 0
     wrong: int = 0
@@ -52,24 +75,49 @@ class ParameterResult:
     claimed: float | None = None
     measured: float | None = None
     hint: str = ""
-    resolution: float | None = None  # the relative uncertainty of the best-measured slope
+    resolution: float | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The outcome of a check. It is true if the check passed."""
+    """The outcome of a check. It prints as a table, and is true if the check passed.
 
-    subject: str  # what was checked
-    source: str  # where the claimed values came from
+    Attributes:
+        subject: what was checked.
+        source: where the claimed slopes came from.
+        method: which coordinates were tried, and how.
+        tolerance: the largest relative error that passes.
+        parameters: the table's rows, one for each parameter and input.
+        notes: remarks that are printed under the table.
+        curves: the error at each step, which `save_plot` draws.
+        witness: from `check_model`, the same check of the hand-derived gradient.
+        forward_mode: the check of forward mode, if it was asked for.
+        second_order: the check of second derivatives, if it was asked for.
+
+    Example:
+        >>> import torch
+        >>> from thetalab.gradcheck import check_function
+        >>> report = check_function(lambda a, b: a * b.detach(), torch.rand(3), torch.rand(3))
+        >>> report.passed, report.failures
+        (False, ['input 1'])
+    """
+
+    subject: str
+    source: str
     method: str
     tolerance: float
     parameters: list[ParameterResult]
     notes: list[str] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
-    witness: "Report | None" = None  # the same check of a hand-derived gradient
+    witness: "Report | None" = None
+    forward_mode: "Report | None" = None
+    second_order: "Report | None" = None
+
+    def _further(self) -> list["Report"]:
+        return [r for r in (self.forward_mode, self.second_order, self.witness) if r is not None]
 
     def _rows(self) -> list[ParameterResult]:
-        return self.parameters + (self.witness.parameters if self.witness is not None else [])
+        return self.parameters + [row for report in self._further() for row in report.parameters]
 
     @property
     def failures(self) -> list[str]:
@@ -83,12 +131,14 @@ class Report:
 
     @property
     def kinks(self) -> int:
+        """How many probes lay on a kink."""
         return sum(row.kinks for row in self.parameters)
 
     @property
     def passed(self) -> bool:
-        confirmed = any(row.compared for row in self.parameters)
-        return confirmed and not self.failures and (self.witness is None or self.witness.passed)
+        """Whether something was confirmed and nothing failed, in every check that was made."""
+        confirmed = any(row.compared or row.status == "zero" for row in self.parameters)
+        return confirmed and not self.failures and all(self._further())
 
     @property
     def max_error(self) -> float:
@@ -96,7 +146,11 @@ class Report:
         return max((row.error for row in self._rows() if row.error is not None), default=math.nan)
 
     def save_plot(self, path: str | PathLike[str]) -> None:
-        """Draws the error against ε. The file's suffix chooses the format."""
+        """Draws the error against ε. A right gradient makes a V; a wrong one levels off.
+
+        Args:
+            path: the file to write. Its suffix chooses the format.
+        """
         save_plot(self.curves, self.tolerance, Path(path))
 
     def __bool__(self) -> bool:
@@ -108,7 +162,7 @@ class Report:
         if remarks:
             lines += ["", *remarks]
         text = "\n".join(_printable(line) for line in lines)
-        return text if self.witness is None else f"{text}\n\n{self.witness}"
+        return "\n\n".join([text, *map(str, self._further())])
 
     def _headline(self) -> str:
         error = f"largest error {self.max_error:.1e}, tolerance {self.tolerance:g}"
@@ -116,6 +170,8 @@ class Report:
             return f"{self.subject} FAILED for {', '.join(self.failures)}: {error}."
         if not self.passed:
             return f"{self.subject} FAILED: nothing could be compared."
+        if math.isnan(self.max_error):
+            return f"{self.subject} passed: every slope is zero."
         unresolved = f" Unresolved: {', '.join(self.unresolved)}." if self.unresolved else ""
         return f"{self.subject} passed: {error}.{unresolved}"
 

@@ -1,6 +1,7 @@
 """Compares every parameter at the given point, and nearby where that point settles nothing."""
 
 import math
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -17,13 +18,11 @@ from thetalab.gradcheck.differences import (
     root_mean_square,
     uniform,
 )
-from thetalab.gradcheck.objective import Gradient, Objective
+from thetalab.gradcheck.objective import OUT_OF_DOMAIN, Gradient, Objective
 
 NUDGE = 1e-2  # how far a nearby point lies, relative to each parameter's size
 HAIR = 1e-10  # a step that moves off a kink and changes no other slope
 VANISHED = 1e-10
-# A point of our own choosing may lie where the loss is not defined.
-OUT_OF_DOMAIN = (ValueError, RuntimeError)
 PLACES = [n**1.5 / 3 for n in (2, 3, 4.1, 5, 6, 7, 8.3, 10)]  # even spacing can hide a staircase
 
 
@@ -56,7 +55,7 @@ class Survey:
         objective = self.objective
         for live, part, d in zip(objective.parameters, objective.point, self.drift, strict=True):
             torch.add(part, d, alpha=distance, out=live.detach())
-        return objective.value()
+        return objective.trial_value()
 
     def _level(self, gradient: Gradient) -> Level:
         """Measures J's rounding noise as its scatter about a cubic, along a very short line."""
@@ -89,7 +88,7 @@ class Survey:
 
     def can_vectorise(self) -> bool:
         """Whether vmap runs this loss, and gives what the plain loss gives."""
-        if batch_rows(self.objective, 0) < 4:
+        if self.objective.derivative == "second" or batch_rows(self.objective, 0) < 4:
             return False
         expected = self._value_along(NUDGE)
         self.objective.place(self.home)
@@ -101,11 +100,11 @@ class Survey:
         gaps = found - found.new_tensor([self.level.value, expected])
         return bool(gaps.abs().max() <= SAFETY * (self.level.noise + EPSILON * abs(expected)))
 
-    def run(self, plan: list[Probes]) -> list[Comparison]:
+    def run(self, plan: list[Probes], claims: list[Tensor]) -> list[Comparison]:
         gradient = self.objective.first_gradient
         results = [
-            compare(p, torch.arange(len(p), device="cpu"), part, self.level, self.tolerance)
-            for p, part in zip(plan, gradient, strict=True)
+            compare(probes, probes.numbers, claimed[: len(probes)], self.level, self.tolerance)
+            for probes, claimed in zip(plan, claims, strict=True)
         ]
         if any(r.kink.any() for r in results) and any(r.wrong.any() for r in results):
             self._excuse_kinks(plan, results)
@@ -137,12 +136,8 @@ class Survey:
         if not any(result.wrong.any() for result in results):
             return not any(result.precise.any() for result in results)
         self.objective.place(_shrink(self.home))
-        try:
-            usual = abs(self.objective.value())
-        except OUT_OF_DOMAIN:
-            return False
-        finally:
-            self.objective.place(self.home)
+        usual = abs(self.objective.trial_value())
+        self.objective.place(self.home)
         misses = [(r.claimed - r.measured)[r.wrong].abs() for r in results]
         largest = max(
             float(miss.max()) * p.scale for miss, p in zip(misses, plan, strict=True) if len(miss)
@@ -156,11 +151,14 @@ class Survey:
         """
         for distance in (HAIR, -HAIR):
             self.objective.place(self._along(self.home, distance))
-            for probes, result, part in zip(plan, results, self.objective.gradient(), strict=True):
-                jump = (probes.project(part) - result.claimed).abs()
-                excused = result.wrong & (jump > 0.01 * (result.measured - result.claimed).abs())
-                result.kink |= excused
-                result.uncertainty[excused] = torch.inf
+            with suppress(*OUT_OF_DOMAIN):
+                gradient = self.objective.gradient()
+                for probes, result, part in zip(plan, results, gradient, strict=True):
+                    jump = (probes.claims(probes.numbers, part) - result.claimed).abs()
+                    miss = (result.measured - result.claimed).abs()
+                    excused = result.wrong & (jump > 0.01 * miss)
+                    result.kink |= excused
+                    result.uncertainty[excused] = torch.inf
         self.objective.place(self.home)
 
     def _revisit(
@@ -182,7 +180,9 @@ class Survey:
             for probes, result, mask, part in zip(plan, results, masks, gradient, strict=True):
                 which = (mask & ~result.wrong).nonzero()[:, 0]
                 if len(which) and math.isfinite(level.value):
-                    found = compare(probes, which, part, level, self.tolerance)
+                    found = compare(
+                        probes, which, probes.claims(which, part), level, self.tolerance
+                    )
                     keep = found.compared & ~found.kink
                     result.adopt(which[keep], found, keep)
                     if keep.any():

@@ -7,15 +7,31 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from thetalab.gradcheck.checker import check
-from thetalab.gradcheck.objective import Loss, autograd
+from thetalab.gradcheck.checker import Problem, check
+from thetalab.gradcheck.objective import Loss
 from thetalab.gradcheck.report import Report
 from thetalab.linalg.sparse import Matrix, dense
 from thetalab.models.base import Model, overrides
 
 
 def assert_gradients(module: nn.Module, loss: Loss, *batch: Any, **options: Any) -> Report:
-    """`check` for a test suite: raises AssertionError, with the report, unless it passes."""
+    """`check` for a test suite: raises AssertionError, with the report, unless it passes.
+
+    Args:
+        module: any module with real parameters.
+        loss: a function of the module and the batch that returns a tensor of one number.
+        *batch: the loss's other arguments.
+        **options: those of `check`.
+
+    Returns:
+        The report of a check that passed.
+
+    Example:
+        >>> import torch
+        >>> from thetalab.gradcheck import assert_gradients
+        >>> model, x = torch.nn.Linear(3, 1), torch.randn(5, 3)
+        >>> report = assert_gradients(model, lambda model, x: model(x).square().mean(), x)
+    """
     __tracebackhide__ = True  # pytest then points at the caller's line
     report = check(module, loss, *batch, **options)
     if not report.passed:
@@ -29,6 +45,21 @@ def check_gradient(
     """Compares `gradient(theta, *batch)` with differences of `cost(theta, *batch)`.
 
     Autograd plays no part. The functions get a tensor if `theta` is one, and else a NumPy array.
+
+    Args:
+        cost: returns one number.
+        gradient: returns as many numbers as `theta` has, in its shape or unrolled.
+        theta: the point to check at: a tensor, an array or a list, of any shape.
+        *batch: the functions' other arguments.
+        **options: `tolerance`, `max_coordinates` and `seed`, as in `check`.
+
+    Returns:
+        A report with one row, `theta`.
+
+    Example:
+        >>> from thetalab.gradcheck import check_gradient
+        >>> check_gradient(lambda t: (t**3).sum(), lambda t: 3 * t**2, [1.0, -2.0]).passed
+        True
     """
     holder = nn.Module()
     with torch.inference_mode(False):
@@ -47,34 +78,52 @@ def check_gradient(
     return check(holder, of_module(as_tensor), *batch, gradient=of_module(gradient), **options)
 
 
-def check_hessian(
-    module: nn.Module, loss: Loss, *batch: Any, seed: int = 0, **options: Any
-) -> Report:
-    """Compares Hv, by double backward, with differences of v·∇J, for a random vector v."""
-    generator = torch.Generator().manual_seed(seed + 1)  # v is unrelated to the check's directions
-    vector: list[Tensor] = []
+def check_hessian(module: nn.Module, loss: Loss, *batch: Any, **options: Any) -> Report:
+    """Compares Hv, by double backward, with differences of v·∇J, for a random vector v.
 
-    def slope(copy: nn.Module, *batch: Any) -> Tensor:
-        parameters = [parameter for parameter in copy.parameters() if parameter.requires_grad]
-        if not vector:
-            draws = [torch.randn(p.shape, generator=generator, device="cpu") for p in parameters]
-            vector.extend(draw.to(p) for draw, p in zip(draws, parameters, strict=True))
-        value = loss(copy, *batch)
-        if not isinstance(value, Tensor) or value.numel() != 1:
-            return value  # for check to refuse
-        parts = zip(autograd(value, parameters, create_graph=True), vector, strict=True)
-        return sum(((part * v).sum() for part, v in parts if part is not None), 0 * value.detach())
+    Args:
+        module: any module with real parameters.
+        loss: a function of the module and the batch that returns a tensor of one number, J.
+        *batch: the loss's other arguments.
+        **options: `inputs`, `tolerance`, `max_coordinates` and `seed`, as in `check`.
 
-    # A loss that is not a function goes to check as it is, to be refused there.
-    usable = callable(loss) and not isinstance(loss, nn.modules.loss._Loss)
-    report = check(module, slope if usable else loss, *batch, seed=seed, **options)
-    return replace(report, subject="Hessian-vector check")
+    Returns:
+        A report with a row for each parameter's part of Hv.
+
+    Example:
+        >>> import torch
+        >>> from thetalab.gradcheck import check_hessian
+        >>> model, x = torch.nn.Linear(3, 1), torch.randn(5, 3)
+        >>> check_hessian(model, lambda model, x: model(x).tanh().sum(), x).passed
+        True
+    """
+    return Problem(module, loss, batch, **options).compare("second")
 
 
 def check_model(
     model: Model, x: Matrix, y: Tensor | None, weight: Tensor | None = None, **options: Any
 ) -> Report:
-    """Checks `model.objective`, which the solvers minimise, and the model's `hand_gradient`."""
+    """Checks `model.objective`, which the solvers minimise, and the model's `hand_gradient`.
+
+    Args:
+        model: a thetalab model that has been built for these features.
+        x: the features, of shape (rows, features).
+        y: the targets, one for each row, or None for a model that has none.
+        weight: the rows' weights, of shape (rows,).
+        **options: those of `check`.
+
+    Returns:
+        The report on autograd. Its `witness` is the report on the hand-derived gradient, if the
+        model has one.
+
+    Example:
+        >>> import torch
+        >>> from thetalab.gradcheck import check_model
+        >>> from thetalab.models import Linear
+        >>> report = check_model(Linear(3), torch.randn(8, 3), torch.randn(8))
+        >>> report.passed, report.witness.passed
+        (True, True)
+    """
     report = check(model, Model.objective, x, y, weight, **options)
     author = next(cls for cls in type(model).__mro__ if "hand_gradient" in vars(cls))
     if author is Model or overrides(model, author):  # then it is another objective's gradient
@@ -87,5 +136,7 @@ def check_model(
         trained = {name: p for name, p in copy.named_parameters() if p.requires_grad}
         return [parts.get(name, torch.zeros_like(p)) for name, p in trained.items()]
 
+    # The formula gives the parameters' first derivatives, and nothing else.
+    options |= {"inputs": False, "forward_mode": False, "second_order": False}
     witness = check(model, Model.objective, x, y, weight, gradient=by_hand, **options)
     return replace(report, witness=replace(witness, subject="Hand-derived gradient"))
