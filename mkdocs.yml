@@ -19,6 +19,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [scripts/docs_signatures.py]
             docstring_style: google
             merge_init_into_class: true
             separate_signature: true

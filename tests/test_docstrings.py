@@ -86,7 +86,7 @@ def test_the_reference_has_every_public_name():
     assert sorted(PUBLIC.keys() - REFERENCED.keys()) == []
 
 
-@pytest.mark.parametrize("path", sorted(p for p in DOCUMENTED if ".gradcheck." not in p))
+@pytest.mark.parametrize("path", sorted(DOCUMENTED))
 def test_a_public_name_gives_its_arguments_and_an_example(path):
     thing = DOCUMENTED[path]
     text = inspect.cleandoc(thing.__doc__ or "")  # its own, not an inherited one

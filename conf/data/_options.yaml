@@ -11,7 +11,7 @@ split: [0.6, 0.2, 0.2]  # training, validation, test
 
 features: []            # learn from these columns only
 drop: []                # do not learn from these
-types: null             # +data.types.zip=category; number, boolean, date, label, text, identifier
+types: null             # +data.types.zip=category; number, boolean, date, time, duration, label, tags, text, identifier
 derived: null           # +data.derived.area=length*width
 missing: null           # your own marks for a gap, such as [unknown,-1]; [] keeps -999 a number
 ids: []                 # columns that are copied into predictions, and not learned from
