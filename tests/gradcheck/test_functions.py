@@ -92,7 +92,7 @@ def test_a_missing_conjugate_is_found_in_the_imaginary_part():
 def test_a_derivative_of_zero_passes_only_if_it_is_true():
     x = numbers(4)
     assert check_function(torch.floor, x).passed
-    assert check_function(lambda x: x.round(decimals=3), x).passed
+    assert check_function(lambda x: x.round(decimals=3), numbers(20)).passed
     assert not check_function(scaled(0), x).passed
     assert not check_function(lambda _: x.sin(), x).passed  # it ignores its argument
     assert not check_function(torch.detach, x).passed
@@ -112,6 +112,11 @@ def test_a_gradient_that_leaks_through_a_mask_is_found():
 def test_an_output_that_is_not_differentiable_is_left_out_with_a_note():
     report = check_function(torch.native_layer_norm, numbers(2, 3), [3], None, None, 1e-5)
     assert report.passed and "output 2" in report.notes[-1]
+
+
+def test_a_fault_of_vmap_raises_no_alarm():
+    # With only the value batched, vmap's rule for a scalar gives every row the last value.
+    assert check_function(torch.index_fill, numbers(), 0, torch.tensor([0]), numbers()).passed
 
 
 def test_a_single_output_is_reported_with_its_own_derivative():

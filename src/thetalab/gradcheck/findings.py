@@ -22,7 +22,8 @@ def is_flat(probes: Probes, result: Comparison, gradient: Tensor | None, level: 
         return False
     steps = torch.full_like(result.claimed, 1e-6 * probes.scale)[:, None]
     ahead, behind = probes.either_side(probes.numbers, steps)
-    return bool(((ahead == level.value) | (behind == level.value)).all())
+    rise = torch.minimum((ahead - level.value).abs(), (behind - level.value).abs())
+    return bool(rise.max() <= 1e-9 * level.noise)  # vmap may add in another order
 
 
 def not_finite(probes: Probes, gradient: Tensor | None, value: float) -> ParameterResult | None:

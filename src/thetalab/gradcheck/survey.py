@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from thetalab.errors import UserError
 from thetalab.gradcheck.differences import (
     EPSILON,
+    FIRST_STEP,
     SAFETY,
     Comparison,
     Level,
@@ -102,10 +104,7 @@ class Survey:
 
     def run(self, plan: list[Probes], claims: list[Tensor]) -> list[Comparison]:
         gradient = self.objective.first_gradient
-        results = [
-            compare(probes, probes.numbers, claimed[: len(probes)], self.level, self.tolerance)
-            for probes, claimed in zip(plan, claims, strict=True)
-        ]
+        results = [self._compare(*pair) for pair in zip(plan, claims, strict=True)]
         if any(r.kink.any() for r in results) and any(r.wrong.any() for r in results):
             self._excuse_kinks(plan, results)
 
@@ -126,6 +125,19 @@ class Survey:
             every = [torch.ones_like(result.kink) for result in results]
             self.shrunk = self._revisit(_shrink(self.home), NUDGE, plan, results, every)
         return results
+
+    def _compare(self, probes: Probes, claimed: Tensor) -> Comparison:
+        result = compare(probes, probes.numbers, claimed[: len(probes)], self.level, self.tolerance)
+        if probes.vectorised and result.wrong.any():
+            # Some of vmap's rules are wrong when only one argument is batched.
+            worst = result.error.argmax()[None]
+            step = result.error.new_full((1, 1), FIRST_STEP * probes.scale)
+            batched = torch.cat(probes.either_side(worst, step))
+            plain = torch.cat(replace(probes, vectorised=False).either_side(worst, step))
+            if not torch.allclose(batched, plain, SAFETY * EPSILON, SAFETY * self.level.noise):
+                probes.vectorised = False
+                return self._compare(probes, claimed)
+        return result
 
     def _saturated(self, plan: list[Probes], results: list[Comparison]) -> bool:
         """Whether this point says nothing, so that smaller weights must run the same backward.
