@@ -93,6 +93,7 @@ def test_a_derivative_of_zero_passes_only_if_it_is_true():
     x = numbers(4)
     assert check_function(torch.floor, x).passed
     assert check_function(lambda x: x.round(decimals=3), numbers(20)).passed
+    assert check_function(lambda x: x.norm(0), x).passed  # its backward returns None
     assert not check_function(scaled(0), x).passed
     assert not check_function(lambda _: x.sin(), x).passed  # it ignores its argument
     assert not check_function(torch.detach, x).passed
@@ -117,6 +118,15 @@ def test_an_output_that_is_not_differentiable_is_left_out_with_a_note():
 def test_a_fault_of_vmap_raises_no_alarm():
     # With only the value batched, vmap's rule for a scalar gives every row the last value.
     assert check_function(torch.index_fill, numbers(), 0, torch.tensor([0]), numbers()).passed
+
+
+def test_labels_given_as_floats_do_not_spoil_the_check():
+    def loss(a, b, labels, change):
+        return nn.functional.cosine_embedding_loss(change(a), b, labels, margin=-1)
+
+    batch = numbers(2, 3), numbers(3, 2).T.exp(), torch.tensor([1.0, -1.0])
+    assert check_function(loss, *batch, torch.clone).passed
+    assert check_function(loss, *batch, one_entry(OFF)).failures == ["input 0"]
 
 
 def test_a_single_output_is_reported_with_its_own_derivative():

@@ -13,8 +13,8 @@ def is_flat(probes: Probes, result: Comparison, gradient: Tensor | None, level: 
     """Whether the claimed slopes are all zero, and rightly so."""
     if not len(probes) or result.claimed.abs().max() > 100 * level.noise:
         return False
-    if gradient is None and probes.objective.derivative != "second":
-        return False  # it is not used at all
+    if gradient is None and not probes.objective.uses(probes.index):
+        return False
     if not result.compared.any():
         return bool(result.uncertainty.isfinite().any())
     # Fine stairs, as of round(x, decimals=3), pass for rounding error on a slope.

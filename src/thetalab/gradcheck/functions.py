@@ -18,11 +18,13 @@ from thetalab.gradcheck.objective import (
     as_real,
     input_parameters,
     is_continuous,
+    leaves_of,
 )
 from thetalab.gradcheck.report import Report
 
 # So short a step that an output which is only rounding error looks steep, and is not magnified.
 TREMOR = 1e-12
+SMALLEST = 1e-100  # of an output's size, so that its weight cannot overflow
 STRIDE = 1e-3  # an output that this step leaves unchanged is taken for a constant
 
 
@@ -100,6 +102,7 @@ class WeightedSum:
     def __init__(self, fn: Callable[..., Any] | None, seed: int) -> None:
         self._fn, self._seed = fn, seed  # with no function, the module is called
         self._weights: Tensor | None = None
+        self._labels: set[int] = set()  # the ids of inputs that autograd does not reach
         self.left_out = 0  # entries that are NaN or infinite
         self.untracked: list[int] = []  # outputs that are marked as not differentiable
         #: Adds a square, so that the gradient that a backward receives depends on the inputs too.
@@ -135,18 +138,22 @@ class WeightedSum:
     ) -> list[Tensor]:
         """The outputs at this distance along one random line through the inputs."""
         generator = torch.Generator().manual_seed(self._seed + 2)  # unrelated to the probes
+        leaves: dict[int, Tensor] = {}
 
         def moved(tensor: Tensor) -> Tensor:
             copy = tensor.detach().clone()
-            if tensor.requires_grad and distance:
+            if tensor.requires_grad and distance and id(tensor) not in self._labels:
                 real = as_real(copy)
                 real.add_(_draw(real, generator), alpha=distance * (root_mean_square(real) or 1.0))
+            leaves[id(tensor)] = copy
             return copy.requires_grad_(tensor.requires_grad).clone()
 
         try:
             found = self._outputs(module, tree_map_only(Tensor, moved, inputs))
         finally:
             self.randomness.rewind()
+        if not distance and (reached := leaves_of(found)):
+            self._labels = {key for key, leaf in leaves.items() if id(leaf) not in reached}
         return [output.detach() for output in found]
 
     def _choose_weights(self, module: nn.Module, inputs: tuple[Any, ...]) -> Tensor:
@@ -164,7 +171,8 @@ class WeightedSum:
 
         slopes = change(TREMOR).fmax(change(-TREMOR)).nan_to_num(0, 0) / TREMOR
         constant = (slopes == 0) & (change(STRIDE) == 0)
-        values = start.abs().nan_to_num(0, 0).masked_fill(constant, 0)
+        values = start.abs().nan_to_num(0, 0)
+        values = values.clamp(max=1).where(constant, values)
         sizes = torch.cat(list(map(_sizes, values.split(lengths), slopes.split(lengths))))
         # A huge constant, such as a mask's, would drown the other outputs in rounding error.
         self._offsets = (start - sizes).where(constant, 0)[self._finite]
@@ -186,5 +194,5 @@ def _flat(output: Tensor) -> Tensor:
 def _sizes(values: Tensor, slopes: Tensor) -> Tensor:
     """The size of each entry of one output. An entry that did not move takes its neighbours'."""
     sizes, moved = values + slopes, slopes > 0
-    typical = float(sizes[moved].median()) if moved.any() else 1.0
+    typical = max(float(sizes[moved].median()), SMALLEST) if moved.any() else 1.0
     return sizes.clamp(min=1e-6 * typical).where(moved, sizes + typical)

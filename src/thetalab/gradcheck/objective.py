@@ -26,7 +26,7 @@ WIDER = {
 }
 WIDER_CAST: dict[Callable[..., Any], Callable[..., Any]] = {
     **dict.fromkeys((Tensor.float, Tensor.half, Tensor.bfloat16), Tensor.double),
-    Tensor.cfloat: Tensor.cdouble,  # type: ignore[attr-defined]
+    **dict.fromkeys((Tensor.cfloat, Tensor.chalf), Tensor.cdouble),  # type: ignore
 }
 # A point of our own choosing may lie where the loss is not defined.
 OUT_OF_DOMAIN = (ValueError, RuntimeError, IndexError, ArithmeticError, AssertionError)
@@ -148,6 +148,16 @@ def autograd(value: Tensor, parameters: Sequence[Tensor], create_graph: bool = F
         create_graph=create_graph,
     )
     return [None if part is None else part.to_dense() for part in found]
+
+
+def leaves_of(outputs: Iterable[Tensor]) -> set[int]:
+    """The ids of the tensors that autograd's graph leads back to, whatever a backward returns."""
+    seen, waiting = set[Any](), [output.grad_fn for output in outputs]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
 
 
 def _float64_copy(module: nn.Module) -> nn.Module:
@@ -330,6 +340,11 @@ class Objective:
         """J at the parameters as they stand. Autograd stays on: the loss itself may use it."""
         self._reset()
         return self._evaluate().item()
+
+    def uses(self, index: int) -> bool:
+        """Whether the loss's graph reaches this parameter."""
+        self._reset()
+        return id(self.parameters[index]) in leaves_of([self._scalar_loss()])
 
     def trial_value(self) -> float:
         """J at a point that we chose, or NaN if the loss refuses that point."""

@@ -46,9 +46,21 @@ class Survey:
             uniform(part, part.numel(), generator).view_as(part).mul_(root_mean_square(part) or 1.0)
             for part in self.home
         ]
+        for index, part in enumerate(objective.first_gradient):
+            if part is None and self._jumps(index):
+                self.drift[index].zero_()
         self.level = self._level(objective.first_gradient)
         self.moved: set[int] = set()  # parameters with a probe that was compared elsewhere
         self.shrunk = False
+
+    def _jumps(self, index: int) -> bool:
+        """Whether J breaks when this tensor moves by a hair, as it does for labels of ±1."""
+        objective = self.objective
+        value = objective.value()
+        objective.parameters[index].detach().add_(self.drift[index], alpha=HAIR)
+        moved = objective.trial_value()
+        objective.parameters[index].detach().copy_(self.home[index])
+        return not abs(moved - value) <= HAIR**0.5 * max(1.0, abs(value))
 
     def _along(self, start: list[Tensor], distance: float) -> list[Tensor]:
         return [part.add(d, alpha=distance) for part, d in zip(start, self.drift, strict=True)]
