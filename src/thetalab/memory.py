@@ -1,6 +1,7 @@
 """Refusing a job that the machine cannot hold, before its memory is asked for."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,22 @@ def require_memory(size: float, what: str, remedy: str) -> None:
             f"{what} needs about {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
             f"free. {remedy}"
         )
+
+
+@contextmanager
+def explaining_shortage() -> Iterator[None]:
+    """Where an allocation fails all the same, say what to reduce."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's allocator has no class for it, and our own subclass has its remedy already.
+        is_ours = type(error).__module__.startswith("thetalab.")
+        if is_ours or not (isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)):
+            raise
+        raise MemoryError(
+            "The machine ran out of memory. Use fewer columns (data.drop), a lower features.bins "
+            "or features.degree, a smaller model or optimizer.batch_size, or data.stream=true."
+        ) from error
 
 
 def free_memory() -> int:

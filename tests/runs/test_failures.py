@@ -1,5 +1,6 @@
 """A failure removes what it wrote, and nothing else."""
 
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,9 @@ def test_a_command_that_cannot_write_its_page_leaves_nothing(cli, monkeypatch, l
     monkeypatch.setattr("thetalab.cli.descent.sections", full_disk)
     assert "No space" in cli(f"{line} {LINEAR} out=run", status=1).err
     assert tree() == (left and ["run", *(f"run/{name}" for name in left)])
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_running_out_of_memory_says_what_to_reduce(cli, monkeypatch, library):
+    monkeypatch.setattr("thetalab.tasks.load", lambda job: import_module(library).empty(2**50))
+    assert "ran out of memory. Use fewer columns" in cli("train", 1).err

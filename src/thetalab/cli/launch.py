@@ -28,6 +28,7 @@ from thetalab.cli.loader import STUDIES, Loader, temporary_configs
 from thetalab.cli.sweep import Entry
 from thetalab.errors import UserError, unknown
 from thetalab.files import recording_inputs
+from thetalab.memory import explaining_shortage
 from thetalab.user_code import import_code
 
 MISTAKES = (UserError, HydraException, OmegaConfBaseException, OSError, MemoryError)
@@ -113,7 +114,7 @@ class Command:
 
 
 def _run(name: str, settings: Settings) -> Path | None:
-    with recording_inputs(settings):
+    with recording_inputs(settings), explaining_shortage():
         folder = import_module(f"thetalab.cli.{name}").main(settings)
     if "model" not in settings and settings.get("out") is not None:
         from thetalab.runs.folder import list_output
@@ -123,7 +124,7 @@ def _run(name: str, settings: Settings) -> Path | None:
 
 
 def explain(error: BaseException) -> str:
-    message = str(error) or str(error.__cause__ or "Out of memory. Use fewer rows or features.")
+    message = str(error) or str(error.__cause__ or type(error).__name__)
     if missing := re.match(r"Missing mandatory value: \S+\s+full_key: (\S+)", message):
         message = f"Give {missing[1]}=… (see --help)."
     elif not isinstance(error, UserError):
