@@ -4,6 +4,7 @@ import gzip
 import struct
 import subprocess
 import sys
+import weakref
 import zlib
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image
 from pyarrow import parquet
 from scipy.io import savemat
 
+from thetalab.data import dataset
 from thetalab.errors import UserError
 
 UNDER_A_CAP = """
@@ -88,3 +90,21 @@ load_dataset(DataOptions(path=sys.argv[1]), "class", 0).encoder.encode(as_table(
 print(sorted({"torch", "sklearn", "lightning", "hydra"} & sys.modules.keys()))
 """
     assert run(code, write("a,b,y\n1,u,0\n2,v,1\n")) == ["[]"]
+
+
+def test_a_files_text_is_let_go_of_before_its_features_are_gathered(tmp_path, monkeypatch):
+    (path := tmp_path / "a.csv").write_text("a,y\n" + "".join(f"{k}.5,{k}\n" for k in range(20)))
+    read, gather, tables, alive = dataset.read_table, dataset.RawRows.in_parts, [], []
+
+    def reading(options):
+        tables.append(weakref.ref(table := read(options)))
+        return table
+
+    def gathering(*arguments):
+        alive.append(tables[0]() is not None)
+        return gather(*arguments)
+
+    monkeypatch.setattr(dataset, "read_table", reading)
+    monkeypatch.setattr(dataset.RawRows, "in_parts", gathering)
+    dataset.load_dataset(dataset.DataOptions(path=str(path), target="y"), "number")
+    assert alive == [False]

@@ -266,12 +266,11 @@ def load_dataset(
     """
     for source in sources():
         source.check(options)
-    table = read_table(replace(options, image_size=[]) if network else options)
-    unlabelled = table.unlabelled if isinstance(table, Pictures) else []
-    if network:
-        table = Embedding.for_table(table, network, (options.image_size * 2)[:2]).embedded(table)
-    dataset = dataset_of(table, options, target_kind, seed, fitters, revise, keep_raw)
-    return replace(dataset, unlabelled=unlabelled)
+    reading = replace(options, image_size=[]) if network else options
+    # No name here may hold the table, or its text would stay in memory beside its features.
+    return dataset_of(
+        read_table(reading), options, target_kind, seed, fitters, revise, keep_raw, network
+    )
 
 
 def dataset_of(
@@ -282,7 +281,11 @@ def dataset_of(
     fitters: Fitters = FITTERS,
     revise: Callable[[Encoder], Encoder] | None = None,
     keep_raw: bool = False,
+    network: str | None = None,
 ) -> Dataset:
+    unlabelled = table.unlabelled if isinstance(table, Pictures) else []
+    if network:
+        table = Embedding.for_table(table, network, (options.image_size * 2)[:2]).embedded(table)
     table = with_own_gaps(table, options.missing)
     source = table if keep_raw and target_kind == "optional" else None
     raw = RawRows(
@@ -312,7 +315,7 @@ def dataset_of(
         raw.table = table = table.only([encoder.target, encoder.weight, *reported])
         pa.default_memory_pool().release_unused()
     dataset = raw.in_parts(table, encoder, blocks, rows)
-    parts = dataset.parts
+    parts, dataset.unlabelled = dataset.parts, unlabelled
     places = {name: raw.positions.searchsorted(part.rows) for name, part in parts.items()}
     if target_kind != "optional":
         train = replace(dataset.scored_parts["train"], rows=places["train"])
