@@ -157,7 +157,15 @@ def test_rows_that_were_read_without_the_network_are_refused(photos):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "model", ["svm", "mlp", "kmeans model.n_clusters=2 refit=true", "pca", "anomaly"]
+    "model",
+    [
+        "svm",
+        "mlp",
+        "kmeans model.n_clusters=2 refit=true",
+        "pca",
+        "anomaly",
+        "auto optimizer.max_iter=2",
+    ],
 )
 def test_every_kind_of_model_learns_from_them(cli, hub, photos, batches, model):
     data = "data.path=photos/train/red" if model == "anomaly" else ""

@@ -44,7 +44,7 @@ class Search(Race):
         kept = [entry for entry, keeps in zip(finishers, is_kept.tolist(), strict=True) if keeps]
         shares = (weights[is_kept] + 1e-12) / (weights[is_kept] + 1e-12).sum()
         mixed = torch.stack([entry.outputs for entry in kept], 2) @ shares
-        whole, result = self._blend(mixed, self.held.weight)  # what the shares add up to
+        whole, result = self._blend(mixed, self.held.weight, is_final=True)  # the shares' total
         blend = self._with_weights(whole.weights.item() * shares, self.held).to(whole.theta.device)
         self.model.keep([self._candidate(entry.recipe, entry.fits) for entry in kept], blend)
         self.model.findings = {"auto": self._findings(kept, shares.tolist(), blend)}
@@ -123,11 +123,12 @@ class Search(Race):
         return blend
 
     def _blend(
-        self, x: Tensor, weight: Tensor | None, evenness: float = 0.0
+        self, x: Tensor, weight: Tensor | None, evenness: float = 0.0, is_final: bool = False
     ) -> tuple[Blend, FitResult]:
         blend = Blend(x.shape[1], self.model.n_classes, evenness=evenness)
         weight = None if weight is None else weight / weight.mean()  # the penalties count in rows
-        job = self.job.quiet(optimizer=OptimizerOptions(tol=1e-6))
+        loggers = self.job.loggers if is_final else ()
+        job = self.job.quiet(optimizer=OptimizerOptions(tol=1e-6), loggers=loggers)
         return blend, job.fit(blend, Rows.of(x, self.held.y, weight))
 
     def _fit_again(self) -> FitResult:
