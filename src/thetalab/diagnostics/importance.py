@@ -16,11 +16,11 @@ from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.dates import Date
 from thetalab.data.columns.numbers import Boolean, Derived, Quantity
+from thetalab.data.describe import feature_spans
 from thetalab.data.encoder import take
 from thetalab.data.stream import joined
 from thetalab.data.table import Matrix, with_block
 from thetalab.tasks import Pipeline
-from thetalab.tasks.background import feature_places
 from thetalab.tasks.classification import class_scores, score_method
 from thetalab.tasks.measures import Measure, RowErrors
 
@@ -82,10 +82,9 @@ class Swaps:
     ) -> None:
         self.pipeline, self.part, self.out_of_fold = pipeline, part, out_of_fold
         self.cells = cells and replace(cells, notes=[])
-        columns = pipeline.encoder.columns
         #: By original column, the encoder's columns that read it, with their features' places.
         self.readers: dict[str, list[tuple[Column, slice]]] = {}
-        for column, place in zip(columns, feature_places(pipeline.encoder), strict=True):
+        for column, place in feature_spans(pipeline.encoder):
             for name in dict.fromkeys(column.sources() if cells else [column.name]):
                 self.readers.setdefault(name, []).append((column, place))
         self.names = list(self.readers)

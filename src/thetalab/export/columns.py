@@ -19,17 +19,17 @@ from thetalab.data.columns.dates import Date, Duration
 from thetalab.data.columns.matrices import Pixels
 from thetalab.data.columns.notation import Notation
 from thetalab.data.columns.numbers import TRUTH, Boolean, Derived, Number, Quantity
-from thetalab.data.columns.tags import Tags
+from thetalab.data.columns.tags import Tags, boundary
 from thetalab.data.columns.text import Text
 from thetalab.data.embedding import embedding_of
 from thetalab.errors import UserError, listing
 from thetalab.export.graph import Graph, Value
-from thetalab.export.tags import indicators
 from thetalab.export.text import tf_idf
 
 MOST_FOLDED = 10_000  # characters in a column's values, past which patterns get too large
 LONGEST_CODE = 8  # digits, with leading zeros
 UNSEEN = "a value that training did not see"
+_TAG_PADDING = r"""[\s\pZ"']*"""
 _SECONDS = r"[0-5]\d(\.\d+)?"
 _TIME = rf"([T ]([01]?\d|2[0-3]):[0-5]\d(:{_SECONDS})?Z?)?"
 #: Days, each with the months that have them.
@@ -118,7 +118,7 @@ def encoded(graph: Graph, encoder: Encoder, given: dict[str, Value]) -> Value:
         elif isinstance(column, Category):
             blocks.append(_one_hot(graph, column, read[column.name]))
         elif isinstance(column, Tags):
-            blocks.append(indicators(graph, column, read[column.name]))
+            blocks.append(_tag_indicators(graph, column, read[column.name]))
         elif isinstance(column, Text):
             blocks.append(tf_idf(graph, column, read[column.name]))
         elif isinstance(column, Derived):
@@ -183,6 +183,21 @@ def _quantity(graph: Graph, column: Quantity, values: Value) -> list[Value]:
         waves += [graph("Sin", angle), graph("Sin", graph("Add", angle, math.pi / 2))]
     own = [values] * (len(column.value_names()) - len(waves))
     return own + waves + ([graph.doubles(missing)] if column.marks_missing else [])
+
+
+def _tag_indicators(graph: Graph, column: Tags, text: Value) -> Value:
+    """Which cell has which tag, (m, tags), whatever its case and spacing."""
+    text, between, found = graph("Unsqueeze", text, [1]), boundary(column.separators), []
+    for tag in column.tags:
+        forms = dict.fromkeys(
+            r"[\s\pZ]+".join(map(re.escape, unicodedata.normalize(form, cased).split()))
+            for cased in (tag, tag.casefold())
+            for form in ("NFC", "NFD")
+        )
+        own = f"{_TAG_PADDING}(?:{'|'.join(forms)}){_TAG_PADDING}"
+        pattern = f"(?is)(?:.*(?:{between}))?{own}(?:(?:{between}).*)?"
+        found.append(graph("RegexFullMatch", text, pattern=pattern))
+    return graph.doubles(graph("Concat", *found, axis=1))
 
 
 def _one_hot(graph: Graph, column: Category, text: Value) -> Value:

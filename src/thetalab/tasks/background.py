@@ -6,7 +6,6 @@ share of the columns. So columns keep their means and about their spread, and st
 """
 
 from collections.abc import Callable
-from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -15,15 +14,10 @@ from thetalab.data import Encoder, Part
 from thetalab.data.columns.base import Column
 from thetalab.data.columns.categories import Category
 from thetalab.data.columns.numbers import Quantity
+from thetalab.data.describe import feature_spans
 from thetalab.data.table import Matrix
 
 _MOST_ROWS, _SMALLEST_BAND, _LARGEST_BAND, _LENDERS = 32, 5, 128, 5
-
-
-def feature_places(encoder: Encoder) -> list[slice]:
-    """Where each of the encoder's columns lies among the features."""
-    starts = accumulate((len(column.scalable()) for column in encoder.columns), initial=0)
-    return [slice(start, stop) for start, stop in pairwise(starts)]
 
 
 def as_array(x: Matrix) -> np.ndarray:
@@ -43,7 +37,7 @@ def made_up_rows(
     scores = np.nan_to_num(score(x).astype(np.float64))
     x = x.tocsc() if sparse.issparse(x) else x
 
-    columns = list(zip(encoder.columns, feature_places(encoder), strict=True))
+    columns = list(feature_spans(encoder))
     keys = [_sort_key(column, x[:, place], scores) for column, place in columns]
     orders = np.argsort(keys, axis=1, kind="stable")
     seeds = scores.argsort(kind="stable")[band // 2 :: band]

@@ -14,8 +14,9 @@ from scipy import sparse
 
 from thetalab.data import Encoder
 from thetalab.data.columns.numbers import Derived, Number
+from thetalab.data.describe import feature_spans
 from thetalab.data.table import Matrix, with_block
-from thetalab.tasks.background import as_array, feature_places
+from thetalab.tasks.background import as_array
 
 #: The outputs that are spent on a row, unless one order and its reverse for each donor need more.
 BUDGET = 2048
@@ -29,9 +30,7 @@ class Players:
     """
 
     def __init__(self, encoder: Encoder) -> None:
-        self.places = dict(
-            zip((c.name for c in encoder.columns), feature_places(encoder), strict=True)
-        )
+        self.places = {column.name: place for column, place in feature_spans(encoder)}
         self.numbers = {c.name: c for c in encoder.columns if isinstance(c, Number)}
         self.followers = [
             c

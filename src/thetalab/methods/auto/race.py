@@ -14,7 +14,6 @@ from torch import Tensor
 from thetalab.data.split import deal_folds
 from thetalab.diagnostics.changes import changed, overrides
 from thetalab.diagnostics.trials import fit_family
-from thetalab.diagnostics.tuning import Optima
 from thetalab.errors import UserError
 from thetalab.methods.auto import recipes
 from thetalab.methods.auto.model import Auto, Candidate, Recipe, first_columns
@@ -65,7 +64,9 @@ class Race:
         self.started, self.entries = time.perf_counter(), list[Entry]()
         self.rows, self.fold = _with_their_folds(model, job, train, validation)
         self.folds = range(MEMBERS if train is validation else 1)
-        self.held = self.rows[self._positions(self.fold >= 0)]
+        targets = replace(self.rows, x=torch.empty(len(self.rows), 0))
+        #: The validated rows' targets and weights. Scoring needs none of their features.
+        self.held = targets[self._positions(self.fold >= 0)]
         self.n_plain = model.n_features - len(model.ramp_scale)
         assert self.rows.y is not None
         self.y = self.rows.y
@@ -158,8 +159,7 @@ class Race:
             ties = np.random.default_rng([job.seed, fold]).random(len(learned))
             order = np.lexsort((ties, self.y[learned].numpy()))  # so that each class has its share
             learned = learned[order[np.linspace(0, len(order) - 1, KERNEL_ROWS).astype(int)]]
-        optima: Optima = {}
-        return fit_family(family, rows[learned], None, self.positive, optima)
+        return fit_family(family, rows[learned], None, self.positive, {})
 
     def _job_for(self, recipe: Recipe) -> Job:
         """The user's optimizer, Trainer and checkpoints are for the networks."""
