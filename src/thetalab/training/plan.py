@@ -31,6 +31,7 @@ from thetalab.training.callbacks import BestWeights, Convergence
 from thetalab.training.checkpoints import IN_MEMORY, InMemory, MetricsFile, State
 from thetalab.training.data import RowsDataModule
 from thetalab.training.learner import Learner
+from thetalab.training.plugins import remember_entry_points
 from thetalab.training.result import FitResult
 from thetalab.training.uploads import upload
 
@@ -42,6 +43,8 @@ _BANNERS = (
 )
 _FILTERS = threading.Lock()
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+
+remember_entry_points()
 
 
 @dataclass(frozen=True)
