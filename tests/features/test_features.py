@@ -37,6 +37,19 @@ def test_pca_is_fitted_on_the_scaled_training_rows(size, form):
     np.testing.assert_allclose(features(new), peer.transform(X[300:]), atol=1e-10)
 
 
+@pytest.mark.parametrize("options", [{}, {"degree": 3}, {"transform": "auto", "degree": 2}])
+def test_sparse_rows_get_the_features_of_dense_ones_and_stay_sparse(options):
+    x = X + torch.tensor([0, 1e9, 0, 0])
+    x[::9, 2] = 0
+    rows = as_matrix(sparse.csr_matrix(x))
+    (features, found), (_, expected) = fitted(rows, **options), fitted(x, **options)
+    assert (found.columns == 3).sum() == x[:, 3].sum()
+    torch.testing.assert_close(features(rows[:50]).to_dense(), found[:50].to_dense())
+    offsets = (found := found.to_dense()).mean(0)
+    assert offsets.abs().max() <= 1
+    torch.testing.assert_close(found - offsets, expected, atol=1e-6, rtol=1e-6)
+
+
 def test_coefficients_come_back_in_the_original_units():
     features, z = fitted(pca=3)
     weight, bias = torch.tensor([[1.0, -2, 3]]).double(), torch.tensor([0.5]).double()
@@ -114,7 +127,6 @@ def test_restore_undoes_every_step():
         ({"pca": 1.5}, "features.pca must be"),
         ({"transform": "sqrt"}, "Choose from"),
         ({"transform": ["incme:log"]}, "Did you mean 'income'"),
-        ({"transform": "log", "x": as_matrix(sparse.eye(4))}, "dense"),
     ],
 )
 def test_refusals(options, words):

@@ -24,6 +24,8 @@ from thetalab.errors import UserError, counted, listing, quoted
 
 # Rows are gathered in blocks of about this many values, which stay in the processor's cache.
 BLOCK_VALUES = 2**19
+#: Past this many indicators, even a few rows are kept sparse.
+DENSE_INDICATORS = 1000
 
 
 @dataclass
@@ -87,6 +89,12 @@ class Encoder:
     def scalable(self) -> np.ndarray:
         """Which features are quantities, as opposed to indicators, tf-idf or pixels."""
         return np.array([flag for column in self.columns for flag in column.scalable()], dtype=bool)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the rows are sparse by nature, and not merely because they are many."""
+        always = any(column.always_sparse for column in self.columns)
+        return self.is_sparse and (always or int((~self.scalable).sum()) > DENSE_INDICATORS)
 
     @cached_property
     def trends(self) -> dict[int, list[float]]:

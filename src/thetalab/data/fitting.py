@@ -21,7 +21,7 @@ from thetalab.data.columns.numerals import plain_numbers
 from thetalab.data.columns.tags import Tags
 from thetalab.data.columns.text import Text
 from thetalab.data.doubts import for_each_column
-from thetalab.data.encoder import Encoder
+from thetalab.data.encoder import DENSE_INDICATORS, Encoder
 from thetalab.data.options import MAX_ONE_HOT_WIDTH, DataOptions
 from thetalab.data.readers.folders import stacked
 from thetalab.data.table import Cells, Table, fold
@@ -41,8 +41,9 @@ FITTERS: Fitters = {
     "text": Text.fit,
 }
 NOT_LEARNED = {"identifier": "an identifier", "empty": "no value in the training rows"}
-# Features are kept sparse past this many indicators, or this many indicators × rows.
-DENSE_INDICATORS, DENSE_VALUES = 1000, 50_000_000
+# Features are kept sparse past this many indicators × rows. A tenth as many suffice where there
+# are so many indicators for each column that sparse rows are also the quicker.
+DENSE_VALUES, MANY_PER_COLUMN = 50_000_000, 12
 FEWEST_MOMENTS, SAMPLE = 10, 2000
 MOST_YEAR_HARMONICS = 6  # enough for any twelve months
 TIME_NAME = re.compile(r".*(time|date|epoch|stamp).*|(.*[\W_])?(ts|at|t)")
@@ -176,7 +177,8 @@ def _needs_sparse(columns: list[Column], rows: int) -> bool:
         )
     width += sum(len(c.idf) + len(c.runs) for c in columns if isinstance(c, Text))
     width += sum(len(column.tags) for column in columns if isinstance(column, Tags))
-    wide = width > DENSE_INDICATORS or (width > 100 and width * rows > DENSE_VALUES)
+    most = DENSE_VALUES // 10 if width > MANY_PER_COLUMN * len(columns) else DENSE_VALUES
+    wide = width > DENSE_INDICATORS or (width > 100 and width * rows > most)
     return wide or any(column.always_sparse for column in columns)
 
 

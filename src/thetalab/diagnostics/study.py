@@ -201,7 +201,7 @@ def _stratified(y: np.ndarray, ties: np.ndarray, group: np.ndarray | None, k: in
 
 def can_screen(encoder: Encoder) -> bool:
     """Whether data.features can choose among these columns."""
-    named = isinstance(encoder, Encoder) and encoder.inputs and not encoder.is_sparse
+    named = isinstance(encoder, Encoder) and encoder.inputs and not encoder.is_wide
     return bool(named) and all(column.kind != "derived" for column in encoder.columns)
 
 
@@ -225,6 +225,7 @@ def ranking(encoder: Encoder, part: Part, curved: bool) -> list[int]:
     """
     step = -(-len(part.rows) // _MOST_ROWS)
     x, y, owners = part.x[::step], np.asarray(part.y)[::step], _owners(encoder)
+    x = x.toarray() if encoder.is_sparse else x
     x = x / np.where((size := abs(x).max(0)) > 0, size, 1)  # so that its squares are finite
     if encoder.classes:
         y = y[:, None] == np.argsort(-np.bincount(y), kind="stable")[:_MOST_CLASSES]

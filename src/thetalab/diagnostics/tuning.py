@@ -230,7 +230,7 @@ def tuning_for(study: Study) -> Tuning:
 
 def quantities(study: Study) -> int:
     """How many features polynomial terms would be made of. Pixels are too many to count."""
-    return 0 if sparse.issparse(study.pool.x) else int(np.sum(study.encoder.scalable))
+    return 0 if study.encoder.is_wide else int(np.sum(study.encoder.scalable))
 
 
 def as_probe(study: Study, model: str, degree: int = 1, **options: object) -> Changes:

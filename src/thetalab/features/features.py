@@ -131,26 +131,31 @@ class Features(nn.Module):
         return len(self._scaled) + (0 if self.bins is None else len(self.bins))
 
     def fit_transform(self, x: Matrix, centre: bool = True, weight: Tensor | None = None) -> Matrix:
-        """Learn the transforms from the training rows. Scaling never centres sparse rows."""
+        """Learn the transforms from the training rows. Sparse rows stay sparse."""
         if weight is not None and not weight.all():
             (present,) = torch.where(weight > 0)
             self.fit_transform(x[present], centre, weight[present])
             return self(x)
-        if self.polynomial is not None and len(x) * self.width > MAX_EXPANDED_VALUES:
+        filled = self.width if isinstance(x, Tensor) else self.width - self.n_inputs
+        if self.polynomial is not None and len(x) * filled > MAX_EXPANDED_VALUES:
             raise UserError(
-                f"{len(x):,} rows of {self.width:,} polynomial terms are past the limit of "
+                f"{len(x):,} rows of {filled:,} polynomial terms are past the limit of "
                 f"{MAX_EXPANDED_VALUES:,} values. Lower features.degree."
             )
         if self.pca is not None and not centre:
             raise UserError("This model needs values of 0 or more. Leave features.pca out.")
         if self.unskew is not None:
-            self.unskew.fit(_dense_only(x), weight)
+            if isinstance(x, SparseRows) and len(x) * len(self.unskew.wanted) > MAX_EXPANDED_VALUES:
+                raise UserError(
+                    f"Logs and roots of {len(self.unskew.wanted):,} sparse columns are past the "
+                    f"limit of {MAX_EXPANDED_VALUES:,} values. Name fewer in features.transform."
+                )
+            self.unskew.fit(x, weight)
             x = self.unskew(x)
-        if self.polynomial is not None and isinstance(x, Tensor):
+        if self.polynomial is not None:
             self.polynomial.fit(x, weight, centre)
         terms = self._expand(x)
         if self.scale is not None:
-            centre = centre and not isinstance(x, SparseRows)
             self.scale.fit(terms, weight, self.options.scale == "range", self._scaled, centre)
             terms = self.scale(terms)
         if self.bins is not None:
@@ -167,7 +172,7 @@ class Features(nn.Module):
         return x
 
     def forward(self, x: Matrix) -> Matrix:
-        x = x if self.unskew is None else self.unskew(_dense_only(x))
+        x = x if self.unskew is None else self.unskew(x)
         terms = self._expand(x)
         x = self._with_ramps(terms if self.scale is None else self.scale(terms), x)
         return x if self.pca is None else self.pca(x)
@@ -208,10 +213,9 @@ class Features(nn.Module):
     def _expand(self, x: Matrix) -> Matrix:
         if self.polynomial is None:
             return x
-        if isinstance(x, SparseRows):
-            raise UserError("Polynomial terms need dense data. Leave features.degree at 1.")
         terms = self.polynomial(x)
-        if not torch.compiler.is_exporting() and not terms.isfinite().all():
+        values = terms.values if isinstance(terms, SparseRows) else terms
+        if not torch.compiler.is_exporting() and not values.isfinite().all():
             raise UserError("The polynomial terms overflow. Lower features.degree.")
         return terms
 
@@ -233,9 +237,3 @@ def _wanted_transforms(
                 raise unknown("number column in features.transform", name, places)
             wanted[places[name]] = kind
     return {column: kind for column, kind in wanted.items() if kind != "none"}
-
-
-def _dense_only(x: Matrix) -> Tensor:
-    if isinstance(x, SparseRows):
-        raise UserError("Logs and roots need dense data. Leave features.transform out.")
-    return x

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError
 from thetalab.linalg.moments import column_ends, column_spreads, units_of
+from thetalab.linalg.sparse import Matrix, dense_columns, side_by_side
 
 MAX_TERMS = 20_000
 MAX_DEGREE = 50
@@ -56,28 +57,31 @@ class Polynomial(nn.Module):
             for d in range(2, degree + 1)
         ]
         self.terms = [term for terms in by_degree for term in terms]
-        self._factors = [torch.tensor(terms).T for terms in by_degree]
+        self._columns = torch.tensor(columns)
+        #: For each degree, and for the trends: their places among those columns.
+        self._factors = [torch.bucketize(torch.tensor(t), self._columns).T for t in by_degree]
+        self._trends = [columns.index(j) for j in self.trends]
         self.register_buffer("origin", torch.zeros(n_columns, dtype=torch.float64))
         self.register_buffer("bounds", torch.zeros(2, len(self.trends), dtype=torch.float64))
         self.register_buffer("unit", torch.ones(n_columns, dtype=torch.float64))
 
-    def fit(self, x: Tensor, weight: Tensor | None, centre: bool) -> None:
+    def fit(self, x: Matrix, weight: Tensor | None, centre: bool) -> None:
         """Without `centre`, the origin is the lowest value, so that no term turns negative."""
         low, high = column_ends(x)
         mean, spread = column_spreads(x, weight, (low, high))
         far = mean.abs() > _FAR_FROM_ZERO * spread
         far[self.trends] = True  # so that the slope which goes on is that of the middle
         self.origin = (mean if centre else low).to(x.dtype).double().where(far, 0)
-        self.bounds = torch.stack(x[:, self.trends].aminmax(dim=0)).double()
+        self.bounds = torch.stack([low, high])[:, self.trends].double()
         self.unit = units_of(high.maximum(-low), _SAFE_EXPONENT / len(self.terms[-1]))
 
-    def forward(self, x: Tensor) -> Tensor:
-        origin = self.origin.to(x.dtype)
-        u = x - origin
-        u[:, self.trends] = x[:, self.trends].clamp(*self.bounds.to(x.dtype)) - origin[self.trends]
-        u = u / self.unit.to(x.dtype)
+    def forward(self, x: Matrix) -> Matrix:
+        origin, unit = (part[self._columns].to(x.dtype) for part in (self.origin, self.unit))
+        u = dense_columns(x, self._columns)
+        u[:, self._trends] = u[:, self._trends].clamp(*self.bounds.to(x.dtype))
+        u = (u - origin) / unit
         products = [math.prod(u[:, column] for column in factors) for factors in self._factors]
-        return torch.cat([x, *map(torch.as_tensor, products)], dim=1)
+        return side_by_side(x, torch.cat([*map(torch.as_tensor, products)], dim=1))
 
     def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """The same polynomial in powers of x itself, by multiplying out each (x − origin)ᵖ.

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError
 from thetalab.linalg.moments import column_ends, column_spreads
-from thetalab.linalg.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows, dense_columns
 
 
 class Scale(nn.Module):
@@ -31,14 +31,16 @@ class Scale(nn.Module):
         spread = extent if by_range else deviation
         varies = extent > 4 * torch.finfo(x.dtype).eps * mean.abs()
         self.spread = spread.where(chosen & varies & (spread > 0), 1)
+        if isinstance(x, SparseRows):  # a column so far from 0 is over half full already
+            chosen = chosen & (mean.abs() > deviation)
         self.mean = mean.where(chosen & centre, 0)
 
     def forward(self, x: Matrix) -> Matrix:
         mean, spread = self.mean.to(x.dtype), self.spread.to(x.dtype)
         if not isinstance(x, SparseRows):
             return (x - mean).div_(spread)
-        if mean.any():  # fitted on dense rows
-            return self(x.to_dense())
+        if len(centred := mean.nonzero()[:, 0]):
+            x = x.with_columns(centred, dense_columns(x, centred).sub_(mean[centred]))
         return x.with_values(x.values / spread[x.columns])
 
     def undo(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

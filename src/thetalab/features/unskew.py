@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from thetalab.linalg.moments import units_of
+from thetalab.linalg.moments import column_ends, units_of
+from thetalab.linalg.sparse import Matrix, SparseRows, dense_columns
 from thetalab.weights import even_sample
 
 KINDS = ("none", "log", "root", "clip")
@@ -34,26 +35,27 @@ class Unskew(nn.Module):
 
     def __init__(self, n_columns: int, wanted: Mapping[int, str]) -> None:
         super().__init__()
-        self.wanted = wanted
+        self.wanted, self._columns = wanted, torch.tensor(sorted(wanted))
         self.register_buffer("kind", torch.zeros(n_columns, dtype=torch.long))
         self.register_buffer("lowest", torch.zeros(n_columns, dtype=torch.float64))
         self.register_buffer("margin", torch.ones(n_columns, dtype=torch.float64))
 
-    def fit(self, x: Tensor, weight: Tensor | None = None) -> None:
-        self.lowest = x.amin(0).double()
+    def fit(self, x: Matrix, weight: Tensor | None = None) -> None:
+        self.lowest = column_ends(x)[0].double()
+        x, lowest = dense_columns(x, self._columns), self.lowest[self._columns]
         if weight is None:
-            sample = x[:: max(1, len(x) // _SAMPLE)] - self.lowest
+            sample = x[:: max(1, len(x) // _SAMPLE)] - lowest
         else:
-            sample = x[even_sample(weight.double().numpy(), _SAMPLE)] - self.lowest
+            sample = x[even_sample(weight.double().numpy(), _SAMPLE)] - lowest
         sample /= (units := units_of(sample.amax(0)))
         skews = skew(sample)
-        for column, wanted in self.wanted.items():
+        for place, (column, wanted) in enumerate(sorted(self.wanted.items())):
             if wanted == "tails":
-                self._shorten_tails(column, _counted(x[:, column], weight))
+                self._shorten_tails(column, _counted(x[:, place], weight))
                 continue
-            heights = sample[:, column, None]
+            heights = sample[:, place, None]
             # If most rows share the lowest value, no bend makes a bell of the column.
-            promising = skews[column] > SKEWED and heights.median() > 0
+            promising = skews[place] > SKEWED and heights.median() > 0
             if heights.min() == heights.max() or (wanted == "auto" and not promising):
                 continue
             margins = heights.std() * _MARGINS
@@ -62,11 +64,11 @@ class Unskew(nn.Module):
                 for kind in (("root", "log") if wanted == "auto" else (wanted,))
             }
             kind = min(left, key=lambda kind: float(left[kind].min()))
-            if wanted != "auto" or left[kind].min() < skews[column] / 2:
+            if wanted != "auto" or left[kind].min() < skews[place] / 2:
                 self.kind[column] = KINDS.index(kind)
                 # Of margins that do equally well, the widest bends the column least.
                 widest = margins[left[kind] <= left[kind].min() + 0.01][0]
-                self.margin[column] = widest * units[column]
+                self.margin[column] = widest * units[place]
 
     def _shorten_tails(self, column: int, values: Tensor) -> None:
         if tail_share(values) <= LONG_TAIL:
@@ -93,12 +95,20 @@ class Unskew(nn.Module):
         self.kind[column] = KINDS.index("clip")
         self.lowest[column], self.margin[column] = low, high - low
 
-    def forward(self, x: Tensor) -> Tensor:
-        heights = x - self.lowest
+    def forward(self, x: Matrix) -> Matrix:
+        if not isinstance(x, SparseRows):
+            return self._bent(x, slice(None))
+        (columns,) = torch.where(self.kind > 0)
+        return x.with_columns(columns, self._bent(dense_columns(x, columns), columns))
+
+    def _bent(self, x: Tensor, held: slice | Tensor) -> Tensor:
+        """`held` says which of the columns x holds."""
+        lowest, margin = self.lowest[held], self.margin[held]
+        heights = x - lowest
         for kind, columns in self._groups():
-            x = _bend(heights, self.margin, kind).to(x.dtype).where(columns, x)
-        clipped = x.maximum(self.lowest).minimum(self.lowest + self.margin)
-        return clipped.to(x.dtype).where(self.kind == KINDS.index("clip"), x)
+            x = _bend(heights, margin, kind).to(x.dtype).where(columns[held], x)
+        clipped = x.maximum(lowest).minimum(lowest + margin)
+        return clipped.to(x.dtype).where(self.kind[held] == KINDS.index("clip"), x)
 
     def restore(self, x: Tensor) -> Tensor:
         for kind, columns in self._groups():

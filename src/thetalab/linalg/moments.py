@@ -24,9 +24,7 @@ def column_moments(x: Matrix, weight: Tensor | None = None) -> tuple[Tensor, Ten
         weight = torch.ones(len(x), device=x.device)
     share = weight.double() / weight.double().sum()
     if isinstance(x, SparseRows):
-        columns = x.T.to(dtype=torch.float64)
-        mean = columns @ share
-        return mean, (columns.square() @ share - mean.square()).clamp(min=0)
+        return _sparse_moments(x, share)
     # Subtracting the first row gives a constant column a variance of exactly 0, and keeps the
     # digits that a large offset would round away.
     origin = x[0].double()
@@ -36,6 +34,16 @@ def column_moments(x: Matrix, weight: Tensor | None = None) -> tuple[Tensor, Ten
     for rows in blocks:
         variance += share[rows] @ (x[rows] - mean).square_()
     return mean, variance
+
+
+def _sparse_moments(x: SparseRows, share: Tensor) -> tuple[Tensor, Tensor]:
+    """The entries and the zeros are summed apart, so a full column far from 0 keeps its digits."""
+    columns = x.T.to(dtype=torch.float64)
+    mean = columns @ share
+    deviations = columns.values - mean[columns.row_of_entry()]
+    of_zeros = (1 - columns.with_values(torch.ones_like(deviations)) @ share).clamp(min=0)
+    of_zeros *= columns.starts.diff() < len(x)
+    return mean, columns.with_values(deviations.square_()) @ share + of_zeros * mean.square()
 
 
 def column_spreads(

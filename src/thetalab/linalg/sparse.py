@@ -69,6 +69,15 @@ class SparseRows:
         """The same pattern of entries, with other values."""
         return SparseRows(self.starts, self.columns, values, self.shape[1])
 
+    def with_columns(self, columns: Tensor, block: Tensor) -> "SparseRows":
+        """On the CPU, with `block` in place of these columns, which are given in rising order."""
+        others = self.with_values(self.values.masked_fill(torch.isin(self.columns, columns), 0))
+        starts = torch.arange(len(self) + 1) * len(columns)
+        given = SparseRows(starts, columns.repeat(len(self)), block.flatten(), self.shape[1])
+        both = as_array(others) + as_array(given)
+        starts, places = (torch.from_numpy(index).long() for index in (both.indptr, both.indices))
+        return SparseRows(starts, places, torch.from_numpy(both.data), self.shape[1])
+
     def square(self) -> "SparseRows":
         return self.with_values(self.values.square())
 
@@ -142,6 +151,11 @@ def side_by_side(left: Matrix, right: Tensor) -> Matrix:
 
 def dense(x: Matrix) -> Tensor:
     return x.to_dense() if isinstance(x, SparseRows) else x
+
+
+def dense_columns(x: Matrix, columns: Tensor) -> Tensor:
+    """A copy of these columns, which are given in rising order."""
+    return x.only(columns).to_dense() if isinstance(x, SparseRows) else x.index_select(1, columns)
 
 
 def as_array(x: Matrix) -> np.ndarray | csr_matrix:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from thetalab.data import Dataset, Encoder
 from thetalab.data.encoder import take
 from thetalab.data.output import write_csv
+from thetalab.linalg.sparse import as_array, dense
 from thetalab.models import coefficients_of
 from thetalab.tasks import Pipeline
 
@@ -86,12 +88,13 @@ def coefficients_table(
     train, pca = dataset.parts["train"], pipeline.features.pca
     cost = train.x.nnz if sparse.issparse(train.x) else len(train.rows) * pipeline.features.width
     train = take(train, np.s_[:: cost // _SAMPLE_VALUES + 1])
-    if sparse.issparse(train.x) and pipeline.features.bins is None:
-        x, factors = train.x, values[1:]
+    if sparse.issparse(train.x) and pca is not None and len(values) == 1 + train.x.shape[1]:
+        x, factors = train.x, values[1:]  # restored rows would be dense
     else:  # the terms as the model sees them, since powers of x itself may cancel each other
-        x = pipeline.rows(train).x.to_dense().double()
-        x, weight = (x, weight) if pca is None else (pca.restore(x), pca.undo(weight, bias)[0])
-        x, factors = x.numpy(), weight.numpy().T
+        x = pipeline.rows(train).x.to(dtype=torch.float64)
+        if pca is not None:
+            x, weight = pca.restore(dense(x)), pca.undo(weight, bias)[0]
+        x, factors = as_array(x), weight.numpy().T
     effects = np.abs(factors).max(1) * _mean_deviations(sparse.coo_matrix(x))
     strongest = np.argsort(-effects, kind="stable")[:most]
     rows = [[terms[0], *values[0], None]]

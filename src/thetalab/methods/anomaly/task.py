@@ -26,6 +26,7 @@ from thetalab.metrics import Metrics, running_metrics
 from thetalab.models.anomaly import ROWS_PER_FEATURE, Anomaly, best_f1_threshold
 from thetalab.models.mixture_bag import MixtureBag
 from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
 from thetalab.tasks.measures import Contest, Measure, independent_units
 from thetalab.tasks.pipeline import Pipeline
@@ -261,11 +262,11 @@ def _suggested_transforms(pipeline: Pipeline, dataset: Dataset) -> list[str]:
     encoder, unskew = dataset.encoder, pipeline.features.unskew
     sentence = "These take the place of skewed columns: {}."
     if unskew is None:
-        if encoder.is_sparse or not encoder.scalable.any():
+        if encoder.is_wide or not encoder.scalable.any():
             return []
         wanted = dict.fromkeys(np.flatnonzero(encoder.scalable).tolist(), "auto")
         unskew = Unskew(len(encoder.scalable), wanted)
-        unskew.fit(torch.from_numpy(normal_rows(dataset, pipeline.options["anomaly_label"]).x))
+        unskew.fit(as_matrix(normal_rows(dataset, pipeline.options["anomaly_label"]).x))
         sentence = "Some columns are skewed, and features.transform=auto would use {}."
     names = unskew.names(encoder.feature_names)
     bent = [names[j] for j in unskew.kind.nonzero()[:, 0].tolist()]

@@ -21,12 +21,13 @@ from thetalab.errors import UserError, listing
 from thetalab.features import FeatureOptions
 from thetalab.features.unskew import has_long_tail
 from thetalab.linalg.moments import column_moments
-from thetalab.linalg.sparse import SparseRows, dense
+from thetalab.linalg.sparse import SparseRows, dense, dense_columns
 from thetalab.methods.kmeans.elbow import find_elbow
 from thetalab.methods.kmeans.profiles import Profiles
 from thetalab.methods.kmeans.restarts import best_of_starts
 from thetalab.models.kmeans import ELBOW, KMeans, chooses_k, given_centroids
 from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 from thetalab.tasks.task import (
@@ -163,13 +164,14 @@ def _with_short_tails(job: Job, dataset: Dataset) -> FeatureOptions:
     """
     options, encoder, part = job.features, dataset.encoder, dataset.parts["train"]
     is_given = options.scale == "none" or not isinstance(job.options.get("init", ""), str)
-    if options.transform is not None or is_given or encoder.is_sparse or embedding_of(encoder):
+    if options.transform is not None or is_given or encoder.is_wide or embedding_of(encoder):
         return options
     weight = None if part.weight is None else torch.tensor(part.weight)
+    x = as_matrix(part.x)
     wanted = [
         f"{encoder.feature_names[j]}:tails"
         for j in np.flatnonzero(encoder.scalable)
-        if has_long_tail(torch.tensor(part.x[:, j]), weight)
+        if has_long_tail(dense_columns(x, torch.tensor([j]))[:, 0], weight)
     ]
     return replace(options, transform=wanted or None)
 

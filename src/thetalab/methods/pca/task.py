@@ -35,11 +35,11 @@ class Projection(Unlabelled):
         return trained
 
     def outputs(self, pipeline: Pipeline, x: Matrix) -> dict[str, np.ndarray]:
-        """`prediction` repeats pc_1. The reconstruction of sparse rows is too wide to write."""
+        """`prediction` repeats pc_1. The reconstruction of wide rows is too much to write."""
         z = pipeline.apply("forward", x)
         columns = {"prediction": z[:, 0], **dict(zip(component_names(len(z.T)), z.T, strict=True))}
         columns["reconstruction_error"] = pipeline.apply("loss", x)
-        if not pipeline.encoder.is_sparse:
+        if not pipeline.encoder.is_wide:
             names = (f"reconstructed_{name}" for name in pipeline.encoder.feature_names)
             columns |= zip(names, reconstruction(pipeline, z).T, strict=True)
         return columns
@@ -51,7 +51,7 @@ class Projection(Unlabelled):
             z = model(x)
             columns = {("prediction",): z[:, 0], tuple(component_names(z.shape[1])): z}
             columns |= {("reconstruction_error",): model.loss(x)}
-            if not pipeline.encoder.is_sparse:
+            if not pipeline.encoder.is_wide:
                 names = tuple(f"reconstructed_{name}" for name in pipeline.encoder.feature_names)
                 columns[names] = pipeline.features.restore(model.reconstruct(z)).to(z.dtype)
             return columns
