@@ -48,8 +48,11 @@ def softmax() -> Iterator[Row]:
 
 @workload
 def small_logistic() -> Iterator[Row]:
-    x, y = datasets.load_breast_cancer(return_X_y=True)
-    yield race_logistic("Logistic, breast cancer", scale(x), y, 21, solver="lbfgs", tol=1e-6)
+    for name, load in ("breast cancer", datasets.load_breast_cancer), ("wine", datasets.load_wine):
+        x, y = load(return_X_y=True)
+        order = np.random.default_rng(0).permutation(len(y))  # a tenth must hold every class
+        work = f"Logistic, {name}, {len(y)} rows"
+        yield race_logistic(work, scale(x)[order], y[order], 21, solver="lbfgs", tol=1e-6)
 
 
 @workload

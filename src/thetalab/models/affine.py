@@ -61,6 +61,16 @@ class AffineModel(Model):
         """The loss of each row, (m,), from its outputs, (m, k)."""
         raise NotImplementedError
 
+    def output_slope(self, h: Tensor, y: Tensor, /) -> Tensor:
+        """∂loss/∂h, (m, k). Autograd's, unless a subclass knows the formula."""
+        with torch.enable_grad():
+            h = h.detach().requires_grad_()
+            return torch.autograd.grad(self.output_loss(h, y).sum(), h)[0]
+
+    def output_hessian(self, h: Tensor) -> Tensor | None:
+        """∂²loss/∂h², (m, k, k), if a subclass knows the formula. Otherwise autograd finds it."""
+        return None
+
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         return self.output_loss(self(x), y)
 

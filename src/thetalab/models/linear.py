@@ -15,7 +15,7 @@ from torch import Tensor
 
 from thetalab.linalg.sparse import Matrix
 from thetalab.models.affine import AffineModel
-from thetalab.models.base import Example, example
+from thetalab.models.base import Example, example, overrides
 from thetalab.models.distributions import distribution_named
 from thetalab.models.registry import register
 
@@ -57,6 +57,11 @@ class Linear(AffineModel):
 
     def output_loss(self, z: Tensor, y: Tensor) -> Tensor:
         return self.distribution.loss(z, y)
+
+    def output_slope(self, z: Tensor, y: Tensor) -> Tensor:
+        if overrides(self, Linear, ["output_loss"]):
+            return super().output_slope(z, y)
+        return self.distribution.mean(z) - y.reshape(-1, 1)
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         h, m = self.distribution.mean(x @ self.weight.T + self.bias), row_weight.sum()

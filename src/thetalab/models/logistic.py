@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.sparse import Matrix
 from thetalab.models.affine import AffineModel
-from thetalab.models.base import Example, example, non_negative, same_objective
+from thetalab.models.base import Example, example, non_negative, overrides, same_objective
 from thetalab.models.registry import register
 
 MULTICLASS = ("softmax", "one_vs_all")
@@ -122,6 +122,20 @@ class Logistic(AffineModel):
 
     def output_loss(self, z: Tensor, y: Tensor) -> Tensor:
         return softmax_loss(z, y) if self.softmax else log_loss(z, y)
+
+    def output_slope(self, z: Tensor, y: Tensor) -> Tensor:
+        if overrides(self, Logistic, ["output_loss"]):
+            return super().output_slope(z, y)
+        return output_error(z, y, self.softmax)
+
+    def output_hessian(self, z: Tensor) -> Tensor | None:
+        """h(1 − h) on the diagonal. Softmax also has −hᵢhⱼ beside it."""
+        if overrides(self, Logistic, ["output_loss"]):
+            return None
+        if not self.softmax:
+            return (sigmoid(z) * sigmoid(-z)).diag_embed()
+        h = z.softmax(1)
+        return h.diag_embed().addcmul_(h[:, :, None], h[:, None], value=-1)
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         z, m = x @ self.weight.T + self.bias, row_weight.sum()

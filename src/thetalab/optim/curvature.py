@@ -99,7 +99,10 @@ class Curvature:
     @torch.enable_grad()
     def _penalty_hessian(self, objective: Objective, like: Tensor) -> Tensor:
         """Its diagonal, (k, n + 1), or all of it, (1, p, p), if there is more and room for it."""
-        product = hessian_product(objective.model.penalty() / objective.m, objective.parameters)
+        model = objective.model
+        if isinstance(model, AffineModel) and not overrides(model, AffineModel, ["penalty"]):
+            return F.pad(torch.full_like(like[:, 1:], model.l2 / objective.m), (0, 1))
+        product = hessian_product(model.penalty() / objective.m, objective.parameters)
 
         def times(step: Tensor) -> Tensor:
             return self._centred(product(self._unrolled(step.view_as(like))))
@@ -164,23 +167,29 @@ def output_curvature(model: AffineModel, rows: Rows, whole: bool) -> Tensor:
     assert rows.y is not None
     with torch.no_grad():
         h = model(rows.x)
-    losses = model.output_loss(h.requires_grad_(), rows.y)
+    bends = model.output_hessian(h) if whole else None
+    losses = model.output_loss(h.requires_grad_(bends is None), rows.y)
+    if bends is None:
+        slope, bends = _by_autograd(losses, h, whole)
+    else:
+        slope, bends = model.output_slope(h, rows.y), bends.nan_to_num_(0, 0, 0)
+    own = bends.diagonal(dim1=1, dim2=2) if whole else bends
+    own.clamp_(min=least_bend(losses.detach())[:, None] * slope.square())
+    return bends if rows.weight is None else rows.weighted(bends.movedim(0, -1)).movedim(-1, 0)
+
+
+def _by_autograd(losses: Tensor, h: Tensor, whole: bool) -> tuple[Tensor, Tensor]:
+    """The first and second derivatives."""
     (slope,) = torch.autograd.grad(losses.sum(), h, create_graph=True)
-    least = least_bend(losses.detach())[:, None] * slope.detach().square()
-    if not slope.requires_grad:  # the loss is straight
-        slope = 0 * h
+    bent = slope if slope.requires_grad else 0 * h  # the loss may be straight
 
     def times(direction: Tensor) -> Tensor:
-        (bend,) = torch.autograd.grad(slope, h, direction.expand_as(h), retain_graph=True)
+        (bend,) = torch.autograd.grad(bent, h, direction.expand_as(h), retain_graph=True)
         return bend.nan_to_num(0, 0, 0)
 
-    if whole:
-        bends = torch.stack([times(axis) for axis in h.new_ones(h.shape[1]).diag()], dim=1)
-        own = bends.diagonal(dim1=1, dim2=2)
-    else:
-        own = bends = _probed_diagonal(times, h.detach())
-    own.clamp_(min=least)
-    return rows.weighted(bends.movedim(0, -1)).movedim(-1, 0)
+    if not whole:
+        return slope.detach(), _probed_diagonal(times, h.detach())
+    return slope.detach(), torch.stack([times(a) for a in h.new_ones(h.shape[1]).diag()], dim=1)
 
 
 def _probed_diagonal(times: Callable[[Tensor], Tensor], h: Tensor) -> Tensor:

@@ -186,6 +186,10 @@ class NewtonSolver(FullBatch):
         self.optimizer.restart(variables := self.preconditioner(fresh=True))
         self._left = self.estimate(variables)
         fell = self.iterate(optimizer)
+        is_near = fell and self.tol < self._left <= self.tol**0.5
+        if is_near and (left := self.estimate(variables)) <= self.tol:
+            self._left = left  # the last digits need no new Hessian
+            self.iterate(self.optimizer)
         return (self.step_ahead() or fell) if self.refuted or not fell else fell
 
     def optimality(self) -> float:

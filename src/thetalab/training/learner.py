@@ -112,6 +112,13 @@ class Learner(LightningModule):
         self._scores: dict[int, Scores] = {}
         self._scheduler: LRScheduler | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning notes the name of each hook that it calls, which needs no module's checks."""
+        if name == "_current_fx_name":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def forward(self, x: Matrix) -> Tensor:
         return self.model(x)
 
