@@ -19,9 +19,10 @@ from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import Solver, register
 
-# Rows whose updates are worked out together. With several outputs, each round costs more per row.
-_RUN, _RUN_OF_ONE_OUTPUT = 128, 320
-_BLOCK = 1920  # a multiple of both
+_BLOCK = 2048
+# A run is the rows whose updates are worked out together.
+_SHORTEST_RUN, _RUN_NUMBERS = 128, 2**16
+_FEW_ROUNDS, _MANY_ROUNDS = 16, 40
 TRACE_ROWS = 1000
 
 
@@ -31,7 +32,7 @@ class SGD(MiniBatch):
 
     uses = ("lr", "decay", "arguments", "scheduler", "augment")
     distributes = is_automatic = False
-    checkpointed = (*MiniBatch.checkpointed, "trace", "_untraced", "_made")
+    checkpointed = (*MiniBatch.checkpointed, "trace", "_untraced", "_made", "_run_rows")
     trial_updates = 512
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -40,6 +41,7 @@ class SGD(MiniBatch):
         super().__init__(objective, options)
         self._untraced, self._made = torch.empty(0), 0
         self._epoch_total, self._epoch_rows = 0.0, 0
+        self._run_rows = _SHORTEST_RUN
 
     @classmethod
     def rows_per_update(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
@@ -47,7 +49,7 @@ class SGD(MiniBatch):
 
     @classmethod
     def rows_per_step(cls, count: int, device: torch.device, options: OptimizerOptions) -> int:
-        return _BLOCK
+        return _BLOCK * min(max(count // (16 * _BLOCK), 1), 4)
 
     def update_work(self) -> float:
         return super().update_work() / (20 if self._in_turn else 1)
@@ -84,49 +86,81 @@ class SGD(MiniBatch):
         model, m = self.objective.model, self.objective.m
         if not (self._in_turn and isinstance(model, AffineModel)):
             return super().run(rows, rates, optimizer)
-        size = _RUN_OF_ONE_OUTPUT if len(model.bias) == 1 else _RUN
-        runs = (slice(start, start + size) for start in range(0, len(rows), size))
-        rates, share = rates.to(self.device), self.objective.count / m
-        return torch.cat([_update_in_turn(model, rows[r], rates[r], share, m) for r in runs])
+        longest = _longest_run(model, shrinkage=float(rates.max()) * model.l2 / m)
+        rates, share, costs, start = rates.to(self.device), self.objective.count / m, [], 0
+        while start < len(rows):
+            size = min(self._run_rows, longest, len(rows) - start)
+            run = slice(start, start := start + size - size % min(size, _chunk_rows(model)))
+            losses, rounds = _update_in_turn(model, rows[run], rates[run], share, m)
+            costs.append(losses)
+            # A longer run has less overhead for each row, and takes more rounds to settle.
+            if rounds > _MANY_ROUNDS:
+                self._run_rows = max(size // 2, _SHORTEST_RUN)
+            elif rounds <= _FEW_ROUNDS and size == self._run_rows:
+                self._run_rows *= 2
+        return torch.cat(costs)
+
+
+def _chunk_rows(model: AffineModel) -> int:
+    """A row meets each earlier row of its chunk, and n features of all the chunks before."""
+    return 32 if model.weight.shape[1] <= 256 else 128
+
+
+def _longest_run(model: AffineModel, shrinkage: float) -> int:
+    """The rows that stay in the cache, and over which the penalty leaves Θ above underflow."""
+    cached = max(_RUN_NUMBERS // max(sum(model.weight.shape), 32), 128)
+    return int(max(min(cached, 64 / shrinkage if shrinkage > 0 else cached), 1))
 
 
 @torch.no_grad()
 def _update_in_turn(
     model: AffineModel, rows: Rows, rates: Tensor, row_share: float, m: float
-) -> Tensor:
+) -> tuple[Tensor, int]:
     """Exactly the updates of one row after another, without a Python step for each.
 
     Row i's output depends on each earlier row j only through j's slope ∂loss/∂h and the product
     xᵢ·xⱼ. Iterating on that triangular system settles at least one more row each time, and
-    usually all of them within a few rounds. Returns each row's loss before its update.
+    usually all of them within a few rounds. Within a chunk of rows the products are formed.
+    Earlier chunks act through the sum of their steps, so a round is linear in the rows.
+
+    Returns each row's loss before its update, and the number of rounds.
     """
-    x, weight = dense(rows.x).double(), model.weight.double()
     y: Any = rows.y
-    kept_after = (1 - rates * model.l2 / m).cumprod(0)  # what the penalty leaves of Θ
-    kept_before = torch.cat([kept_after.new_ones(1), kept_after[:-1]])
-    start = kept_before[:, None] * (x @ weight.T) + model.bias
-    earlier = F.pad(x / kept_after[:, None], (0, 1), value=1.0) * rates[:, None]
-    influence = (F.pad(x * kept_before[:, None], (0, 1), value=1.0) @ earlier.T).tril_(-1)
+    count, (k, n) = len(rows), model.weight.shape
+    chunks = (-1, count if count % _chunk_rows(model) else _chunk_rows(model))
+    theta = torch.cat([model.weight, model.bias[:, None]], dim=1).double()
     shares = rows.weighted(torch.full_like(rates, row_share))
+    kept_after = (1 - rates * (model.l2 / m)).cumprod(0)  # what the penalty leaves of Θ
+    kept_before = F.pad(kept_after[:-1], (1, 0), value=1.0)
+
+    # A row's output is `reads`·θ, and it takes its slope × `writes` from θ.
+    x, lengths = dense(rows.x), rates * shares
+    reads, writes = rates.new_empty(2, count, n + 1)
+    torch.mul(x, kept_before[:, None], out=reads[:, :n])
+    torch.mul(x, (lengths / kept_after)[:, None], out=writes[:, :n])
+    reads[:, n], writes[:, n] = 1, lengths
+    reads, writes = reads.view(*chunks, n + 1).mT, writes.view(*chunks, n + 1)
+    influence = (writes @ reads).triu_(1)
+    earlier_writes, later_reads = writes[:-1], reads[1:]
     rounding = max(torch.finfo(model.weight.dtype).eps / 10, 1e-13)
 
-    h = start
-    for done in range(1, len(x) + 1):
-        with torch.enable_grad():
-            losses = model.output_loss(h.requires_grad_(), y)
-        (slopes,) = torch.autograd.grad(losses, h, shares)
+    h = start = torch.bmm(theta.expand(len(reads), k, -1), reads)  # (chunks, k, rows of a chunk)
+    for rounds in range(1, count + 1):
+        slopes = model.output_slope(outputs := h.mT.reshape(count, k), y)
         # A row that has not settled may overflow, which must not reach the rows before it.
-        h, previous = torch.addmm(start, influence, slopes.nan_to_num(0, 0, 0), alpha=-1), h
-        if h.is_cuda and done % 4:  # a look makes the host wait
+        finite = slopes.nan_to_num(0, 0, 0).view(*chunks, k).mT
+        h, previous = torch.baddbmm(start, finite, influence, alpha=-1), h
+        h[1:].baddbmm_(torch.bmm(finite[:-1], earlier_writes).cumsum_(0), later_reads, alpha=-1)
+        if rounds % (4 if h.is_cuda else 2):  # a look costs time, most where the host must wait
             continue
-        change, size = torch.stack([h.dist(previous, math.inf), h.abs().max()]).tolist()
+        change, size = torch.stack([h - previous, h]).abs_().flatten(1).amax(1).tolist()
         if change <= rounding * size < math.inf:
             break
 
-    steps = slopes * rates[:, None]
-    model.weight.copy_(kept_after[-1] * (weight - (steps / kept_after[:, None]).T @ x))
-    model.bias.sub_(steps.sum(0))
-    return losses * shares
+    theta -= slopes.T @ writes.flatten(0, 1)
+    model.weight.copy_(kept_after[-1] * theta[:, :n])
+    model.bias.copy_(theta[:, n])
+    return model.output_loss(outputs, y) * shares, rounds
 
 
 _SETTLING = 100  # updates after which an automatic rate starts to fall
