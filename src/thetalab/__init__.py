@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from thetalab.catalog import modules_of
+from thetalab.imports import import_large
 
 # Imported on first use, so that `thetalab --help` and `predict` do not wait for Lightning.
 _MODULES = modules_of("estimators") | {
@@ -20,7 +21,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f"thetalab.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'thetalab' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    return getattr(import_large(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

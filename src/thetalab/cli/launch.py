@@ -8,7 +8,6 @@ import traceback
 from argparse import ArgumentParser, Namespace
 from contextlib import chdir
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 
 from hydra import version
@@ -28,6 +27,7 @@ from thetalab.cli.loader import STUDIES, Loader, temporary_configs
 from thetalab.cli.sweep import Entry
 from thetalab.errors import UserError, unknown
 from thetalab.files import recording_inputs
+from thetalab.imports import import_large
 from thetalab.memory import explaining_shortage
 from thetalab.user_code import import_code
 
@@ -102,10 +102,9 @@ class Command:
             name = next((study for study in STUDIES if study in settings), name)
         own = {key: value for key, value in settings.items() if key == name or key not in STUDIES}
         if "model" in own:  # then `out` is a folder
-            from thetalab.cli.settings import file_or_stand_in, refuse_unusable
-
-            refuse_unusable(own, name)
-            own = file_or_stand_in(own) | {"code": self.code}
+            checks = import_large("thetalab.cli.settings")
+            checks.refuse_unusable(own, name)
+            own = checks.file_or_stand_in(own) | {"code": self.code}
             if own["out"] in (None, RUN_FOLDER):
                 own["out"] = self.out
         else:
@@ -115,7 +114,7 @@ class Command:
 
 def _run(name: str, settings: Settings) -> Path | None:
     with recording_inputs(settings), explaining_shortage():
-        folder = import_module(f"thetalab.cli.{name}").main(settings)
+        folder = import_large(f"thetalab.cli.{name}").main(settings)
     if "model" not in settings and settings.get("out") is not None:
         from thetalab.runs.folder import list_output
 

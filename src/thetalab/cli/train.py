@@ -31,6 +31,7 @@ from thetalab.cli.targets import TARGET
 from thetalab.cli.terminal import say, show, show_findings, show_notes
 from thetalab.diagnostics.importance import explain
 from thetalab.errors import UserError
+from thetalab.imports import import_lightning
 from thetalab.models.base import non_negative
 from thetalab.report.findings import findings
 from thetalab.report.page import Subject
@@ -152,6 +153,7 @@ def _in_folder(
     job: tasks.Job, settings: Settings, folder: Path, checkpoint: Checkpoint
 ) -> tasks.Job:
     """The job with its logs and checkpoints. Lightning is slow to import, so mistakes go first."""
+    import_lightning()
     from thetalab.training.checkpoints import Checkpoints, MetricsFile
 
     folder = folder.absolute()
