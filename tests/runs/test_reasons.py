@@ -1,6 +1,7 @@
 """Reasons, against Shapley's definition worked on raw tables."""
 
 import shutil
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from scipy import sparse
 import thetalab
 from thetalab.data import Part, as_table
 from thetalab.errors import UserError
+from thetalab.models import Linear
 from thetalab.runs.storage import save_pipeline
 from thetalab.tasks.background import made_up_rows
 from thetalab.tasks.reasons import Reasons
@@ -185,9 +187,46 @@ def test_effects_sum_to_what_is_shown_whatever_the_other_rows(classes, options, 
     np.testing.assert_allclose(alone, effects[5:6], atol=1e-5)
 
     reasons = Reasons(run.task, run.pipeline)
-    reasons.game.is_additive = False
+    reasons.game.is_additive, reasons.game.link = False, None
     exact = reasons.effects(x, budget=2**20)[1]
     assert np.linalg.norm(effects.to_numpy()[:, 1:] - exact) < 0.03 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (3, "model=logistic features.bins=3"),
+        pytest.param(2, "model=logistic data.class_weight=[c0:3] data.positive=c0", marks=slow),
+        pytest.param(0, "model=linear data.target_transform=log features.pca=4", marks=slow),
+    ],
+)
+def test_adding_up_terms_gives_the_effects_of_trying_each_row(
+    classes, options, monkeypatch, tmp_path
+):
+    frame = with_words(customers()).drop(columns=[] if classes == 2 else ["note"])
+    if classes:
+        frame["y"] = pd.qcut(frame["y"], classes, labels=[f"c{k}" for k in range(classes)])
+    run = thetalab.train(frame, *options.split(), target="y", out=str(tmp_path / "run"))
+    x = run.pipeline.encoder.encode(as_table(frame[:5], like=run.pipeline.encoder))
+    monkeypatch.setattr("thetalab.tasks.shapley._BATCH_VALUES", 2**15)
+    linked, plain = (Reasons(run.task, run.pipeline) for _ in range(2))
+    assert linked.game.link is not None
+    plain.game.link = None
+    for budget in (500, 4000):  # sampled, and exact
+        found, expected = (reasons.effects(x, budget)[1] for reasons in (linked, plain))
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_effects_follow_a_subclass_that_predicts_in_its_own_way(linear):
+    class Counts(Linear):
+        def predict(self, x):
+            return (x @ self.weight[0] + self.bias).exp()
+
+    model = Counts(linear.module_.n_features).to(linear.module_.weight.dtype)
+    model.load_state_dict(linear.module_.state_dict())
+    run = replace(linear, pipeline=replace(linear.pipeline, model=model))
+    outputs = run.outputs(customers()[:5], reasons="all")
+    np.testing.assert_allclose(effects_of(outputs).sum(axis=1), outputs["prediction"], rtol=1e-6)
 
 
 @slow

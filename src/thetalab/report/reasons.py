@@ -12,7 +12,7 @@ from thetalab.diagnostics.importance import as_dates
 from thetalab.report.page import Section, Subject
 from thetalab.report.tables import Grid
 from thetalab.tasks import Task
-from thetalab.tasks.background import as_array
+from thetalab.tasks.background import dense_array
 from thetalab.tasks.reasons import Reasons, with_value
 
 #: The cost of a row grows with the square of the columns, and `train` should not wait for it.
@@ -32,7 +32,7 @@ def why_these_rows(task: Task, saved: Subject) -> Iterator[Section]:
     x = x[chosen]
 
     def cells(column: Column, rows: np.ndarray) -> list[str]:
-        block = as_array(x[:, reasons.players.places[column.name]])
+        block = dense_array(x[:, reasons.players.places[column.name]])
         return [_decoded(column, features) for features in block[rows]]
 
     words = reasons.sentences(x, cells).tolist()

@@ -20,7 +20,7 @@ from thetalab.data.table import Matrix
 _MOST_ROWS, _SMALLEST_BAND, _LARGEST_BAND, _LENDERS = 32, 5, 128, 5
 
 
-def as_array(x: Matrix) -> np.ndarray:
+def dense_array(x: Matrix) -> np.ndarray:
     return x.toarray() if sparse.issparse(x) else x
 
 
@@ -52,11 +52,13 @@ def made_up_rows(
         )
         block = averaging @ cells
         if isinstance(column, Quantity | Category):
-            block = as_array(block)
+            block = dense_array(block)
             if isinstance(column, Quantity) and (waves := 2 * len(column.periods())):
                 # Over a band of dates the hours and weekdays would cancel, so one date lends them.
                 stop = len(column.value_names())
-                lent = as_array(cells[members[np.arange(count), random.integers(band, size=count)]])
+                lent = dense_array(
+                    cells[members[np.arange(count), random.integers(band, size=count)]]
+                )
                 block[:, stop - waves : stop] = lent[:, stop - waves : stop]
             block = _with_means(block, means[place])
         blocks.append(sparse.csr_matrix(block))
@@ -73,7 +75,7 @@ def _by_weight(weight: np.ndarray, count: int, random: np.random.Generator) -> n
 def _sort_key(column: Column, block: Matrix, scores: np.ndarray) -> np.ndarray:
     """A quantity with its gaps last. For others, the mean score of rows with the same features."""
     if isinstance(column, Quantity):
-        block = as_array(block)
+        block = dense_array(block)
         return np.where(column.marks_missing & (block[:, -1] == 1), np.inf, block[:, 0])
     totals = np.ones(len(scores)) @ block
     return block @ ((scores - scores.mean()) @ block / np.where(totals > 0, totals, 1))

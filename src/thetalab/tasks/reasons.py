@@ -1,6 +1,8 @@
 """Why a row got its prediction: each column's effect, as a number or in words."""
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,12 +14,13 @@ from thetalab.data.columns.cells import as_text
 from thetalab.data.columns.numbers import Derived
 from thetalab.data.table import Matrix
 from thetalab.errors import UserError
-from thetalab.models import coefficients_of, distribution_of
-from thetalab.models.affine import is_affine
+from thetalab.features import FeatureOptions, Features
+from thetalab.models import Linear, Logistic, Model, coefficients_of, distribution_of
+from thetalab.models.base import overrides
 from thetalab.tasks.background import made_up_rows
 from thetalab.tasks.classification import Classification, class_scores
 from thetalab.tasks.pipeline import Pipeline
-from thetalab.tasks.shapley import BUDGET, Game, Players
+from thetalab.tasks.shapley import BUDGET, Game, Link, Players
 from thetalab.tasks.supervised import Supervised
 from thetalab.tasks.task import Task
 
@@ -56,6 +59,22 @@ def _outputs(task: Task, pipeline: Pipeline, x: Matrix) -> np.ndarray:
     return class_scores(pipeline, x) if pipeline.encoder.classes else pipeline.predict(x)[:, None]
 
 
+def _has_link(model: Model) -> bool:
+    """Whether it is known to read x only through xΘᵀ + θ₀. A subclass may predict in any way."""
+    methods = "forward", "predict", "probabilities"
+    return any(
+        isinstance(model, c) and not overrides(model, c, methods) for c in (Linear, Logistic)
+    )
+
+
+def _link(task: Task, pipeline: Pipeline) -> Link:
+    """The pipeline cut in two, after the model's `forward`."""
+    rest = copy.copy(pipeline.model)
+    rest.forward = lambda scores: scores
+    after = replace(pipeline, model=rest, features=Features(FeatureOptions("none"), []))
+    return Link(partial(pipeline.apply, "forward"), partial(_outputs, task, after))
+
+
 class Reasons:
     """Effects on the predicted number, on the positive class of two, or on the predicted class."""
 
@@ -77,16 +96,16 @@ class Reasons:
         self.count = wanted if isinstance(wanted, int | np.integer) else None
         background = background if pipeline.encoder.is_sparse else background.toarray()
         outputs = partial(_outputs, task, pipeline)
-        self.game = Game(self.players, background, outputs, self._is_additive())
-
-    def _is_additive(self) -> bool:
-        pipeline, model = self.pipeline, self.pipeline.model
+        self.game = Game(self.players, background, outputs)
+        model, classes = pipeline.model, pipeline.encoder.classes
         if pipeline.features.polynomial is not None or self.players.followers:
-            return False
-        if classes := pipeline.encoder.classes:
-            is_margin = len(classes) == 2 and not _has_probabilities(self.task, pipeline)
-            return is_margin and coefficients_of(model) is not None
-        return is_affine(model) and not (pipeline.target_transform or distribution_of(model).counts)
+            return
+        if _has_link(model):
+            self.game.link = _link(task, pipeline)
+            is_bent = classes or pipeline.target_transform or distribution_of(model).counts
+            self.game.is_additive = not is_bent
+        elif classes and len(classes) == 2 and not _has_probabilities(task, pipeline):
+            self.game.is_additive = coefficients_of(model) is not None
 
     def explained(self, x: Matrix) -> np.ndarray:
         """For each row, the output that its effects are about."""
@@ -121,7 +140,7 @@ class Reasons:
             rows, places = np.nonzero((leaders == j) & moves[:, [j]])
             for row, place, cell in zip(rows, places, cells(column, rows), strict=True):
                 words[row, place] = f"{cell} {self._movement(effects[row, j], which[row])}"
-        return words.astype(str)
+        return words
 
     def _movement(self, effect: float, which: int) -> str:
         encoder, verb = self.pipeline.encoder, "raises" if effect > 0 else "lowers"

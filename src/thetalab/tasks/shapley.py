@@ -5,7 +5,7 @@ have taken those columns from the row. A column's effect is what it adds to that
 over every order in which the columns could join.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import comb
 
@@ -16,7 +16,7 @@ from thetalab.data import Encoder
 from thetalab.data.columns.numbers import Derived, Number
 from thetalab.data.describe import feature_spans
 from thetalab.data.table import Matrix, with_block
-from thetalab.tasks.background import as_array
+from thetalab.tasks.background import dense_array
 
 #: The outputs that are spent on a row, unless one order and its reverse for each donor need more.
 BUDGET = 2048
@@ -54,7 +54,7 @@ class Players:
         for column in self.followers:
             place, sources = self.places[column.name], [self.index[n] for n in column.sources()]
             is_split = joined[:, sources].sum(1) % len(sources) > 0
-            block = np.where(is_split[:, None], self._derived(column, x), as_array(x[:, place]))
+            block = np.where(is_split[:, None], self._derived(column, x), dense_array(x[:, place]))
             x = with_block(x, place, block)
         return x
 
@@ -67,7 +67,7 @@ class Players:
         values = np.ones(x.shape[0])
         with np.errstate(all="ignore"):
             for factor in column.factors:
-                block = as_array(x[:, self.places[factor.column]])
+                block = dense_array(x[:, self.places[factor.column]])
                 is_missing = self.numbers[factor.column].marks_missing & (block[:, -1] > 0.5)
                 source = np.where(is_missing, np.nan, block[:, 0])
                 values = values / source if factor.divides else values * source
@@ -124,6 +124,15 @@ class Design:
 
 
 @dataclass
+class Link:
+    """Outputs that are a function of scores which have one term for each column."""
+
+    #: Encoded rows → (m, k) → (m, outputs).
+    scores: Callable[[Matrix], np.ndarray]
+    outputs: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass
 class Game:
     players: Players
     background: Matrix
@@ -131,6 +140,7 @@ class Game:
     outputs: Callable[[Matrix], np.ndarray]
     #: Whether an output is a sum with one term for each column.
     is_additive: bool = False
+    link: Link | None = None
 
     def effects(
         self, x: Matrix, which: np.ndarray, budget: int = BUDGET
@@ -144,9 +154,11 @@ class Game:
         design = Design.exact(d, count) if is_small else Design.sampled(d, count, budget)
         own = self.outputs(x)[np.arange(len(which)), which]
         effects = own[:, None] * design.of_row + plain @ design.of_donors
-        return plain.mean(1), effects + self._tried(
-            x, which, design.joined, design.donors, design.weights
-        )
+        if self.link is None:
+            effects += self._tried(x, which, design.joined, design.donors, design.weights)
+        else:
+            effects += self._linked(self.link, x, which, design)
+        return plain.mean(1), effects
 
     def _closed_form(self, x: Matrix, which: np.ndarray) -> np.ndarray:
         """A column's term less its mean. Any one donor will do to hold the other columns still."""
@@ -161,17 +173,50 @@ class Game:
         self, x: Matrix, which: np.ndarray, joined: np.ndarray, donors: np.ndarray, weights: Matrix
     ) -> np.ndarray:
         """Each row's outputs in these trials, times their weights."""
-        m, trials, background = len(which), len(donors), self.background
-        width = background.nnz / background.shape[0] if sparse.issparse(x) else x.shape[1]
-        batch, sums = max(int(_BATCH_VALUES / max(width, 16)), 64), np.zeros((m, joined.shape[1]))
-        step = max(batch // max(trials, 1), 1)
-        for first in range(0, trials, batch):
-            some = np.arange(first, min(first + batch, trials))
+        background, sums = self.background, np.zeros((len(which), joined.shape[1]))
+        width = max(_width(background), 16)
+        for some in _batches(len(donors), width, least=64):
             their_weights = weights[some]
-            for start in range(0, m, step):
-                own = np.arange(start, min(start + step, m))
+            for own in _batches(len(which), width * len(some)):
                 rows, trial = own.repeat(len(some)), np.tile(some, len(own))
                 mixed = self.players.mixed(x[rows], background[donors[trial]], joined[trial])
                 found = self.outputs(mixed)[np.arange(len(rows)), which[rows]]
                 sums[own] += found.astype(np.float64).reshape(len(own), -1) @ their_weights
         return sums
+
+    def _linked(self, link: Link, x: Matrix, which: np.ndarray, design: Design) -> np.ndarray:
+        """As `_tried`, but a trial's scores are added up from terms, so its row is never made."""
+        background, d = self.background, len(self.players.columns)
+
+        def terms(rows: Matrix) -> np.ndarray:
+            """(d, m, k), each give or take a constant: the first donor with one of the columns."""
+            column, row = np.divmod(np.arange(d * rows.shape[0]), rows.shape[0])
+            alone = column[:, None] == np.arange(d)
+            mixed = self.players.mixed(rows[row], background[np.zeros_like(row)], alone)
+            return link.scores(mixed).astype(np.float64).reshape(d, rows.shape[0], -1)
+
+        plain, sums = link.scores(background), np.zeros((len(which), d))
+        lent = np.concatenate([terms(background[[i]]) for i in range(len(plain))], axis=1)
+        k = plain.shape[1]
+        for some in _batches(len(design.donors), d * k // 8):
+            joined, donors = design.joined[some].astype(np.float64), design.donors[some]
+            rest = plain[donors] - np.einsum("td,dtk->tk", joined, lent[:, donors])
+            weights = design.weights[some].T
+            for own in _batches(len(which), 4 * len(some) * k + d * _width(background)):
+                scores = (joined @ terms(x[own]).reshape(d, -1)).reshape(len(some), -1, k)
+                scores += rest[:, None]
+                found = link.outputs(scores.reshape(-1, k)).reshape(len(some), -1)
+                effects = (weights @ found).reshape(d, len(own), -1)
+                sums[own] += effects[:, np.arange(len(own)), which[own]].T
+        return sums
+
+
+def _width(x: Matrix) -> float:
+    """The values that a row holds."""
+    return x.nnz / x.shape[0] if sparse.issparse(x) else x.shape[1]
+
+
+def _batches(count: int, width: float, least: int = 1) -> Iterator[np.ndarray]:
+    """Runs of the indices below `count`, where each index takes `width` values of memory."""
+    size = max(int(_BATCH_VALUES / max(width, 1)), least)
+    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
