@@ -1,5 +1,6 @@
 """No output replaces a run's file or its data, and a failure names its file and cause."""
 
+import csv
 import errno
 import io
 import json
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import thetalab
-from thetalab.data.output import text_rows, write_csv
+from thetalab.data.output import inert, text_rows, write_csv
 from thetalab.errors import UserError
 from thetalab.files import replacing, write_text
 from thetalab.runs.folder import check_output
@@ -95,7 +96,26 @@ def test_a_wrong_type_is_named(run, name, changes, cause):
 def test_wide_predictions_are_written_whole_in_blocks_of_bounded_size(monkeypatch):
     sizes, values = [], np.arange(35).reshape(7, 5)
     monkeypatch.setattr("thetalab.data.output.BLOCK_CELLS", 10)
-    monkeypatch.setattr("thetalab.data.output._cells", lambda v: sizes.append(len(v)) or v.tolist())
+    monkeypatch.setattr(
+        "thetalab.data.output._cells", lambda v, _: sizes.append(len(v)) or map(str, v)
+    )
     text_rows(file := io.StringIO())(dict(zip("abcde", values.T, strict=True)))
     assert max(sizes) == 2
     assert file.getvalue().split()[1:] == [",".join(map(str, row)) for row in values]
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_predictions_are_written_as_the_csv_module_writes_them(delimiter):
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=2000) * 10.0 ** random.integers(-20, 20, 2000)
+    numbers[:9] = 0, -0.0, 1, 1e15, 1e-4, 0.1, np.nan, np.inf, 999999.5
+    words = random.choice(["", "a,b", 'say "x"', "two\nlines", "a\rb", "a\tb", "=1+1", "-2"], 2000)
+    mixed = np.array([None, 1, True, "@a"] * 500, dtype=object)
+    columns = [numbers, np.float32(numbers), numbers > 0, np.arange(2000), words, mixed]
+    for chosen in (columns, [words]):
+        named = {f"-x{j}": values for j, values in enumerate(chosen)}
+        text_rows(found := io.StringIO(), delimiter)(named)
+        csv.writer(expected := io.StringIO(), delimiter=delimiter).writerows(
+            map(inert, row) for row in [named, *zip(*chosen, strict=True)]
+        )
+        assert found.getvalue().split("\r\n") == expected.getvalue().split("\r\n")

@@ -5,6 +5,7 @@ import gzip
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TextIO
 
@@ -97,20 +98,22 @@ def with_ids(columns: Mapping[str, ArrayLike], table: Table, options: DataOption
 
 def text_rows(file: TextIO, delimiter: str = ",") -> Write:
     """A function that appends columns to the file as rows, under one header."""
-    writer, started = csv.writer(file, delimiter=delimiter), False
+    started = False
 
     def write(columns: Columns) -> None:
         nonlocal started
         if not started:
-            writer.writerow(map(inert, columns))
+            csv.writer(file, delimiter=delimiter).writerow(map(inert, columns))
             started = True
         arrays = [
             c if isinstance(c, np.ndarray) else as_text(c).to_numpy() for c in columns.values()
         ]
         step = max(1, BLOCK_CELLS // len(arrays))
         for start in range(0, max(map(len, arrays)), step):
-            block = [_cells(values[start : start + step]) for values in arrays]
-            writer.writerows(zip(*block, strict=True))
+            block = [_cells(values[start : start + step], delimiter) for values in arrays]
+            # A csv.writer would search every digit for something to quote, at four times the cost.
+            lines = map(delimiter.join, zip(*block, strict=True))
+            file.write("".join([(line or '""') + "\r\n" for line in lines]))
 
     return write
 
@@ -138,7 +141,28 @@ def _parquet_writer(path: Path, suffixes: list[str]) -> Iterator[Write]:
         yield write
 
 
-def _cells(values: np.ndarray) -> list[object]:
-    if values.dtype == np.float32:
-        return values.astype(str).tolist()  # its own few digits, not those of a float64
-    return values.tolist() if values.dtype.kind in "biuf" else list(map(inert, values.tolist()))
+def _cells(values: np.ndarray, delimiter: str) -> list[str]:
+    """Each as `csv.writer` would write it."""
+    if values.dtype in (np.float32, np.float64):
+        return _digits(values).tolist()
+    if values.dtype.kind in "biuf":
+        return list(map(str, values.tolist()))
+    special = re.compile(f'["\r\n{delimiter}]')
+
+    def cell(value: object) -> str:
+        text = "" if value is None else str(inert(value))
+        return '"' + text.replace('"', '""') + '"' if special.search(text) else text
+
+    return list(map(cache(cell) if values.dtype.kind == "U" else cell, values.tolist()))
+
+
+def _digits(values: np.ndarray) -> np.ndarray:
+    """The fewest that give each number back in its own precision, as `str` writes them.
+
+    Arrow finds them several times as fast, but drops a ".0" and has other exponents.
+    """
+    text = pa.array(values).cast(pa.string()).to_numpy(zero_copy_only=False)
+    sizes = abs(values)
+    odd = ~((sizes > 2e-4) & (sizes < 1e6)) | (values == np.trunc(values))
+    text[odd] = values[odd].astype(str)
+    return text
