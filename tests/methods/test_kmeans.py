@@ -138,17 +138,40 @@ def test_every_device_gives_the_cpus_result(device):
 @pytest.mark.parametrize(
     ("dtype", "offset"), [(np.float32, 0), (np.float32, 1e3), (np.float64, 1e6)]
 )
-@pytest.mark.parametrize(("limit", "most_read"), [("_WORTHWHILE", 0.4), ("_MANY_ROWS", 0.8)])
-def test_screened_steps_are_exact(limit, most_read, dtype, offset, monkeypatch):
+@pytest.mark.parametrize(
+    ("limit", "product", "most_read"),
+    [("_WORTHWHILE", "linear", 0.4), ("_MANY_ROWS", "scores_of", 0.8)],
+)
+def test_screened_steps_are_exact(limit, product, most_read, dtype, offset, monkeypatch):
     monkeypatch.setattr(screen, limit, 0)
-    read, plain = [], screen.linear
-    monkeypatch.setattr(screen, "linear", lambda x, *rest: read.append(len(x)) or plain(x, *rest))
+    read, plain = [], getattr(screen, product)
+
+    def counted(x, *rest):
+        read.append(len(x) * (x.shape[1] == 64))
+        return plain(x, *rest)
+
+    monkeypatch.setattr(screen, product, counted)
     x = load_digits().data + np.random.default_rng(0).normal(0, 0.1, (1797, 64))
     x = (x + offset).astype(dtype)
     ours = KMeans(16, init=x[:16], device="cpu").fit(x)
     exact = np.float64(x) - offset
     np.testing.assert_array_equal(ours.labels_, reference(exact, exact[:16]).labels_)
     assert 0 < sum(read) < most_read * ours.n_iter_ * len(x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(np.float32, 1), (np.float64, 1), (np.float64, 1e-30), (np.float64, 1e30)]
+)
+@pytest.mark.parametrize(("k", "far"), [(5, 0), (40, 1e4)])
+def test_margins_miss_no_row_that_changes_cluster(dtype, scale, k, far):
+    """Rows on a grid have ties, and the shortest moves are below float32's last digit."""
+    random = np.random.default_rng(0)
+    x = random.integers(8, size=(2000, 3)) + far * (np.arange(2000) % 2)[:, None]
+    x = torch.from_numpy((scale * x).astype(dtype))
+    margins, centroids = screen.MarginScreen(x), x[:k]
+    for move in (0, 0, 1e-9, 1e-9, 1e-6, 1e-3, 0.1, 0.1, 1, 1e-7, 0.01):
+        centroids = centroids + torch.from_numpy(scale * random.normal(0, move, (k, 3))).to(x)
+        assert margins(centroids).equal(screen.Nearest(centroids)._in_float64(x))
 
 
 def test_sums_add_up_over_blocks(device):

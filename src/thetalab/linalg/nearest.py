@@ -41,10 +41,10 @@ class Nearest:
             return self._first_lowest(bias - 2 * (x @ self.centroids.T), sizes)
         if torch.compiler.is_exporting() or is_transformed() or is_slight(x, len(self.squares)):
             return self._in_float64(x)
-        scores = linear(x, self._weight, self._bias)
+        scores = scores_of(x, self._weight, self._bias)
         sizes = (torch.linalg.vector_norm(x, dim=1) + self._far) * self._reach
         labels, sure = clear_winner(scores, rounding(x) * sizes)
-        (doubtful,) = torch.where(~sure)
+        doubtful = places_of(~sure)
         if len(doubtful):
             labels[doubtful] = self._in_float64(x[doubtful])
         return labels
@@ -59,6 +59,23 @@ class Nearest:
         lowest, places = scores.min(1)
         tie = 8 * torch.finfo(scores.dtype).eps * (row_squares + self.squares[places])
         return (scores <= (lowest + tie)[:, None]).byte().argmax(1)
+
+
+def scores_of(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x weightᵀ + bias, (m, k), laid out so that each row's lowest is quick to find.
+
+    The CPU compares whole vectors of numbers, which a row of few scores would not fill.
+    """
+    if len(weight) < 32 and x.shape[1] < 128 and not x.is_cuda:
+        return torch.addmm(bias[:, None], weight, x.T).T
+    return linear(x, weight, bias)
+
+
+def places_of(flags: Tensor) -> Tensor:
+    """Where they are true. On the CPU, NumPy finds that five times as fast as torch."""
+    if flags.is_cuda:
+        return flags.nonzero()[:, 0]
+    return torch.from_numpy(flags.numpy().nonzero()[0])
 
 
 def is_slight(x: Matrix, k: int) -> bool:

@@ -6,13 +6,21 @@ import torch
 from torch import Tensor
 
 from thetalab.linalg.moments import row_blocks
-from thetalab.linalg.nearest import Nearest, clear_winner, middle_row, rounding
+from thetalab.linalg.nearest import (
+    Nearest,
+    clear_winner,
+    middle_row,
+    places_of,
+    rounding,
+    scores_of,
+)
 from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 _WORTHWHILE = 2**28  # multiplications in a plain step
 _MANY_ROWS = 5000
 _MAX_SCORES = 2**27
+_FLOAT = torch.finfo(torch.float32)
 
 
 def screen_for(x: Matrix, k: int) -> Callable[[Tensor], Tensor]:
@@ -30,38 +38,53 @@ class MarginScreen:
     """Keeps how much nearer each row is to its centroid than to the next, as Hamerly does.
 
     A step takes at most its own centroid's move and the longest move off that margin, and the row
-    is read again when none is left.
+    is read again when none is left. That is done in float32, and only to confirm its cluster: the
+    few rows that it does not confirm are ranked exactly.
     """
 
     def __init__(self, x: Tensor) -> None:
-        self.x = x
-        self._labels = torch.zeros(len(x), dtype=torch.long)
-        self._margins = torch.zeros(len(x), dtype=torch.float64)
+        self.x, self._origin = x, middle_row(x)
+        self._squares = torch.empty(len(x), dtype=torch.float32)
+        for rows in row_blocks(x, 16 * x.shape[1]):
+            self._squares[rows] = torch.linalg.vector_norm(x[rows] - self._origin, dim=1).square_()
+        self._margins = torch.zeros(len(x), dtype=torch.float32)
         self._centroids: Tensor | None = None
 
     def __call__(self, centroids: Tensor) -> Tensor:
-        x, nearest = self.x, Nearest(centroids)
-        if self._centroids is not None:
-            moves = (centroids - self._centroids).norm(dim=1)
-            self._margins -= (moves + moves.max()).take(self._labels)
-        self._centroids = centroids.to(torch.float64, copy=True)
-        origin, weight = nearest.origin.to(x.dtype), (-2 * nearest.centroids).to(x.dtype)
-        bias = nearest.squares.to(x.dtype)
-        (doubtful,) = torch.where(self._margins <= 0)
+        x, nearest, before = self.x, Nearest(centroids), self._centroids
+        self._centroids = centroids - self._origin.double()
+        if before is None:
+            self._labels = nearest(x)
+            return self._labels.clone()
+        moves = (self._centroids - before).norm(dim=1)
+        # No margin is wider than two centroids lie apart, which bounds the rounding here.
+        lost = moves + moves.max() + 8 * _FLOAT.eps * (before.norm(dim=1).max() + moves.max())
+        self._margins -= lost.float().index_select(0, self._labels)
+        doubtful = places_of(self._margins <= 0)
+        weight, bias = -2 * self._centroids.float(), self._centroids.square().sum(1).float()
+        found = torch.empty(len(doubtful), dtype=torch.float32)
         for block in row_blocks(doubtful, 4 * nearest.width(x)):
-            rows = doubtful[block]
-            centred = x.index_select(0, rows).sub_(origin)
-            squares = torch.linalg.vector_norm(centred, dim=1).square()
-            slack = 2 * rounding(x) * (squares + bias.max()) + torch.finfo(x.dtype).tiny
-            scores = linear(centred, weight, bias)
-            first, labels = scores.min(1)
-            second = scores.scatter_(1, labels[:, None], torch.inf).amin(1)
-            margins = (second + squares - slack).sqrt() - (first + squares + slack).sqrt()
-            (close,) = torch.where(~(margins > 0))
-            if len(close):
-                labels[close], margins[close] = nearest(x[rows[close]]), 0
-            self._labels[rows], self._margins[rows] = labels, margins.double()
+            found[block] = self._measure(doubtful[block], weight, bias)
+        self._margins.scatter_(0, doubtful, found.nan_to_num_(0, 0, 0).clamp_(min=0))
+        close = doubtful[places_of(found == 0)]
+        for block in row_blocks(close, x.shape[1]):
+            self._labels[close[block]] = nearest(x.index_select(0, close[block]))
         return self._labels.clone()
+
+    def _measure(self, rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """These rows' margins, less what rounding may have added."""
+        centred = self.x.index_select(0, rows).sub_(self._origin).float()
+        squares, places = self._squares.index_select(0, rows), self._labels.index_select(0, rows)
+        slack = (squares + bias.max()).mul_(2 * rounding(centred)).add_(_FLOAT.tiny)
+        scores = scores_of(centred, weight, bias)
+        own, rival = _own_and_rival(scores, places[:, None])
+        return rival.add_(squares).sub_(slack).sqrt_() - (own[:, 0] + squares).add_(slack).sqrt_()
+
+
+def _own_and_rival(scores: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's score at its place, (m, 1), which is overwritten, and the lowest other, (m,)."""
+    own = scores.gather(1, places)
+    return own, scores.scatter_(1, places, torch.inf).amin(1)
 
 
 class SpanScreen:
@@ -85,7 +108,7 @@ class SpanScreen:
             return Nearest(centroids)(x)
         if self._steps == 2:
             self._describe(x, centroids)
-        (doubtful,) = torch.where(~self._follow(x, centroids - self._origin.double()))
+        doubtful = places_of(~self._follow(x, centroids - self._origin.double()))
         close = [doubtful[:0]]
         for block in row_blocks(doubtful, 4 * len(centroids)):
             rows = doubtful[block]
@@ -127,15 +150,14 @@ class SpanScreen:
         doubt = torch.column_stack([outside, noise, noise * self._reach])
         change = torch.column_stack([-2 * inside, -doubt])
         change[:, -1] += self._squares - squares
-        change, doubt = change.T.to(x.dtype).contiguous(), 2 * doubt.to(x.dtype)
+        change, doubt = change.to(x.dtype), 2 * doubt.to(x.dtype)
         self._excess += (doubt.index_select(0, self._labels) * self._rows[:, -3:]).sum(1)
 
         sure = []
         for rows in row_blocks(x, 8 * len(move)):
-            lower = self._lower[rows].addmm_(self._rows[rows], change)
+            lower = self._lower[rows].add_(linear(self._rows[rows], change))
             places = self._labels[rows, None]
-            own = lower.gather(1, places)
-            rival = lower.scatter_(1, places, torch.inf).amin(1)
+            own, rival = _own_and_rival(lower, places)
             lower.scatter_(1, places, own)
             sure.append(rival > own[:, 0] + self._excess[rows])
         return torch.cat(sure)

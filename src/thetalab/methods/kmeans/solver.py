@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from thetalab.errors import UserError
 from thetalab.linalg.moments import row_blocks
-from thetalab.linalg.nearest import is_slight, middle_row
+from thetalab.linalg.nearest import is_slight, middle_row, places_of
 from thetalab.methods.kmeans.screen import screen_for
 from thetalab.models import Model, same_objective
 from thetalab.models.kmeans import KMeans
@@ -160,13 +160,15 @@ class Lloyd(Solver):
         change = ClusterSums.empty(self._sums.origin, self.model.n_clusters)
         if is_slight(self.rows.x, self.model.n_clusters):
             change.add(self.rows, labels, leaving=self.labels)
+            count = differs.count_nonzero()
         else:
-            (moved,) = torch.where(differs)
+            moved = places_of(differs)
+            count = moved.new_full((), len(moved))
             for block in row_blocks(moved, self._width):
                 rows = moved[block]
                 change.add(self.rows[rows], labels[rows], leaving=self.labels[rows])
         self.labels, self._sums = labels, self._sums + change.total(self.group)
-        return self.group.total(differs.count_nonzero())
+        return self.group.total(count)
 
     def _measure(self, moved: Tensor) -> float:
         """Read back at once all that the next step goes by, and return J.
