@@ -163,6 +163,12 @@ def test_scatters_add_up_and_weights_repeat_rows(diagonal):
     np.testing.assert_allclose((first + second).covariance, expected, atol=1e-9)
 
 
+def test_the_float32_scatter_of_many_columns_is_whole():
+    x = np.random.default_rng(0).normal(3, 1, (300, 401)).astype(np.float32)
+    found = Scatter.of(torch.from_numpy(x), precision=torch.float32).covariance
+    np.testing.assert_allclose(found, np.cov(x.T, bias=True), atol=2e-6)
+
+
 @pytest.mark.parametrize("size", [0, -1, 1.0, 2.5, True, "all", 9])
 def test_bad_sizes(size):
     with pytest.raises(UserError, match="n_components"):

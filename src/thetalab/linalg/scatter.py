@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from thetalab.linalg.moments import column_spreads, row_blocks
-from thetalab.linalg.products import add_lower_gram, mirrored
+from thetalab.linalg.products import add_lower_gram, linear, mirrored
 from thetalab.linalg.sparse import Matrix, dense
+
+_STRIP = 128
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Scatter:
             if diagonal:
                 squares += centred.square_().sum(0)
             else:
-                add_lower_gram(squares, centred)
+                _add_lower_products(squares, centred)
         count = total_weight(x, weight)
         if not diagonal:
             squares = mirrored(squares)
@@ -90,6 +92,17 @@ def std_mean(values: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
         return torch.std_mean(values, correction=0)
     mean, spread = column_spreads(values.reshape(-1, 1), weight)
     return spread[0].to(values.dtype), mean[0].to(values.dtype)
+
+
+def _add_lower_products(total: Tensor, x: Tensor) -> None:
+    """`add_lower_gram`, by oneDNN where the columns are enough to pay for turning them."""
+    if x.is_cuda or x.dtype != torch.float32 or x.shape[1] < 3 * _STRIP:
+        add_lower_gram(total, x)
+        return
+    columns = x[None].mT.contiguous()[0]  # torch would turn a plain matrix on one thread
+    for start in range(0, len(columns), _STRIP):
+        strip = slice(start, start + _STRIP)
+        total[start:, strip] += linear(columns[start:], columns[strip])
 
 
 def _outer(vector: Tensor, diagonal: bool) -> Tensor:
