@@ -20,6 +20,7 @@ from thetalab.training.devices import apply
 
 MOST_HISTOGRAMS, MOST_ROWS = 12, 25
 _MOST_VALUES = 2**23  # in a sample of rows
+_BLOCK_VALUES = 2**17  # points times Gaussians
 
 
 @register("anomaly")
@@ -152,8 +153,12 @@ class _Marginal:
         self.centre, self.scale = (t[at].cpu().numpy() for t in (model.centre, model.scale))
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        offsets = (x - self.centre) / self.scale - self.means[:, None]
-        squares = np.square(offsets @ np.linalg.inv(self.roots).transpose(0, 2, 1)).sum(2)
+        blocks = np.array_split(x, len(x) * len(self.shares) // _BLOCK_VALUES + 1)
+        return np.concatenate([self._of_block(block) for block in blocks])
+
+    def _of_block(self, x: np.ndarray) -> np.ndarray:
+        u = np.ascontiguousarray(((x - self.centre) / self.scale).T)
+        squares = np.square(np.linalg.inv(self.roots) @ (u - self.means[..., None])).sum(1)
         widths = self.roots.diagonal(0, 1, 2) * self.scale * np.sqrt(2 * np.pi)
         return logsumexp(-squares / 2 - np.log(widths).sum(1)[:, None], 0, self.shares[:, None])
 
