@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import psutil
 import pyarrow
@@ -134,11 +134,11 @@ def measure(work: Callable[[], Any]) -> Timing:
     return Timing([seconds], (max(resident) - resident[0]) / 1e6, value)
 
 
-def watched(arguments: list[str]) -> Timing:
+def watched(arguments: list[str], stdin: TextIO | None = None) -> Timing:
     """A Python process's time and peak resident memory."""
     started, peak = time.perf_counter(), 0
     command = [sys.executable, *arguments]
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(command, stdin=stdin, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, process.memory_info().rss)
