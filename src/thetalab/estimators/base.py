@@ -209,7 +209,7 @@ class Classifier(ClassifierMixin, Estimator[Model]):
         check_classification_targets(y)
         classes, indices = np.unique(y, return_inverse=True)
         weight = row_weights(sample_weight, y)
-        if len(np.unique(indices if weight is None else indices[weight > 0])) < 2:
+        if len(classes if weight is None else np.unique(indices[weight > 0])) < 2:
             raise UserError("A classifier needs two classes or more, and y has only one class.")
         if (class_weight := getattr(self, "class_weight", None)) is not None:
             by_class = compute_class_weight(

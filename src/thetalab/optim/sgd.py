@@ -102,8 +102,8 @@ class SGD(MiniBatch):
 
 
 def _chunk_rows(model: AffineModel) -> int:
-    """A row meets each earlier row of its chunk, and n features of all the chunks before."""
-    return 32 if model.weight.shape[1] <= 256 else 128
+    """A chunk costs a product for each pair of its rows, and one sum as large as Θ."""
+    return 32 if model.weight.shape[1] <= 256 and model.weight.numel() <= 2048 else 128
 
 
 def _longest_run(model: AffineModel, shrinkage: float) -> int:

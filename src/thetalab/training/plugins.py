@@ -1,11 +1,11 @@
 """The one place that reaches into Lightning: its search for plugins, which has no public switch."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib.metadata import EntryPoints, entry_points
-from pathlib import Path
 
 from lightning.fabric.utilities import registry
 
@@ -27,4 +27,4 @@ def _installed() -> Iterator[tuple[str, int]]:
     """These change when a package is installed or removed, as from a notebook."""
     for folder in sys.path:
         with suppress(OSError):
-            yield folder, Path(folder).stat().st_mtime_ns
+            yield folder, os.stat(folder).st_mtime_ns  # noqa: PTH116
