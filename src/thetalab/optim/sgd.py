@@ -90,12 +90,13 @@ class SGD(MiniBatch):
         rates, share, costs, start = rates.to(self.device), self.objective.count / m, [], 0
         while start < len(rows):
             size = min(self._run_rows, longest, len(rows) - start)
-            run = slice(start, start := start + size - size % min(size, _chunk_rows(model)))
+            size -= size % min(size, _chunk_rows(model))  # whole chunks, or one short one
+            run, start = slice(start, start + size), start + size
             losses, rounds = _update_in_turn(model, rows[run], rates[run], share, m)
             costs.append(losses)
             # A longer run has less overhead for each row, and takes more rounds to settle.
             if rounds > _MANY_ROUNDS:
-                self._run_rows = max(size // 2, _SHORTEST_RUN)
+                self._run_rows = max(size // _SHORTEST_RUN // 2, 1) * _SHORTEST_RUN
             elif rounds <= _FEW_ROUNDS and size == self._run_rows:
                 self._run_rows *= 2
         return torch.cat(costs)
