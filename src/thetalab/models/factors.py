@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from thetalab.errors import UserError
 from thetalab.linalg import is_transformed
+from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import SparseRows
 from thetalab.memory import require_memory
 from thetalab.models.base import Model
@@ -127,7 +128,8 @@ class Factors(nn.Module):
         """Change the basis of the factors, in place."""
         for table in (self.factors, self.implicit_factors):
             if table is not None:
-                table[:, : len(matrix)] = table[:, : len(matrix)] @ matrix.to(table.dtype)
+                factors = table[:, : len(matrix)]
+                factors.copy_(linear(factors, matrix.T.to(table.dtype)))
 
 
 class Habits(nn.Module):

@@ -91,12 +91,13 @@ class Ranking(Factorisation):
     def loss(self, x: Tensor, y: Tensor) -> Tensor:  # type: ignore[override]
         return self.confidences(y.reshape(-1)) * (1 - self(x)).square() / 2
 
-    def penalty(self) -> Tensor:
+    def penalty(self, of_items: Tensor | None = None) -> Tensor:
+        """`of_items` is XᵀX, where the caller has it."""
         theta, items = self.users.factors, self.items.factors
-        all_pairs = ((theta.T @ theta) * (items.T @ items)).sum()
-        of_users, of_items = self.ridges()
-        sizes = of_users.T @ theta.square().sum(1) + of_items.T @ items.square().sum(1)
-        return (all_pairs + sizes.sum()) / 2
+        of_items = items.T @ items if of_items is None else of_items
+        all_pairs = ((theta.T @ theta) * of_items).sum()
+        sizes = self._activity(self.users.counts)[:, 0] @ theta.square().sum(1) + of_items.trace()
+        return (all_pairs + self.l2 * sizes) / 2
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         (user, item), theta, items = x.long().T, self.users.factors, self.items.factors
@@ -185,14 +186,19 @@ class Ranking(Factorisation):
         self.check_room(copies=3)
         c = c / c.mean()
         by_user, by_item = c.index_select(0, users.order), c.index_select(0, items.order)
-        k = min(self.n_factors, len(users.counts), len(items.counts))
-        vectors = torch.randn(len(items.counts), k, generator=generator()).to(c)
+        fewer = min(len(users.counts), len(items.counts))
+        k = min(self.n_factors, fewer)
+
+        def apart(vectors: Tensor) -> Tensor:
+            """Orthogonal columns on one side are enough, and the shorter side costs less."""
+            return torch.linalg.qr(vectors)[0].contiguous() if len(vectors) == fewer else vectors
+
+        theta = torch.randn(len(users.counts), k, generator=generator()).to(c)
         for _ in range(2):
-            basis = torch.linalg.qr(items.total(users.total(vectors, by_user), by_item))[0]
-            vectors = basis.contiguous()
-        vectors = items.total(users.total(vectors, by_user), by_item)  # σ² times a unit vector
-        squares = vectors.norm(dim=0)
-        vectors *= math.sqrt(0.5) / squares.clamp(min=1e-6 * squares.max()) ** 0.75
+            theta = apart(users.total(apart(items.total(theta, by_item)), by_user))
+        vectors = items.total(F.normalize(theta, dim=0), by_item)  # σ times a unit vector
+        squares = vectors.square().sum(0)
+        vectors *= math.sqrt(0.5) / squares.clamp(min=1e-6 * squares.max()) ** 0.25
         items.factors = nn.Parameter(F.pad(vectors, (0, self.n_factors - k)))
         users.factors = nn.Parameter(c.new_zeros(len(users.counts), self.n_factors))
 

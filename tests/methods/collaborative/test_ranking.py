@@ -191,12 +191,13 @@ def test_ratings_steer_the_lists_and_leave_the_predictions_alone():
 
 
 @pytest.mark.parametrize("most_rows", [10**6, 500])
-def test_the_search_keeps_the_best_trial_and_refits_on_all(clicks, monkeypatch, most_rows):
+def test_the_search_ends_near_the_best_trial_and_refits_on_all(clicks, monkeypatch, most_rows):
     monkeypatch.setattr("thetalab.methods.collaborative.ranking.MOST_SEARCHED_ROWS", most_rows)
     model = CollaborativeFilter(ranking={"n_factors": 8}).fit(clicks[200:])
     chosen, best = model.ranking_, max(model.ranking_["search"], key=lambda t: t["ndcg_at_10"])
     assert (chosen["serves"], chosen["confidence"]) == ("model", best["confidence"])
-    assert 1 < chosen["l2"] / best["l2"] < 1.5  # more rows call for a little more
+    # It may be half a step of 1.5 away, and more rows call for a little more.
+    assert 1 / 1.5**0.5 < chosen["l2"] / best["l2"] < 1.5 * 1.5**0.5
     assert model.module_.users.counts.sum() == len(clicks) - 200
     assert model.score(clicks[:200]) > 0.4  # chance is under 0.15
 

@@ -27,8 +27,10 @@ from thetalab.tasks.job import Job
 _FEWEST_TO_CHOOSE_ON, _TRIAL_EPOCHS = 30, 3
 MOST_SEARCHED_ROWS, _MANY_IDS = 200_000, 100_000
 _MOST_SCORED_PAIRS = 10**8  # for one trial
-_NDCG_NOISE = 0.005  # how far a trial's NDCG varies with the sampled users and the seed
+_NDCG_NOISE = 0.01  # how far a trial's NDCG varies with the sampled users and the seed
+_CLEAR_GAIN = 3  # standard errors
 _FIRST_GUESS = 1.0, USUAL_CONFIDENCE
+_UNSEARCHED = _FIRST_GUESS, False
 
 
 @dataclass
@@ -91,8 +93,7 @@ class RankingFitter:
         value that chance alone would give these rows, so one scale suits a sample and the whole.
         """
         confidence = self.given.get("confidence") or rounded(confidence)
-        counts = (torch.bincount(column).count_nonzero() for column in pairs_of(rows).T)
-        chance = confidence**0.85 * sum(math.sqrt(len(rows) / int(count)) for count in counts)
+        chance = confidence**0.85 * search.chance_strength(rows)
         n_factors = USUAL_FACTORS * (2 if self.n_users + self.n_items <= _MANY_IDS else 1)
         chosen = {"n_factors": n_factors, "l2": rounded(scale * chance)}
         given = {name: value for name, value in self.given.items() if value is not None}
@@ -112,7 +113,9 @@ class RankingFitter:
         part, held = self._division(train, validation, spare)
         if len(held) < _FEWEST_TO_CHOOSE_ON:
             return RankingChoice(*_FIRST_GUESS), None
-        settings = self._search(part, held, trials) if is_searched else _FIRST_GUESS
+        settings, is_clear = self._search(part, held, trials) if is_searched else _UNSEARCHED
+        if is_clear:
+            return RankingChoice(*settings, trials=trials), None
         model = self._trial(self.options_at(part, *settings), part)
         if popular := not self._beats_popularity(model, self._relevance(part, held)):
             # The best λ then shrinks the factors to nothing, and similar items still need them.
@@ -141,12 +144,18 @@ class RankingFitter:
         most = min(max(_MOST_SCORED_PAIRS // self.n_items, 1000), MOST_SCORED_USERS)
         return Relevance(pairs_of(held).numpy(), liked.numpy(), most)
 
-    def _search(self, part: Rows, held: Rows, trials: list[Options]) -> tuple[float, float]:
-        """On a sample of the users, walk along λ, the confidence, and λ again if that moved."""
+    def _search(
+        self, part: Rows, held: Rows, trials: list[Options]
+    ) -> tuple[tuple[float, float], bool]:
+        """On a sample of the users, walk along λ, the confidence, and λ again if that moved.
+
+        It also says whether the best trial beat popularity beyond doubt.
+        """
         stride = math.ceil(len(part) / MOST_SEARCHED_ROWS)
         part, held = _every(stride, part), _every(stride, held)
         if not len(held) or not len((relevance := self._relevance(part, held)).users):
-            return _FIRST_GUESS
+            return _UNSEARCHED
+        best: list[tuple[np.ndarray, Ranking]] = []  # no other model is kept
 
         @cache
         def error(scale: float, confidence: float) -> float:
@@ -154,18 +163,23 @@ class RankingFitter:
             # Trials use half the factors, since the weakest ones hardly change the best λ.
             options["n_factors"] = self.given.get("n_factors") or USUAL_FACTORS
             model = self._trial(options, part, math.ceil(self.n_users / stride))
-            ndcg = float(relevance.ndcg(relevance.best(Lists(model))).mean())
+            by_user = relevance.ndcg(relevance.best(Lists(model)))
+            best[:] = [max([*best, (by_user, model)], key=lambda entry: entry[0].mean())]
+            ndcg = float(by_user.mean())
             trials.append(options | {NDCG: ndcg})
             return 1 / (ndcg + 1e-9)
 
-        scale, confidence = _FIRST_GUESS
         walk = partial(lowest, noise=_NDCG_NOISE)
-        scale = walk(lambda scale: error(scale, confidence), scale, step=1.5)
+        first, confidence = _FIRST_GUESS
+        tried, scale = walk(lambda scale: error(scale, confidence), first, step=1.5)
         if self.given.get("confidence") is None:
-            confidence = walk(lambda c: error(scale, c), confidence, step=3, furthest=4)
-            if not 0.5 < confidence / USUAL_CONFIDENCE < 2:
-                scale = walk(lambda scale: error(scale, confidence), scale, step=1.3)
-        return scale, confidence
+            other, _ = walk(partial(error, tried), confidence, step=3, furthest=4)
+            if error(tried, other) < (1 - _NDCG_NOISE) * error(tried, confidence):
+                confidence = other
+                _, scale = walk(lambda scale: error(scale, confidence), tried, step=1.3)
+        own, model = best[0]
+        gains = own - relevance.ndcg(relevance.best(Lists(model), model.items.counts))
+        return (scale, confidence), _is_positive(gains, _CLEAR_GAIN)
 
     def _trial(self, options: Options, rows: Rows, n_users: int | None = None) -> Ranking:
         model = self.new_model(options, n_users)
@@ -185,7 +199,7 @@ class RankingFitter:
             relevance.ndcg(relevance.best(lists, by)) for by in (None, model.items.counts)
         )
         gains = own - popular
-        if gains.mean() > gains.std() / math.sqrt(len(gains)):
+        if _is_positive(gains, 1):
             return True
         chance = ", which is within chance" if gains.mean() > 0 else ""
         self.notes.append(
@@ -200,6 +214,11 @@ class RankingFitter:
         if rows.weight is None or not rows.weight.any():
             return replace(rows, weight=None)
         return replace(rows, weight=rows.weight / rows.weight.mean())
+
+
+def _is_positive(gains: np.ndarray, by: float) -> bool:
+    """Whether their mean exceeds this many standard errors."""
+    return bool(gains.mean() > by * gains.std() / math.sqrt(len(gains)))
 
 
 def _every(stride: int, rows: Rows) -> Rows:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -24,7 +24,8 @@ from thetalab.tasks.job import Job
 from thetalab.training.devices import apply, new_model
 
 SEARCHED = ("l2", "bias_l2", "implicit")
-_FEWEST_TO_CHOOSE_ON, _TRIAL_EPOCHS = 10, 5
+_FEWEST_TO_CHOOSE_ON, _FIRST_L2, _CLEAR_GAIN = 10, 12.0, 0.01
+_TRIAL_EPOCHS, _IMPLICIT_EPOCHS = 6, 4  # an epoch with implicit factors takes twice the steps
 
 
 @dataclass
@@ -63,8 +64,11 @@ class RatingFitter:
             return self._final(self.options_at(0.5, 0.0, _spread(train)), train, None)
         trials, options, model = self._search(train, validation)
         scores, train = score(model) if score else {}, joined(train, validation)
-        del model, validation
-        return replace(self._final(options, train, None), trials=trials, scores=scores)
+        del validation
+        # ALS goes on from the best trial. Another optimizer is asked for to see its own work.
+        if self.job.optimizer.name not in ("auto", "als") or self.job.optimizer.algorithm:
+            model = self.new_model(options)
+        return Fitted(model, options, search.fit(self.job, model, train), trials, scores)
 
     def options_at(self, l2: float, implicit: float, spread: float) -> Options:
         """The job's options, with those left open filled in. λ is in units of the ratings' spread.
@@ -82,31 +86,41 @@ class RatingFitter:
     def first_guess(self, train: Rows) -> Options:
         """The options to check a gradient with: the job's, or one of those that it would try."""
         given = self.job.options.get("l2") is not None
-        return self.job.options if given else self.options_at(12.0, 1.0, _spread(train))
+        return self.job.options if given else self.options_at(_FIRST_L2, 1.0, _spread(train))
 
     def _search(
         self, train: Rows, validation: Rows
     ) -> tuple[list[Options], Options, Collaborative]:
-        """Walk along λ without implicit feedback, and again with it."""
-        job, spread = search.briefly(self.job, _TRIAL_EPOCHS), _spread(train)
+        """Walk along λ with or without implicit feedback, and the other way if one trial gains."""
+        spread = _spread(train)
         trials: list[Options] = []
         best: list[tuple[float, Options, Collaborative]] = []  # no other model is kept
 
         @cache
         def error(l2: float, implicit: float) -> float:
-            options = self.options_at(l2, implicit, spread)
+            """Implicit feedback loosens the penalty, so it calls for twice the plain model's λ."""
+            options = self.options_at(l2 * (1 + implicit), implicit, spread)
+            job = search.briefly(self.job, _IMPLICIT_EPOCHS if implicit else _TRIAL_EPOCHS)
             search.fit(job, model := self.new_model(options), train)
             rmse = _rmse(model, validation)
             trials.append({name: options.get(name) for name in SEARCHED} | {"rmse": rmse})
             best[:] = [min([*best, (rmse, options, model)], key=lambda entry: entry[0])]
             return rmse
 
-        plain = lowest(lambda l2: error(l2, 0.0), 12.0)
-        # Implicit feedback loosens the penalty, so its search starts at twice the best plain λ,
-        # and goes on only if that first trial beats the plain model.
-        without = best[0][0]
-        if self.job.options.get("implicit") is None and error(2 * plain, 1.0) < without:
-            lowest(lambda l2: error(l2, 1.0), 2 * plain)
+        def walk(start: float, implicit: float) -> float:
+            tried = lowest(lambda l2: error(l2, implicit), start)
+            return min(tried, key=lambda l2: error(l2, implicit))
+
+        # Any larger, λ may leave nothing but the biases, and a plateau with no slope to follow.
+        l2 = min(_FIRST_L2, search.chance_strength(train))
+        if self.job.options.get("implicit") is not None:
+            walk(l2, 0.0)
+        else:
+            is_clear = error(l2, 1.0) < (1 - _CLEAR_GAIN) * error(l2, 0.0)
+            first, second = (1.0, 0.0) if is_clear else (0.0, 1.0)
+            l2 = walk(l2, first)
+            if error(l2, second) < error(l2, first):
+                walk(l2, second)
         return trials, *best[0][1:]
 
     def _final(

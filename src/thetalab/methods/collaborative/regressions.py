@@ -13,14 +13,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from thetalab.errors import ignoring_warnings
+from thetalab.linalg.products import linear
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.factors import Factorisation, Factors
 from thetalab.models.ranking import Ranking
 from thetalab.optim.objective import Objective
 
 _RANKING_STEPS, _RATING_STEPS, _COUPLED_STEPS = 2, 2, 4
-_STIFF_DIRECTIONS = 32
-_BLOCK_PAIRS, _BLOCK_ROWS = 2**20, 2**14
+_STIFF_DIRECTIONS = 16
+_BLOCK_PAIRS, _BLOCK_FACTORS = 2**20, 2**18
 
 
 @dataclass
@@ -45,7 +46,7 @@ class _Regressions:
     def __init__(self, objective: Objective, column: int) -> None:
         model, self.group = objective.model, objective.group
         assert isinstance(model, Factorisation) and isinstance(objective.rows.x, Tensor)
-        self.pairs = objective.rows.x
+        self.model, self.pairs = model, objective.rows.x
         self.side, self.other = (model.users, model.items)[:: 1 - 2 * column]
         #: Who has what among this process's pairs. The sides know that of all pairs.
         self.links = self.side
@@ -58,7 +59,8 @@ class _Regressions:
     def _blocks(self) -> Iterator[_Block]:
         """Every process cuts at the same rows. A sampled product needs copies of its block."""
         like, everyones, starts = self.side.factors, self.side.starts.cpu(), self.links.starts
-        pairs, rows = (size * (64 if like.is_cuda else 1) for size in (_BLOCK_PAIRS, _BLOCK_ROWS))
+        sizes = _BLOCK_PAIRS, _BLOCK_FACTORS // max(like.shape[1], 1)
+        pairs, rows = (size * (64 if like.is_cuda else 1) for size in sizes)
         marks = torch.searchsorted(everyones, torch.arange(0, int(everyones[-1]), pairs)).tolist()
         for first, stop in pairwise(sorted({*marks, *range(0, len(like), rows), len(like)})):
             entries, own = slice(int(starts[first]), int(starts[stop])), starts[first : stop + 1]
@@ -80,10 +82,13 @@ class RankingRegressions(_Regressions):
         self.ridge = model.ridges()[column]
         self.confidence = rows.weighted(model.confidences(rows.y)).index_select(0, self.links.order)
         self.errors: list[Tensor] = []
+        #: The other side's Gram matrix. Like the errors, it lasts from `measure` to `improve`.
+        self.others_gram: Tensor
 
     def measure(self) -> Tensor:
-        """This process's summed loss. The errors are kept for `improve`."""
-        own, others = self.side.factors, self.other.factors
+        """This process's summed loss."""
+        own, others = self.side.factors.detach(), self.other.factors.detach()
+        self.others_gram = others.T @ others
         self.errors = [1 - block.products(own[block.rows], others) for block in self.blocks]
         parts = zip(self.blocks, self.errors, strict=True)
         return torch.stack([(self.confidence[b.entries] * e * e).sum() for b, e in parts]).sum() / 2
@@ -91,31 +96,38 @@ class RankingRegressions(_Regressions):
     def improve(self, relaxation: float) -> None:
         if not self.errors:
             self.measure()
-        others = self.other.factors
-        gram, squares = others.T @ others, others.square()
+        squares = self.other.factors.square()
         for block, errors in zip(self.blocks, self.errors, strict=True):
-            change = self._change(block, errors, gram, squares)
+            change = self._change(block, errors, squares)
             self.side.factors[block.rows].add_(change, alpha=relaxation)
         self.errors = []
 
-    def gram(self) -> Tensor:
-        """The matrix whose trace the ridge penalises."""
-        return self.side.factors.T @ (self.side.factors * self.ridge)
+    def penalty(self) -> Tensor:
+        """The model's, after the users' `measure`, whose XᵀX is too dear to form twice."""
+        assert isinstance(self.model, Ranking)
+        return self.model.penalty(self.others_gram)
 
-    def _change(self, block: _Block, errors: Tensor, gram: Tensor, squares: Tensor) -> Tensor:
-        own, others = self.side.factors[block.rows], self.other.factors
-        c, ridge = self.confidence[block.entries], self.ridge[block.rows]
+    def grams(self) -> tuple[Tensor, Tensor]:
+        """After the users' turn, each side's matrix whose trace is penalised."""
+        return self.side.factors.T @ (
+            self.side.factors * self.ridge
+        ), self.model.l2 * self.others_gram
+
+    def _change(self, block: _Block, errors: Tensor, squares: Tensor) -> Tensor:
+        own, others = self.side.factors.detach()[block.rows], self.other.factors.detach()
+        c, ridge, gram = self.confidence[block.entries], self.ridge[block.rows], self.others_gram
 
         def total(table: Tensor, weights: Tensor) -> Tensor:
             return self.group.total(block.total(table, weights))
 
         def hessian_times(direction: Tensor) -> Tensor:
             observed = total(others, block.products(direction, others).mul_(c))
-            return observed.addmm_(direction, gram).addcmul_(ridge, direction)
+            return observed.add_(linear(direction, gram)).addcmul_(ridge, direction)
 
-        downhill = total(others, errors.mul_(c)).addmm_(own, gram, alpha=-1).sub_(ridge * own)
+        downhill = total(others, errors.mul_(c)).sub_(linear(own, gram))
+        downhill.addcmul_(ridge, own, value=-1)
         inverse = _reciprocal(total(squares, c).add_(gram.diagonal()).add_(ridge))
-        return _conjugate_gradient(hessian_times, downhill, inverse.mul, _RANKING_STEPS, 1)
+        return _conjugate_gradient(hessian_times, downhill, inverse.mul, _RANKING_STEPS, _row_dots)
 
 
 class RatingRegressions(_Regressions):
@@ -130,13 +142,14 @@ class RatingRegressions(_Regressions):
         self.centred = centred.index_select(0, self.links.order)
         self.weight = None if rows.weight is None else rows.weight[self.links.order]
         self.row_weight = self._sums(self._weighted(torch.ones_like(self.centred)))
+        #: They last from `measure` to `improve`.
         self.errors: Tensor | None = None
         if self.side.implicit_factors is not None and self.side.implicit_factors.numel():
             self.stiff = self._stiff_directions()
             self.stiffness = self._suggested(self.stiff).square()
 
     def measure(self) -> Tensor:
-        """This process's summed loss. The errors are kept for `improve`."""
+        """This process's summed loss."""
         side, other = self.side, self.other
         self.errors = self.centred - self._products(side.vectors, other.vectors)
         if side.bias is not None and other.bias is not None:
@@ -149,7 +162,7 @@ class RatingRegressions(_Regressions):
             self.measure()
         assert self.errors is not None
         side, n, k = self.side, *self.side.factors.shape
-        errors, others = self._weighted(self.errors), self.other.vectors[:, :k].contiguous()
+        errors, others = self._weighted(self.errors), self.other.vectors[:, :k].detach()
         downhill, bend = self._total(others, errors), self._total(others.square(), self.weight)
         # The bias is a factor whose partner is 1. It is kept out of the sparse products, which
         # take two thirds longer for 33 columns than for 32.
@@ -163,7 +176,7 @@ class RatingRegressions(_Regressions):
             bent = self._total(others, self._weighted(self._products(factors, others)))
             if side.bias is None:
                 return bent
-            of_bias = (factors * crossed).sum(1, keepdim=True).addcmul_(bias, self.row_weight)
+            of_bias = _row_dots(factors, crossed).addcmul_(bias, self.row_weight)
             return torch.cat([bent.addcmul_(bias, crossed), of_bias], dim=1)
 
         penalised = side.penalised()
@@ -173,7 +186,7 @@ class RatingRegressions(_Regressions):
         if side.implicit_factors is None:
             change = _conjugate_gradient(
                 lambda direction: loss_hessian_times(direction).addcmul_(self.ridge, direction),
-                *(downhill, inverse.mul, _RATING_STEPS, 1),
+                *(downhill, inverse.mul, _RATING_STEPS, _row_dots),
             )
         else:
             change, of_implicit = self._with_implicit_factors(
@@ -184,10 +197,14 @@ class RatingRegressions(_Regressions):
         if side.bias is not None:
             side.bias.add_(change[:, k], alpha=relaxation)
 
-    def gram(self) -> Tensor:
-        """The matrix whose trace the ridge penalises."""
-        table = self.side.penalised()[:, : self.side.factors.shape[1]]
-        return table.T @ table
+    def penalty(self) -> Tensor | float:
+        return self.model.penalty()
+
+    def grams(self) -> tuple[Tensor, Tensor]:
+        """Each side's matrix whose trace is penalised."""
+        k = self.side.factors.shape[1]
+        own, others = (side.penalised()[:, :k] for side in (self.side, self.other))
+        return own.T @ own, others.T @ others
 
     def _with_implicit_factors(
         self,
@@ -200,31 +217,38 @@ class RatingRegressions(_Regressions):
 
         When those move, a row follows by the share that its own ratings do not hold back. In such
         unknowns the two blocks barely interact, and the second is λ(I + Aᵀ held A).
+
+        The time goes in passes over the stack, so they are made in place.
         """
         n, ridge, stiff = len(downhill), self.ridge, self.stiff
         follows = ridge * inverse
         held = 1 - follows
         along = _reciprocal(ridge * (1 + self.stiffness.T @ held))
-        across = _reciprocal(ridge * (1 + self.other.total(self.reach.square() * held)))
+        across = self.other.total(held.mul_(self.reach.square()))
+        across = _reciprocal(across.add_(1).mul_(ridge))
+        bent = torch.empty_like(penalised)
 
         def preconditioned(slope: Tensor) -> Tensor:
-            parts = stiff.T @ slope[n:]
-            rest = (slope[n:] - stiff @ parts) * across
-            return torch.cat([slope[:n] * inverse, rest + stiff @ (parts * along - stiff.T @ rest)])
+            scaled, parts = torch.empty_like(slope), stiff.T @ slope[n:]
+            torch.mul(slope[:n], inverse, out=scaled[:n])
+            rest = torch.addmm(slope[n:], stiff, parts, alpha=-1, out=scaled[n:]).mul_(across)
+            rest.addmm_(stiff, parts * along - stiff.T @ rest)
+            return scaled
 
         def hessian_times(direction: Tensor) -> Tensor:
             suggested = self._suggested(direction[n:])
-            change = direction[:n] + follows * suggested
-            pull = ridge * (change - suggested)
-            bent = loss_hessian_times(change).add_(pull)
-            return torch.cat([bent, ridge * direction[n:] + self._blamed(follows * bent - pull)])
+            change = torch.addcmul(direction[:n], follows, suggested)
+            push = suggested.sub_(change).mul_(ridge)
+            torch.sub(loss_hessian_times(change), push, out=bent[:n])
+            blamed = self._blamed(push.addcmul_(follows, bent[:n]))
+            torch.addcmul(blamed, ridge, direction[n:], out=bent[n:])
+            return bent
 
-        of_implicit = (
-            self._blamed(ridge * penalised[:n] + follows * downhill) - ridge * penalised[n:]
-        )
-        stack = torch.cat([downhill, of_implicit])
-        stack = _conjugate_gradient(hessian_times, stack, preconditioned, _COUPLED_STEPS, (0, 1))
-        return stack[:n] + follows * self._suggested(stack[n:]), stack[n:]
+        stack = penalised.mul_(ridge)
+        stack[n:].neg_().add_(self._blamed(stack[:n].addcmul_(follows, downhill)))
+        stack[:n] = downhill
+        stack = _conjugate_gradient(hessian_times, stack, preconditioned, _COUPLED_STEPS, _dot)
+        return stack[:n].addcmul_(follows, self._suggested(stack[n:])), stack[n:]
 
     def _stiff_directions(self) -> Tensor:
         """A's leading singular vectors. Busy rows act together, which no diagonal sees."""
@@ -237,11 +261,11 @@ class RatingRegressions(_Regressions):
 
     def _suggested(self, implicit_factors: Tensor) -> Tensor:
         """AC."""
-        return self.reach * self.side.total(implicit_factors)
+        return self.side.total(implicit_factors).mul_(self.reach)
 
     def _blamed(self, slope: Tensor) -> Tensor:
-        """Aᵀ slope."""
-        return self.other.total(self.reach * slope)
+        """Aᵀ slope, which overwrites `slope`."""
+        return self.other.total(slope.mul_(self.reach))
 
     def _weighted(self, values: Tensor) -> Tensor:
         return values if self.weight is None else values * self.weight
@@ -264,13 +288,9 @@ def _conjugate_gradient(
     downhill: Tensor,
     preconditioned: Callable[[Tensor], Tensor],
     steps: int,
-    dim: int | tuple[int, int],
+    dot: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
-    """Steps from 0 towards H⁻¹ downhill. With dim=1 each row is a system of its own."""
-
-    def dot(a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum(dim, keepdim=True)
-
+    """Steps from 0 towards H⁻¹ downhill. With `_row_dots`, each row is a system of its own."""
     solution, direction = torch.zeros_like(downhill), preconditioned(downhill)
     length = dot(downhill, direction)
     noise = length * torch.finfo(length.dtype).eps
@@ -284,6 +304,14 @@ def _conjugate_gradient(
             length, before = dot(downhill, scaled), length
             direction = scaled.addcmul_((length / before).where(before > 0, 0), direction)
     return solution
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return a.flatten().dot(b.flatten())
+
+
+def _row_dots(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1, keepdim=True)
 
 
 def _reciprocal(bend: Tensor) -> Tensor:

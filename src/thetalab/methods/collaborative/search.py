@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -74,28 +75,38 @@ def lowest(
     step: float = 2,
     furthest: int = _FURTHEST,
     noise: float = 1e-4,
-) -> float:
-    """Multiply or divide while the error falls, then try the bottom of the parabola there.
+) -> tuple[float, float]:
+    """Multiply or divide while the error falls by more than the share `noise`.
 
-    That last trial is made only if it promises a fall by more than the share `noise`.
+    It gives the best value that was tried, and the likely bottom: midway between the first two if
+    they tie, or else that of the parabola through the last three, if it promises such a fall.
     """
-    tried: dict[float, float] = {}
+    tried: dict[int, float] = {}
 
-    def at(power: float) -> float:
+    def at(power: int) -> float:
         if power not in tried:
             tried[power] = error(start * step**power)
         return tried[power]
 
+    if math.isclose(at(0), at(-1), rel_tol=noise):
+        return start * step ** min(tried, key=at), start / math.sqrt(step)
     power = 0
     for direction in (-1, 1):
-        while abs(power) < furthest and at(power) * (1 - 1e-4) > at(power + direction):
+        while abs(power) < furthest and at(power) * (1 - noise) > at(power + direction):
             power += direction
+    best = start * step ** min(tried, key=at)
     if abs(power) < furthest and (middle := at(power)) < min(at(power - 1), at(power + 1)):
         below, above = at(power - 1), at(power + 1)
         shift = (below - above) / (below - 2 * middle + above) / 2
         if abs(shift) > 0.1 and (below - above) * shift / 4 > noise * middle:
-            at(power + shift)
-    return start * step ** min(tried, key=at)
+            return best, best * step**shift
+    return best, best
+
+
+def chance_strength(rows: Rows) -> float:
+    """About the largest singular value of a matrix with noise of size 1 at these pairs."""
+    counts = (torch.bincount(column).count_nonzero() for column in pairs_of(rows).T)
+    return sum(math.sqrt(len(rows) / int(count)) for count in counts)
 
 
 def hold_out(rows: Rows, places: np.ndarray) -> tuple[Rows, Rows]:

@@ -18,6 +18,7 @@ from thetalab.optim.solver import Solver, register
 
 _GROWTH = 1.05
 _OVER_RELAXATION = 1.4
+_LARGEST_REUSED_BLOCK = 31 * 2**20
 
 
 @register("als")
@@ -33,6 +34,9 @@ class ALS(Solver):
         super().__init__(objective, options)
         assert isinstance(objective.model, Factorisation)
         self._model = objective.model
+        # glibc unmaps freed blocks until it has seen a larger one freed. Without this one, which is
+        # never touched, every temporary would be paged in afresh.
+        torch.empty(_LARGEST_REUSED_BLOCK, dtype=torch.uint8, device="cpu")
         kind = RankingRegressions if isinstance(self._model, Ranking) else RatingRegressions
         self._users, self._items = kind(objective, 0), kind(objective, 1)
         self._sizes = [0.0]
@@ -51,10 +55,10 @@ class ALS(Solver):
         # parabola, J still falls for any factor below 2.
         relaxation = _OVER_RELAXATION if alternates and self.epochs else 1
         self._users.improve(relaxation)
-        if self._model.items.learned().numel():
-            self._items.improve(relaxation)
         if alternates:
             self._balance()
+        if alternates or self._model.items.bias is not None:
+            self._items.improve(relaxation)
         self._sizes.append(float(self._model.users.factors.norm()))
         return self._cost()
 
@@ -76,7 +80,7 @@ class ALS(Solver):
     def _cost(self) -> float:
         """J, from the errors that the users' next turn needs anyway."""
         losses = self.objective.group.total(self._users.measure())
-        return float(losses + self._model.penalty()) / self.objective.m
+        return float(losses + self._users.penalty()) / self.objective.m
 
     def _balance(self) -> None:
         """Move to the basis ΘM, XM⁻ᵀ with the least penalty. It leaves every θ·x as it is.
@@ -84,7 +88,7 @@ class ALS(Solver):
         Alternation alone creeps along this valley for dozens of epochs. The new columns are also
         orthogonal, which suits a diagonal preconditioner.
         """
-        grams: Tensor = torch.stack([self._users.gram(), self._items.gram()]).double()
+        grams: Tensor = torch.stack(self._users.grams()).double()
         diagonals = grams.diagonal(dim1=1, dim2=2)
         diagonals += 1e-5 * diagonals.amax(1, keepdim=True)  # columns that have died away stay put
         (left, right), failed = torch.linalg.cholesky_ex(grams)
