@@ -76,7 +76,7 @@ METHODS = {
     ),
     "mlp": Method(
         models={"mlp": "models.mlp"},
-        solvers={"averaged_adam": "methods.mlp.solver"},
+        solvers=dict.fromkeys(["averaged_adam", "averaged_muon"], "methods.mlp.solver"),
         estimators={
             "MLPClassifier": "methods.mlp.estimator",
             "MLPRegressor": "methods.mlp.estimator",

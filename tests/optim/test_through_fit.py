@@ -104,10 +104,23 @@ def test_muon_steps_along_the_orthogonalised_nesterov_momentum():
         before = after
 
 
-def test_averaged_adam_decays_the_weights_and_not_the_biases():
+def test_averaged_muon_orthogonalises_each_members_own_gradient():
+    start, options = network(Ensemble, members=2), {"batch_size": 40, "max_iter": 1}
+    after = fitted(start, ROWS, "averaged_muon", lr=0.01, arguments={"weight_decay": 0}, **options)
+    start.to(after.gates).prepare(x := ROWS.x.to(after.gates), y := ROWS.y.to(after.gates), None)
+    (gradient,) = torch.autograd.grad(start.objective(x, y), start.weights[1])
+    u, s, vh = torch.linalg.svd(gradient, full_matrices=False)
+    s = s / s.norm(dim=1, keepdim=True)
+    for _ in range(4):
+        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+    assert_close(start.weights[1] - after.weights[1], 0.08 * u * s[:, None] @ vh, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["averaged_adam", "averaged_muon"])
+def test_an_ensembles_optimizer_decays_the_weights_and_not_the_biases(name):
     start, options = network(Ensemble, members=2), {"lr": 0.1, "batch_size": 40, "max_iter": 1}
     plain, decayed = (
-        fitted(start, ROWS, "averaged_adam", arguments={"weight_decay": decay}, **options)
+        fitted(start, ROWS, name, arguments={"weight_decay": decay}, **options)
         for decay in (0, 0.5)
     )
     shrinkage = plain.weights[1] - decayed.weights[1]

@@ -23,7 +23,7 @@ MODELS = {
 }
 CASES = [
     *((model, name) for model in ("linear", "mlp") for name in ("adam", "mini_batch")),
-    *(("mlp", "muon"), ("ensemble", "averaged_adam")),
+    *(("mlp", "muon"), ("ensemble", "averaged_adam"), ("ensemble", "averaged_muon")),
 ]
 
 

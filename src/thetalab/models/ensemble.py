@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
 from thetalab.linalg.precision import full_precision
-from thetalab.linalg.products import squared_norm
+from thetalab.linalg.products import linear, squared_norm
 from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import mlp
@@ -77,7 +77,7 @@ class Ensemble(CrossFitted):
     """
 
     tasks = ("classification", "regression")
-    optimizers = ("averaged_adam",)
+    optimizers = ("averaged_muon", "averaged_adam")
     adam_rate: ClassVar[float] = 0.01
 
     input_mean: Tensor
@@ -128,16 +128,16 @@ class Ensemble(CrossFitted):
         (theta, bias), *later_layers = zip(self.gated_weights(), self.biases, strict=True)
         first = theta.flatten(0, 1)  # every member sees the same rows
         if isinstance(x, Tensor):
-            z = torch.addmm(bias.flatten(0, 1), first, (_softly_clipped(x) - self.input_mean).T)
+            z = linear(_softly_clipped(x) - self.input_mean, first, bias.flatten())
         else:
             clipped = x.with_values(_softly_clipped(x.values))
-            z = (clipped @ first.T - first @ self.input_mean).T + bias.flatten(0, 1)
-        z = z.unflatten(0, theta.shape[:2])  # (members, units, m)
+            z = clipped @ first.T + (bias.flatten() - first @ self.input_mean)
+        z = z.unflatten(1, theta.shape[:2]).transpose(0, 1)  # (members, m, units)
         for theta, bias in later_layers:
-            is_output = bias is self.biases[-1] and not self.n_classes
+            is_output = bias is later_layers[-1][1] and not self.n_classes
             with full_precision(x.device, is_output):  # 16 bits would add to a small error
-                z = torch.baddbmm(bias, theta, g(z).to(x.dtype) if is_output else g(z))
-        z = z.mT.to(x.dtype)  # under mixed precision it is bfloat16
+                z = torch.baddbmm(bias.mT, g(z).to(x.dtype) if is_output else g(z), theta.mT)
+        z = z.to(x.dtype)  # under mixed precision it is bfloat16
         return z if self.n_classes else self.target_mean + self.target_scale * z
 
     def forward(self, x: Matrix) -> Tensor:
