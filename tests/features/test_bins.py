@@ -87,3 +87,16 @@ def test_a_senseless_count_is_refused(bins):
 def test_too_many_ramps_are_refused_before_they_are_made():
     with pytest.raises(UserError, match=r"Lower features\.bins"):
         fitted(np.arange(20_000.0)[:, None], bins=20_000)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_matrix])
+def test_positions_give_the_ramps_again_even_in_float32(kind):
+    random = np.random.default_rng(0)
+    columns = 1.7e9 + random.random(300), random.integers(2, size=300), random.pareto(0.1, 300)
+    x = np.column_stack(columns)
+    features, _ = fitted(kind(x[:200]), bins=8)
+    new = as_matrix(kind(x[200:]))
+    short = features(new, short=True).to(dtype=torch.float32)
+    assert short.shape[1] == 5  # a column of two values has no ramps
+    ramps = features.ramps_for(new)(short)[:, 3:].double()
+    torch.testing.assert_close(ramps, dense(features(new))[:, 3:], rtol=0, atol=1e-6)

@@ -169,7 +169,7 @@ def test_diagnose_offers_bins_and_the_ensemble(table):
     assert {"features.bins=16", "model=mlp", "model.members=5"} <= best
 
 
-def test_a_pass_ends_on_the_running_average_and_the_next_goes_on_from_adams_weights():
+def test_a_pass_ends_on_the_running_average_and_the_next_goes_on_from_the_last_weights():
     class Record(Callback):
         before, after = [], []
 
@@ -182,7 +182,7 @@ def test_a_pass_ends_on_the_running_average_and_the_next_goes_on_from_adams_weig
 
     _, model, x, y = next(Ensemble.examples())
     options = OptimizerOptions(batch_size=4, max_iter=2)
-    assert fit(model, Rows(x, y), options, callbacks=[Record()]).optimizer == "averaged_adam"
+    assert fit(model, Rows(x, y), options, callbacks=[Record()]).optimizer == "averaged_muon"
     torch.testing.assert_close(Record.before[1:], Record.after[:-1], rtol=0, atol=0)
     average = 0
     for made, gates in enumerate(Record.after, 1):
@@ -198,3 +198,20 @@ def test_the_targets_unit_and_offset_change_nothing(unit, offset):
         return (model.predict(x) - offset) / unit
 
     torch.testing.assert_close(predicted(unit, offset), predicted(1, 0), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("optimizer", ["auto", "adam", "sgd", "lbfgs"])
+def test_ramps_made_for_each_batch_train_as_those_of_the_whole_table_do(table, optimizer):
+    job = job_on(table, "wave", {"members": 2}, {"name": optimizer, "max_iter": 1})
+    name, dataset = tasks.load(job)
+    (one, short), (other, _) = (tasks.task_named(name).start(job, dataset) for _ in range(2))
+    whole = other.rows(dataset.parts["train"])
+    assert short.x.shape[1] == 12 and whole.x.shape[1] == one.model.n_features > 200
+    ends = [job.fit(p.model, rows[:40]).objective for p, rows in ((one, short), (other, whole))]
+    assert ends[0] == pytest.approx(ends[1], rel=1e-3)
+
+
+def test_wide_rows_get_adam():
+    x, y = sparse.random(40, 1500, 0.01, format="csr", random_state=0), np.arange(40) % 2
+    found = fit(Ensemble(1500, 2), Rows.of(x, y), OptimizerOptions(max_iter=1))
+    assert found.optimizer == "averaged_adam"

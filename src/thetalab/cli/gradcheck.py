@@ -36,9 +36,9 @@ def check_job(job: tasks.Job, task: tasks.Task, dataset: Dataset, out: str | Non
         if train.weight is not None:  # a row of weight 0 would check nothing
             order = order[train.weight[order] > 0]
         try:
-            model, rows = _prepared(pipeline.model, train[order[:ROWS]].to(device))
+            model, rows = _prepared(pipeline.model, train[order[:ROWS]].expanded().to(device))
         except UserError:  # too few for its clusters or components
-            model, rows = _prepared(pipeline.model, train[order[:MOST_ROWS]].to(device))
+            model, rows = _prepared(pipeline.model, train[order[:MOST_ROWS]].expanded().to(device))
         # At θ = 0 the penalty has no gradient to check. A small θ saturates nothing.
         values = rows.x if isinstance(rows.x, torch.Tensor) else rows.x.values
         size = 1 / max(1.0, float(values.double().norm()) / len(rows) ** 0.5)

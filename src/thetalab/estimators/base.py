@@ -139,7 +139,7 @@ class Estimator(BaseEstimator, Generic[M]):
         """Parameters that are named like the model's options go to the model."""
         given = self.get_params(deep=False)
         own = {name: given[name] for name in model_options(self.model_name, {}) if name in given}
-        return cast(M, new_model(self.model_name, train.x.shape[1], n_classes, self._seed(), **own))
+        return cast(M, new_model(self.model_name, train.n_features, n_classes, self._seed(), **own))
 
     def _train(
         self, model: M, train: Rows, options: OptimizerOptions, held: Rows | None, seed: int

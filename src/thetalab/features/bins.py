@@ -6,6 +6,7 @@ the curve's rise across its bin.
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -57,6 +58,20 @@ class Bins(nn.Module):
         """(m, n) → (m, ramps)."""
         low, width = self.low.to(x.dtype), (self.high - self.low).to(x.dtype)
         return _select(x, self.column).sub_(low).div_(width).clamp_(0, 1)
+
+    def counts(self) -> list[int]:
+        """The number of ramps, for each column that has any."""
+        return self.column.unique_consecutive(return_counts=True)[1].tolist()
+
+    def positions(self, x: Matrix) -> Tensor:
+        """The sum of each such column's ramps, from which `Ramps` makes them again."""
+        values, counts = _select(x, self.column.unique_consecutive()), self.counts()
+        bins = zip(values.T, self.low.split(counts), self.high.split(counts), strict=True)
+        found = [
+            np.interp(column, torch.cat([low, high[-1:]]), np.arange(len(low) + 1))
+            for column, low, high in bins
+        ]
+        return torch.from_numpy(np.stack(found, 1)).to(x.dtype)
 
     def names(self, inputs: list[str]) -> list[str]:
         ramps = zip(self.column.tolist(), self.low.tolist(), self.high.tolist(), strict=True)

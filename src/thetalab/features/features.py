@@ -12,6 +12,7 @@ from thetalab.features.polynomial import Polynomial
 from thetalab.features.pretrained import DEFAULT_NETWORK
 from thetalab.features.scale import Scale
 from thetalab.features.unskew import TRANSFORMS, Unskew
+from thetalab.linalg.ramps import Ramps, suits_ramps
 from thetalab.linalg.scatter import mean_row
 from thetalab.linalg.sparse import Matrix, SparseRows, side_by_side
 from thetalab.linalg.spectrum import Size, check_fits, checked_size, principal_axes
@@ -130,12 +131,14 @@ class Features(nn.Module):
         """The most columns that any step holds."""
         return len(self._scaled) + (0 if self.bins is None else len(self.bins))
 
-    def fit_transform(self, x: Matrix, centre: bool = True, weight: Tensor | None = None) -> Matrix:
+    def fit_transform(
+        self, x: Matrix, centre: bool = True, weight: Tensor | None = None, short: bool = False
+    ) -> Matrix:
         """Learn the transforms from the training rows. Sparse rows stay sparse."""
         if weight is not None and not weight.all():
             (present,) = torch.where(weight > 0)
-            self.fit_transform(x[present], centre, weight[present])
-            return self(x)
+            self.fit_transform(x[present], centre, weight[present], short)
+            return self(x, short)
         filled = self.width if isinstance(x, Tensor) else self.width - self.n_inputs
         if self.polynomial is not None and len(x) * filled > MAX_EXPANDED_VALUES:
             raise UserError(
@@ -160,22 +163,30 @@ class Features(nn.Module):
             terms = self.scale(terms)
         if self.bins is not None:
             self.bins.fit(x, weight)
-            if len(x) * len(self.bins) > MAX_EXPANDED_VALUES:
+            is_short = short and self.ramps_for(x) is not None
+            if len(x) * len(self.bins) > MAX_EXPANDED_VALUES and not is_short:
                 raise UserError(
                     f"{len(x):,} rows of {len(self.bins):,} ramps are past the limit of "
                     f"{MAX_EXPANDED_VALUES:,} values. Lower features.bins."
                 )
-        x = self._with_ramps(terms, x)
+        x = self._with_ramps(terms, x, short)
         if self.pca is not None:
             self.pca.fit(x, weight)
             x = self.pca(x)
         return x
 
-    def forward(self, x: Matrix) -> Matrix:
+    def forward(self, x: Matrix, short: bool = False) -> Matrix:
+        """`short` leaves it to `ramps_for(x)`, if that is not None, to make the ramps."""
         x = x if self.unskew is None else self.unskew(x)
         terms = self._expand(x)
-        x = self._with_ramps(terms if self.scale is None else self.scale(terms), x)
+        x = self._with_ramps(terms if self.scale is None else self.scale(terms), x, short)
         return x if self.pca is None else self.pca(x)
+
+    def ramps_for(self, x: Matrix) -> Ramps | None:
+        """Ramps are many times the size of their columns, so they are best made for each batch."""
+        if not self.bins or self.pca is not None or not suits_ramps(x):
+            return None
+        return Ramps(len(self._scaled), self.bins.counts())
 
     def restore(self, x: Tensor) -> Tensor:
         """Transformed rows back in the columns' original units, less whatever PCA dropped."""
@@ -207,8 +218,12 @@ class Features(nn.Module):
                 weight, bias = step.undo(weight, bias)
         return torch.cat([weight, of_ramps], 1), bias
 
-    def _with_ramps(self, terms: Matrix, x: Matrix) -> Matrix:
-        return terms if self.bins is None else side_by_side(terms, self.bins(x))
+    def _with_ramps(self, terms: Matrix, x: Matrix, short: bool) -> Matrix:
+        if self.bins is None:
+            return terms
+        if short and self.ramps_for(x) is not None:
+            return side_by_side(terms, self.bins.positions(x))
+        return side_by_side(terms, self.bins(x))
 
     def _expand(self, x: Matrix) -> Matrix:
         if self.polynomial is None:

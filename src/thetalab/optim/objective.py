@@ -61,7 +61,7 @@ class Objective:
     @property
     def blocks(self) -> Iterable[Rows]:
         if self.rows.stream is None:
-            return self._held_blocks
+            return map(Rows.expanded, self.held_blocks)
         return (block for rows in self.pieces() for block in self._split(rows))
 
     def pieces(self, shuffle: int | None = None) -> Iterator[Rows]:
@@ -125,7 +125,7 @@ class Objective:
 
     def estimate(self, batch: Rows) -> Tensor:
         """J as a batch sees it. The penalty is still divided by the whole m."""
-        share = max(len(batch), 1) / (self.count or len(batch))
+        batch, share = batch.expanded(), max(len(batch), 1) / (self.count or len(batch))
         return self.model.objective(
             batch.x, batch.y, batch.weight, m=self.m * share, penalty_share=share
         )
@@ -162,7 +162,7 @@ class Objective:
             )
 
     @cached_property
-    def _held_blocks(self) -> list[Rows]:
+    def held_blocks(self) -> list[Rows]:
         return self._split(self.rows)  # kept, since a sparse block caches its transpose
 
     def _split(self, rows: Rows) -> list[Rows]:

@@ -1,7 +1,7 @@
 """Training rows as tensors."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from thetalab.errors import ignoring_warnings
 from thetalab.linalg.precision import widest_float
+from thetalab.linalg.ramps import Ramps
 from thetalab.linalg.sparse import Matrix, SparseRows
 
 #: What `as_matrix` takes.
@@ -62,6 +63,7 @@ class Rows:
         weight: Of each row, (m,). A weight of 2 counts a row twice.
         stream: The stream of which these rows are a sample, if they are one.
         image_layout: How a row folds into a picture, if it is one.
+        ramps: What makes the features of a batch, where x holds them in a short form.
 
     Examples:
         >>> rows = Rows.of(np.ones((3, 2)), [0, 1, 1], weight=[1, 1, 2])
@@ -74,6 +76,7 @@ class Rows:
     weight: Tensor | None = None
     stream: Stream | None = None
     image_layout: ImageLayout | None = None
+    ramps: Ramps | None = None
 
     @classmethod
     def of(
@@ -98,14 +101,24 @@ class Rows:
         xs, *columns = zip(*((p.x, p.y, p.weight) for p in parts), strict=True)
         x = SparseRows.stacked(list(xs)) if isinstance(xs[0], SparseRows) else torch.cat(xs)
         y, weight = (None if column[0] is None else torch.cat(column) for column in columns)
-        return cls(x, y, weight)
+        return cls(x, y, weight, ramps=parts[0].ramps)
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice | Tensor) -> "Rows":
         x, y, weight = _take(self.x, rows), _take(self.y, rows), _take(self.weight, rows)
-        return Rows(x, y, weight, image_layout=self.image_layout)
+        return Rows(x, y, weight, None, self.image_layout, self.ramps)
+
+    def expanded(self) -> "Rows":
+        """With the features that the model takes."""
+        if self.ramps is None:
+            return self
+        return replace(self, x=self.ramps(self.x), ramps=None)
+
+    @property
+    def n_features(self) -> int:
+        return self.x.shape[1] if self.ramps is None else self.ramps.width
 
     def to(self, device: torch.device, precision: torch.dtype | None = None) -> "Rows":
         """On the device, with real numbers in the given precision."""
@@ -115,9 +128,7 @@ class Rows:
                 return part
             return cast(Part, part.to(device, precision if part.dtype.is_floating_point else None))
 
-        return Rows(
-            moved(self.x), moved(self.y), moved(self.weight), self.stream, self.image_layout
-        )
+        return replace(self, x=moved(self.x), y=moved(self.y), weight=moved(self.weight))
 
     @property
     def count(self) -> int:

@@ -101,6 +101,7 @@ class DataModule(LightningDataModule):
     def _loaded(self) -> tuple[tasks.Pipeline, dict[str, Rows]]:
         task, dataset = tasks.load(self._job)
         pipeline, train = tasks.task_named(task).start(self._job, dataset)
+        train = train.expanded()
         parts = {n: train if n == "train" else pipeline.rows(p) for n, p in dataset.parts.items()}
         return pipeline, {name: rows.to(rows.x.device, self.dtype) for name, rows in parts.items()}
 

@@ -9,16 +9,19 @@ from thetalab.data import Dataset, Encoder
 from thetalab.data.encoder import joined
 from thetalab.data.split import deal_folds
 from thetalab.features import Features
+from thetalab.linalg.ramps import suits_ramps
+from thetalab.linalg.sparse import Matrix
 from thetalab.models import Model, model_class, model_options
 from thetalab.models.ensemble import MEMBERS, CrossFitted, with_folds
 from thetalab.optim import Rows
+from thetalab.optim.rows import as_matrix
 from thetalab.tasks.job import Job
 from thetalab.tasks.pipeline import Pipeline
 
 BINS = 48
 #: The options that say nothing of which network is wanted.
 OF_THE_TARGET = {"distribution"}
-#: By default there are at most so many ramps, and so many values in them.
+#: By default there are at most so many ramps, and so many values where all are held at once.
 _MOST_RAMPS, _MOST_VALUES = 288, 2**27
 
 
@@ -40,21 +43,27 @@ def by_default(job: Job, encoder: Encoder) -> bool:
     return leaves_network_open(job) and is_auto and is_suited
 
 
+def has_members(job: Job) -> bool:
+    return issubclass(model_class(job.model, job.options), CrossFitted)
+
+
 def settled(job: Job, dataset: Dataset) -> Job:
     """The job with the `members` and `features.bins` that it leaves open."""
     if by_default(job, dataset.encoder):
         job = replace(job, options=job.options | {"members": MEMBERS})
-    has_members = issubclass(model_class(job.model, job.options), CrossFitted)
-    if not has_members or job.features.bins is not None:
+    if not has_members(job) or job.features.bins is not None:
         return job
     count = sum(len(part.rows) for name, part in dataset.parts.items() if name != "test")
-    bins = default_bins(count, int(dataset.encoder.scalable.sum()))
+    bins = default_bins(
+        count, int(dataset.encoder.scalable.sum()), as_matrix(dataset.parts["train"].x[:1])
+    )
     is_wanted = is_table(dataset.encoder) and not job.features.pca
     return replace(job, features=replace(job.features, bins=bins if is_wanted else 0))
 
 
-def default_bins(rows: int, quantities: int) -> int:
-    bins = min(BINS, min(_MOST_RAMPS, _MOST_VALUES // rows) // max(quantities, 1))
+def default_bins(rows: int, quantities: int, like: Matrix) -> int:
+    ramps = _MOST_RAMPS if suits_ramps(like) else min(_MOST_RAMPS, _MOST_VALUES // rows)
+    bins = min(BINS, ramps // max(quantities, 1))
     return bins if bins > 1 else 0
 
 
@@ -84,7 +93,7 @@ def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows
     val, members = dataset.parts.get("val"), pipeline.model.members
     known = [part for name, part in dataset.scored_parts.items() if name != "test"]
     pool = joined([replace(part, x=part.x[:, :0]) for part in known])
-    parts = [train] if val is None else [train, pipeline.rows(val)]
+    parts = [train] if val is None else [train, pipeline.rows(val, train.ramps is not None)]
     rows = Rows.joined([replace(part, weight=None) for part in parts])
     y, ties = np.asarray(rows.y), np.random.default_rng(job.seed).random(len(rows))
     # A member that left out the only group would have nothing to learn from.
@@ -103,4 +112,4 @@ def divided(job: Job, pipeline: Pipeline, dataset: Dataset, train: Rows) -> Rows
     target = torch.from_numpy(y).to(rows.x.dtype)
     rows = Rows.of(rows.x, with_folds(target, torch.from_numpy(fold)), weight)
     rows = rows[torch.from_numpy(fold.argsort(kind="stable"))]  # a member validates whole blocks
-    return replace(rows, image_layout=train.image_layout)
+    return replace(rows, image_layout=train.image_layout, ramps=train.ramps)

@@ -68,10 +68,12 @@ class Pipeline:
         """The pipeline to judge by the dataset's part of this name."""
         return self.out_of_fold(dataset.parts[name]) if name == "val" else self
 
-    def rows(self, part: Part) -> Rows:
-        """Encoded rows as the model takes them."""
-        x = self.features(as_matrix(self._held(part.x)))
-        return replace(Rows.of(x, self.targets(part), part.weight), stream=self.stream(part))
+    def rows(self, part: Part, short: bool = False) -> Rows:
+        """Encoded rows as the model takes them or, if `short`, as a fit expands for each batch."""
+        x = as_matrix(self._held(part.x))
+        rows = Rows.of(self.features(x, short), self.targets(part), part.weight)
+        ramps = self.features.ramps_for(x) if short else None
+        return replace(rows, stream=self.stream(part), ramps=ramps)
 
     def image_layout(self) -> ImageLayout | None:
         """How the model's rows are pictures, if they still are after the features' transforms."""

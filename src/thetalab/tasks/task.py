@@ -97,14 +97,17 @@ class Task:
         features = features_for(encoder, job.features)
         plain = dataset.scored_parts["train"].weight  # class weights are the loss's alone
         weight = None if plain is None else torch.from_numpy(plain.astype(np.float64))
-        x = features.fit_transform(as_matrix(part.x), centre, weight)
-        model = job.new_model(x.shape[1], len(encoder.classes) if encoder.classes else None)
+        short, given = members.has_members(job), as_matrix(part.x)
+        x = features.fit_transform(given, centre, weight, short)
+        ramps = features.ramps_for(given) if short else None
+        n_classes = len(encoder.classes) if encoder.classes else None
+        model = job.new_model(ramps.width if ramps else x.shape[1], n_classes)
         options, transform = model_arguments(job.model, job.options), job.data.target_transform
         pipeline = Pipeline(job.model, options, encoder, features, model, None, transform)
         members.weigh_ramps(model, features)
         rows = Rows.of(x, pipeline.targets(part), part.weight)
         return pipeline, replace(
-            rows, stream=pipeline.stream(part), image_layout=pipeline.image_layout()
+            rows, stream=pipeline.stream(part), image_layout=pipeline.image_layout(), ramps=ramps
         )
 
     def fit(
@@ -121,7 +124,7 @@ class Task:
         if members.divides(job, first, dataset):
             train = validation = members.divided(job, first, dataset, train)
         elif "val" in dataset.parts:
-            validation = first.rows(dataset.parts["val"])
+            validation = first.rows(dataset.parts["val"], short=train.ramps is not None)
         shape = first.model.n_features, first.model.n_classes
         others = (replace(first, options=j.options, model=j.new_model(*shape)) for j in jobs[1:])
         pipelines = [first, *others]

@@ -70,7 +70,7 @@ class RowsDataModule(LightningDataModule):
         if (held := self.validation) is None:
             return []
         is_fixed = held.rows.stream is None and held.group.size == 1
-        return _loader(lambda: held.blocks, len([*held.blocks]) if is_fixed else None)
+        return _loader(lambda: held.blocks, len(held.held_blocks) if is_fixed else None)
 
     def transfer_batch_to_device(self, batch: Rows, device: torch.device, index: int) -> Rows:
         return batch
@@ -88,8 +88,8 @@ class RowsDataModule(LightningDataModule):
             for rows in train.pieces(shuffle=seed)
         )
         if train.group.size == 1:
-            return _sliced(pieces, self.batch_size)
-        return _shared(pieces, self.batch_size, train.group)
+            return map(Rows.expanded, _sliced(pieces, self.batch_size))
+        return map(Rows.expanded, _shared(pieces, self.batch_size, train.group))
 
 
 @dataclass

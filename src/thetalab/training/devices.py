@@ -27,6 +27,7 @@ DEVICES = ("auto", "cpu", "gpu")
 CPU, MPS = torch.device("cpu"), torch.device("mps", 0)
 NO_CARD, _GAINS = "torch finds no GPU that works", "the job is large enough to gain"
 _OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
+_SAMPLED_ROWS = 10_000
 
 # What a GPU costs, as multiplications that a CPU would make meanwhile. They are cautious estimates.
 _STARTING = 1e11  # CUDA's context and libraries
@@ -288,9 +289,18 @@ def new_model(
 
 @torch.no_grad()
 def prepare(model: Model, rows: Rows, group: ProcessGroup = SINGLE_PROCESS) -> None:
+    if rows.ramps is not None:
+        rows = _spread_sample(rows).expanded()
     model.place(rows.x).prepare(rows.x, rows.y, rows.weight)
     if group.size > 1:  # each process has drawn weights of its own, or has seen other rows
         model.load_state_dict(group.gather(model.state_dict() if group.leads else {})[0])
+
+
+def _spread_sample(rows: Rows) -> Rows:
+    """Enough rows to centre and scale by, from among those that count."""
+    every = torch.arange(len(rows), device=rows.x.device)
+    counted = every if rows.weight is None else every[rows.weight > 0]
+    return rows[counted[:: len(counted) // _SAMPLED_ROWS + 1]]
 
 
 def make_room_for(state: Mapping[str, Tensor], module: nn.Module) -> None:

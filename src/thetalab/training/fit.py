@@ -81,6 +81,8 @@ def fit(
     if cluster is None:
         arguments.pop("strategy", None)  # DDP of one process is that process
     name, solver = choose_solver(options, model, train, cluster.size if cluster else 1)
+    if not solver.is_automatic:  # it may work on all the rows at once
+        train = train.expanded()
     wanted = arguments.get("precision")
     precision = rows_precision("32" if wanted == "32-true" else wanted, model, train)
     if "16" not in str(wanted):  # the rows have it, and the model follows them

@@ -12,6 +12,7 @@ from thetalab.data.split import deal_folds
 from thetalab.errors import UserError
 from thetalab.estimators.base import Classifier, Estimator, Input, Regressor, parameters
 from thetalab.features import FeatureOptions, Features
+from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.sparse import Matrix, as_array
 from thetalab.methods.auto.model import Auto
 from thetalab.models import Model
@@ -36,10 +37,12 @@ class Automatic(Estimator[Model]):
         if len(train) < MEMBERS:
             raise UserError(f"{MEMBERS} folds need as many rows, and n_samples={len(train)}.")
         quantities = _quantities(train.x)
-        options = FeatureOptions("standard", bins=members.default_bins(len(train), sum(quantities)))
+        bins = members.default_bins(len(train), sum(quantities), train.x)
+        options = FeatureOptions("standard", bins=bins)
         features = Features(options, quantities)
         weight = None if train.weight is None else train.weight.double()
-        rows = replace(train, x=features.fit_transform(train.x, weight=weight))
+        x = features.fit_transform(train.x, weight=weight, short=True)
+        rows = replace(train, x=x, ramps=features.ramps_for(train.x))
         model = self._new_model(rows, n_classes)
         assert isinstance(model, Auto) and rows.y is not None
         members.weigh_ramps(model, features)
@@ -58,8 +61,9 @@ class Automatic(Estimator[Model]):
 
     def _apply(self, method: str, X: Input) -> np.ndarray:
         check_is_fitted(self, "module_")
-        x = self.features_(as_matrix(self._validate(X, reset=False)))
-        return apply(self.module_, getattr(self.module_, method), x)
+        x, function = as_matrix(self._validate(X, reset=False)), getattr(self.module_, method)
+        blocks = (self.features_(x[rows]) for rows in row_blocks(x, self.features_.width))
+        return np.concatenate([apply(self.module_, function, block) for block in blocks])
 
 
 def _quantities(x: Matrix) -> list[bool]:

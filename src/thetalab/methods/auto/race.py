@@ -15,6 +15,7 @@ from thetalab.data.split import deal_folds
 from thetalab.diagnostics.changes import changed, overrides
 from thetalab.diagnostics.trials import fit_family
 from thetalab.errors import UserError
+from thetalab.linalg.moments import row_blocks
 from thetalab.methods.auto import recipes
 from thetalab.methods.auto.model import Auto, Candidate, Recipe, first_columns
 from thetalab.models import Model, Network, model_class
@@ -120,7 +121,7 @@ class Race:
         rows = replace(rows, y=self.y.log()) if recipe.log else rows
         jobs = [self._job_for(entry.recipe) for entry in entries]
         try:
-            models = [job.new_model(rows.x.shape[1], self.model.n_classes) for job in jobs]
+            models = [job.new_model(rows.n_features, self.model.n_classes) for job in jobs]
             results = self._fit(list(zip(jobs, models, strict=True)), rows, fold)
         except UserError as error:
             if self._is_network(recipe) and self.job.optimizer != OptimizerOptions():
@@ -134,7 +135,9 @@ class Race:
             is_whole = isinstance(model, CrossFitted) and len(self.folds) > 1
             candidate = self._candidate(entry.recipe, [model])
             for k in self.folds if is_whole else [fold]:
-                if len(x := rows.x[self._positions(self.fold == k)]):
+                held = rows[self._positions(self.fold == k)]
+                for block in row_blocks(held.x, rows.n_features):
+                    x = held[block].expanded().x
                     found = apply(model, partial(candidate, fold=k if is_whole else None), x)
                     entry.outputs = torch.cat([entry.outputs, torch.from_numpy(found)])
             if not entry.outputs.isfinite().all():
@@ -146,7 +149,7 @@ class Race:
         self, family: list[tuple[Job, Model]], rows: Rows, fold: int
     ) -> list[FitResult | UserError]:
         job, model = family[0]
-        if isinstance(model, CrossFitted) and rows.x.shape[1] > self.n_plain:
+        if isinstance(model, CrossFitted) and rows.n_features > self.n_plain:
             model.weigh_ramps(self.model.ramp_scale)
         if isinstance(model, CrossFitted) and len(self.folds) > 1:
             assert rows.y is not None
@@ -159,7 +162,7 @@ class Race:
             ties = np.random.default_rng([job.seed, fold]).random(len(learned))
             order = np.lexsort((ties, self.y[learned].numpy()))  # so that each class has its share
             learned = learned[order[np.linspace(0, len(order) - 1, KERNEL_ROWS).astype(int)]]
-        return fit_family(family, rows[learned], None, self.positive, {})
+        return fit_family(family, rows[learned].expanded(), None, self.positive, {})
 
     def _job_for(self, recipe: Recipe) -> Job:
         """The user's optimizer, Trainer and checkpoints are for the networks."""
@@ -219,7 +222,7 @@ class Race:
         return " ".join(overrides(recipes.as_changes(entry.recipe, self.job.features.bins or 0)))
 
     def _plain(self, rows: Rows) -> Rows:
-        return replace(rows, x=first_columns(rows.x, self.n_plain))
+        return replace(rows, x=first_columns(rows.x, self.n_plain), ramps=None)
 
     def _seconds_left(self) -> float:
         budget = self.model.budget_seconds

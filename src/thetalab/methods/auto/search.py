@@ -22,6 +22,7 @@ from thetalab.training.result import FitResult
 from thetalab.training.uploads import uploading_once
 
 _WIDE = 10_000  # features, as of text, on which networks and kernels are slow and gain little
+_MOST_VALUES = 2**25  # rows × ramps, which a linear model holds all at once
 _LEAST_SHARE = 0.04  # of the blend
 _EVENNESS = 30.0
 _GOOD_ENOUGH = 0.02  # above the best candidate's error
@@ -85,7 +86,8 @@ class Search(Race):
             yield recipes.machines(plain)
         if "linear" in families and not model.image_shape:
             yield recipes.lassos(plain, model.n_classes, logs[0])
-            yield from (recipes.ridges(classes, True, log) for log in logs if ramps)
+            if ramps and len(self.rows) * model.n_features <= _MOST_VALUES:
+                yield from (recipes.ridges(classes, True, log) for log in logs)
         if on_table and len(logs) > 1:
             yield [network(logs[1])]
         if on_table and classes and ramps:
