@@ -105,6 +105,19 @@ def test_a_bounded_tally_stops_growing_and_rounds_only_the_area(k, monkeypatch):
     assert len(pickle.dumps(growing.add(*columns).add(*columns))) < size + 20
 
 
+def test_foreseen_scores_give_the_exact_area_and_keep_no_rows(monkeypatch):
+    y, predicted, p, weight = classified(7)
+    weight[(y == 3) | (np.arange(len(y)) % 11 == 0)] = 0
+    monkeypatch.setattr(metrics, "_COUNTED_SCORES", 500)
+    tally = running_metrics(7, bounded=False)
+    tally.foresee(y, p[np.arange(len(y)), y], weight)
+    for rows in np.array_split(np.arange(len(y)), 9):
+        tally.add(y[rows], predicted[rows], p[rows], weight[rows])
+        assert len(tally.ranks.batches) < 3
+    areas = [sk.roc_auc_score(y == c, p[:, c], sample_weight=weight) for c in {*range(7)} - {3}]
+    assert tally.metrics()["roc_auc"] == pytest.approx(np.mean(areas), abs=1e-12)
+
+
 def test_many_classes_need_no_square_table():
     y = np.arange(20_000) % 5000
     tracemalloc.start()

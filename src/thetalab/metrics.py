@@ -6,7 +6,7 @@ A row of weight 0 counts as absent.
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ Metrics = dict[str, float]
 RARE = 0.15
 #: The scores that a bounded tally keeps for ROC AUC. Past that it counts them in bins.
 KEPT_SCORES = 2**21
+_COUNTED_SCORES = 2**24  # at a time, in the second of two passes
 _BINS, _REACH = 2**13, 20.0  # log odds in steps of 0.005
 
 
@@ -176,6 +177,12 @@ class ClassificationMetrics(RunningMetrics):
         self.scored = slice(positive, positive + 1) if n_classes == 2 else slice(0, n_classes)
         self.ranks = _Ranks(np.arange(n_classes)[self.scored], bounded)
 
+    def foresee(self, y: np.ndarray, own: np.ndarray, weight: np.ndarray | None) -> None:
+        """Given each coming row's score for its own class, an exact ROC AUC keeps no others."""
+        weight = np.ones(len(y)) if weight is None else weight.astype(np.float64)
+        kept = weight > 0
+        self.ranks = _ForeseenRanks(self.ranks.classes, y[kept], own[kept], weight[kept])
+
     def _add(
         self,
         y: np.ndarray,
@@ -260,27 +267,67 @@ class _Ranks:
         width = self.bins.shape[2]
         while self.batches:
             y, weight, scores, are_probabilities = self.batches.pop()
-            for k, column, counts in zip(self.classes, scores.T, self.bins, strict=True):
-                odds = column.astype(np.float64)
-                if are_probabilities:
-                    odds = np.log(odds.clip(min=1e-15) / (1 - odds).clip(min=1e-15))
-                place = (np.nan_to_num(odds / _REACH + 1) / 2 * width).clip(0, width - 1)
-                place = place.astype(np.intp) + width * (y == k)
-                counts += np.bincount(place, weight, 2 * width).reshape(2, width)
+            odds = scores.astype(np.float64)
+            if are_probabilities:
+                with np.errstate(divide="ignore"):
+                    np.log(np.divide(odds, 1 - odds, out=odds), out=odds)
+            odds = np.fmin(np.fmax(odds * (width / 2 / _REACH) + width / 2, 0), width - 1)
+            place = odds.astype(np.intp) + 2 * width * np.arange(len(self.classes))
+            place[y[:, None] == self.classes] += width
+            counts = np.bincount(place.ravel(), weight.repeat(place.shape[1]), self.bins.size)
+            self.bins += counts.reshape(self.bins.shape)
 
     def areas(self, present: np.ndarray) -> Iterator[float]:
         """The area under the ROC curve of each class that is present, against the rest."""
         columns = np.flatnonzero(present[self.classes])
         if self.bins is not None:
-            places = np.arange(self.bins.shape[2])
-            yield from (_area(places, self.bins[j, 1], places, self.bins[j, 0]) for j in columns)
-        elif self.batches:
-            y = np.concatenate([batch.y for batch in self.batches])
-            weight = np.concatenate([batch.weight for batch in self.batches])
-            for j in columns:
-                score = np.concatenate([batch.scores[:, j] for batch in self.batches])
-                own = y == self.classes[j]
-                yield _area(score[own], weight[own], score[~own], weight[~own])
+            other, own = self.bins[columns, 0], self.bins[columns, 1]
+            yield from (own * (other.cumsum(1) - other / 2)).sum(1) / (own.sum(1) * other.sum(1))
+        else:
+            for _, score, weight, is_own in self._kept(columns):
+                yield _area(score[is_own], weight[is_own], score[~is_own], weight[~is_own])
+
+    def _kept(
+        self, columns: Iterable[int]
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each column with the kept rows' scores, their weights, and which are of its class."""
+        if not self.batches:
+            return
+        y = np.concatenate([batch.y for batch in self.batches])
+        weight = np.concatenate([batch.weight for batch in self.batches])
+        for j in columns:
+            score = np.concatenate([batch.scores[:, j] for batch in self.batches])
+            yield j, score, weight, y == self.classes[j]
+
+
+class _ForeseenRanks(_Ranks):
+    """Each class's own scores are known, so other rows are counted against them and let go."""
+
+    def __init__(
+        self, classes: np.ndarray, y: np.ndarray, own: np.ndarray, weight: np.ndarray
+    ) -> None:
+        super().__init__(classes, bounded=False)
+        present = np.flatnonzero(np.isin(classes, y)).tolist()
+        rows = {j: np.flatnonzero(y == classes[j]) for j in present}
+        self.own = {j: (own[some], weight[some]) for j, some in rows.items()}
+        #: For each class, the weight of other rows, and how much of it its own rows beat.
+        self.others, self.beaten = np.zeros((2, len(classes)))
+
+    def add(self, batches: list[_Batch], bins: np.ndarray | None = None) -> None:
+        self.batches += batches
+        if sum(batch.scores.size for batch in self.batches) > _COUNTED_SCORES:
+            self._count()
+
+    def areas(self, present: np.ndarray) -> Iterator[float]:
+        self._count()
+        return (self.beaten[j] / self.others[j] for j in self.own)
+
+    def _count(self) -> None:
+        for j, score, weight, is_own in self._kept(self.own):
+            if total := (others := weight[~is_own]).sum():
+                self.others[j] += total
+                self.beaten[j] += total * _area(*self.own[j], score[~is_own], others)
+        self.batches = []
 
 
 def _area(

@@ -27,6 +27,7 @@ from thetalab.tasks.measures import Measure, RowErrors
 #: The rows that are kept: fewer where they are wide, to hold about so many values.
 _MOST_ROWS, _MOST_WIDE_ROWS, _MOST_VALUES = 2**16, 2**12, 2**24
 _BATCH_VALUES = 2**20
+_MOST_SCORES = 2**23  # rows or draws, × classes
 MOST_PLOTTED = 4
 _POINTS, _MOST_BARS, _MOST_AVERAGED = 16, 8, 200
 #: The order of so many columns is settled, by so many standard errors.
@@ -45,6 +46,7 @@ def unlearned_rows(
     """The rows of these parts together, or a sample of very many, and their raw cells if known."""
     parts = [dataset.scored_parts[name] for name in names]
     most = np.clip(_MOST_VALUES / _width(parts[0].x), _MOST_WIDE_ROWS, _MOST_ROWS)
+    most = min(most, _MOST_SCORES / len(dataset.encoder.classes or [0]))
     share = most / sum(len(part.rows) for part in parts)
     if share >= 1 and len(parts) == 1:
         return parts[0], dataset.tables.get(names[0])
@@ -212,6 +214,7 @@ class _Shuffles:
         # After three shuffles, most of the doubt that is left comes from the rows themselves.
         m, work = len(part.rows), swaps.row_work()
         wanted = min(10 * m, max(3 * m, _FEW_DRAWS), _MOST_DRAWS, _REPEAT_WORK / work)
+        wanted = min(wanted, _MOST_SCORES * m / swaps.unchanged.size)
         passes = range(max(int(wanted // m), 1))
         self.rows = np.concatenate([random.permutation(m) for _ in passes])
         self.donors = np.concatenate([_by_weight(part, random) for _ in passes])

@@ -4,7 +4,7 @@ Both know only the rows before those that they forecast. Where several rows shar
 is their mean.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,14 @@ from thetalab.data.columns.dates import CYCLE_DAYS
 from thetalab.data.encoder import take
 from thetalab.data.stream import StreamedPart
 from thetalab.data.table import Matrix
-from thetalab.metrics import Costs, Metrics, RunningMetrics, default_metric, running_metrics
+from thetalab.metrics import (
+    ClassificationMetrics,
+    Costs,
+    Metrics,
+    RunningMetrics,
+    default_metric,
+    running_metrics,
+)
 from thetalab.models import distribution_of
 from thetalab.tasks.job import Job
 from thetalab.tasks.measures import Contest, Measure, class_shares, independent_units
@@ -26,7 +33,8 @@ from thetalab.tasks.threshold import is_cost
 #: By name, the arguments of `RunningMetrics.add` that a model gives.
 Predicted = dict[str, np.ndarray]
 
-_BLOCK_SCORES = 2**22
+#: Rows × classes that are predicted at once, and past which a second pass spares keeping them.
+_BLOCK_SCORES, _KEPT_SCORES = 2**22, 2**25
 #: For a time that is a plain number, the lengths of a season that are tried, in its steps.
 _USUAL_STEPS = (4, 7, 12, 24, 52, 168, 365)
 _MOST_SHARES = 2**24  # times × classes
@@ -114,12 +122,27 @@ def _scored(
     """Exact for rows in memory, and in bounded memory for a stream."""
     rows = rows.read() if isinstance(rows, StreamedPart) else rows
     total = _tally(pipeline, not isinstance(rows, Part), costs)
-    step = _BLOCK_SCORES // max(len(pipeline.encoder.classes or []), 1)
-    for part in [rows] if isinstance(rows, Part) else rows:
-        for start in range(0, len(part.rows), step):
-            block = part if len(part.rows) <= step else take(part, slice(start, start + step))
-            total.add(np.asarray(block.y), weight=block.weight, **predict(block.x))
+    n_classes = len(pipeline.encoder.classes or [])
+    step = _BLOCK_SCORES // max(n_classes, 1)
+
+    def blocks() -> Iterator[tuple[Part, Predicted]]:
+        for part in [rows] if isinstance(rows, Part) else rows:
+            for start in range(0, len(part.rows), step):
+                block = part if len(part.rows) <= step else take(part, slice(start, start + step))
+                yield block, predict(block.x)
+
+    if isinstance(rows, Part) and len(rows.rows) * n_classes > _KEPT_SCORES:
+        assert isinstance(total, ClassificationMetrics)
+        own = np.concatenate([_own_scores(*pair) for pair in blocks()])
+        total.foresee(np.asarray(rows.y), own, rows.weight)
+    for block, predicted in blocks():
+        total.add(np.asarray(block.y), weight=block.weight, **predicted)
     return total.metrics()
+
+
+def _own_scores(part: Part, predicted: Predicted) -> np.ndarray:
+    scores = predicted["probabilities" if "probabilities" in predicted else "margins"]
+    return scores[np.arange(len(scores)), np.asarray(part.y)]
 
 
 def naive_forecasts(
