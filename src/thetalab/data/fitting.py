@@ -44,6 +44,7 @@ NOT_LEARNED = {"identifier": "an identifier", "empty": "no value in the training
 # Features are kept sparse past this many indicators × rows. A tenth as many suffice where there
 # are so many indicators for each column that sparse rows are also the quicker.
 DENSE_VALUES, MANY_PER_COLUMN = 50_000_000, 12
+TEXT_WEIGHTS = 12_500_000  # terms × classes, which train in under 2 GB
 FEWEST_MOMENTS, SAMPLE = 10, 2000
 MOST_YEAR_HARMONICS = 6  # enough for any twelve months
 TIME_NAME = re.compile(r".*(time|date|epoch|stamp).*|(.*[\W_])?(ts|at|t)")
@@ -72,6 +73,7 @@ def fit_encoder(
         columns, unused = _fit_columns(
             table, rows, target.name if target else None, options, fitters
         )
+        columns = _with_affordable_texts(columns, table, target, options)
     else:
         columns, unused = [_fit_matrix(table, rows, options)], {}
     layout = replace(table.layout, names=list(table.columns), codebooks=table.codebooks)
@@ -154,6 +156,28 @@ def _fit_columns(
     mark_trends(columns, table, rows, time, exempt=declared)
     mark_season(columns, table, rows, time)
     return columns, unused
+
+
+def _with_affordable_texts(
+    columns: list[Column], table: Table, target: Target | None, options: DataOptions
+) -> list[Column]:
+    """A linear model has a weight for each term and class, and very many would fill memory."""
+    n_texts = sum(isinstance(column, Text) for column in columns)
+    n_classes = len(target.classes) if target and target.classes else 1
+    most = options.max_terms or max(TEXT_WEIGHTS // (n_classes * max(n_texts, 1)), 1)
+
+    def affordable(column: Column) -> Column:
+        if not isinstance(column, Text) or (count := len(column.idf) + len(column.runs)) <= most:
+            return column
+        if options.max_terms is None:
+            table.note(
+                f"{quoted(column.name)} keeps the commonest {most:,} of its {count:,} terms, as "
+                f"each has a weight for {n_classes:,} classes. A higher data.max_terms may score "
+                "better, and takes more memory."
+            )
+        return column.narrowed(most)
+
+    return [*map(affordable, columns)]
 
 
 def _kind(table: Table, name: str, rows: np.ndarray, keep: bool) -> str:
@@ -254,6 +278,7 @@ def refitted(
             like, columns=fit_encoder(table, rows, like.outcome, options, fitters).columns
         )
     columns = [column.refitted(table, rows) for column in like.columns]
+    columns = _with_affordable_texts(columns, table, like.outcome, options)
     mark_season(columns, table, rows, options.time and table.find(options.time))
     if NOT_LEARNED["empty"] not in like.unused.values():
         return replace(like, columns=columns)

@@ -56,6 +56,7 @@ class DataOptions:
         messages: Reads mail or text as "ngrams" or "words".
         stem: The language by which words are stemmed, or False.
         fold_case: Whether capitals count as small letters.
+        max_terms: The most features of a text column. By default, fewer for very many classes.
 
     Examples:
         >>> DataOptions(path="houses.csv", target="price", drop="street").drop
@@ -97,6 +98,7 @@ class DataOptions:
     messages: str | None = None
     stem: str | bool | None = "english"
     fold_case: bool = True
+    max_terms: int | None = None
 
     def __post_init__(self) -> None:
         texts = "name path target positive test_path dir weight group time encoding separator sheet"
@@ -138,6 +140,10 @@ class DataOptions:
             "max_megabytes": (
                 isinstance(self.max_megabytes, int | float) and self.max_megabytes > 0,
                 "a positive number",
+            ),
+            "max_terms": (
+                self.max_terms is None or (type(self.max_terms) is int and self.max_terms > 0),
+                "a whole number above 0",
             ),
             "separator": (self.separator != "", "a character, or comma, semicolon, tab or space"),
         }

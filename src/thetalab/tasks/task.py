@@ -20,7 +20,7 @@ from thetalab.data import (
     load_dataset,
     read_table,
 )
-from thetalab.data.columns.text import Text
+from thetalab.data.columns.text import BRIEF_TERMS, Text
 from thetalab.data.embedding import embedding_of
 from thetalab.data.fitting import FITTERS
 from thetalab.data.stream import load_stream
@@ -281,9 +281,11 @@ def load_table(job: Job, target_kind: TargetKind, **encoding: Any) -> Dataset:
     """`load_dataset`, which keeps the raw rows on request, or to divide them again."""
     keep_raw = encoding.get("keep_raw") or job.wants_refit or job.is_studied
     encoding |= {"keep_raw": keep_raw, "network": job.features.network}
+    options = job.data
     if not model_class(job.model).takes_many_features:
+        options = replace(options, max_terms=options.max_terms or BRIEF_TERMS)
         encoding.setdefault("fitters", FITTERS | {"text": partial(Text.fit, is_brief=True)})
-    return load_dataset(job.data, target_kind, job.seed, **encoding)
+    return load_dataset(options, target_kind, job.seed, **encoding)
 
 
 def load(job: Job) -> tuple[str, Dataset]:

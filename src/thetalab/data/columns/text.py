@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -132,6 +132,15 @@ class Text(Column):
 
     def refitted(self, table: Table, rows: np.ndarray) -> "Text":
         return self.fit(table, self.name, rows, not self.runs and len(self.idf) <= BRIEF_TERMS)
+
+    def narrowed(self, most: int) -> "Text":
+        """With its commonest tokens and pairs, and then runs, up to this number in all."""
+
+        def kept(weights: dict[str, float], count: int) -> dict[str, float]:
+            return {t: weights[t] for t in sorted(sorted(weights, key=weights.__getitem__)[:count])}
+
+        idf = kept(self.idf, most)
+        return replace(self, idf=idf, runs=kept(self.runs, most - len(idf)))
 
     def encode(self, table: Table) -> sparse.csr_matrix:
         texts, codes = read_values(table, self.name, self.merges_missing)
