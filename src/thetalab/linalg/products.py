@@ -42,7 +42,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def squared_norm(weight: Tensor) -> Tensor:
     """‖θ‖²."""
-    flat = weight.flatten()
+    flat = (weight.T if weight.ndim == 2 and weight.T.is_contiguous() else weight).flatten()
     return flat.dot(flat)
 
 

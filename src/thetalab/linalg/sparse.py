@@ -61,6 +61,13 @@ class SparseRows:
         sums = terms.new_zeros(*other.shape[1:], len(self))
         return sums.index_add(-1, self.row_of_entry(), terms).movedim(-1, 0)
 
+    def add_product_to(self, total: Tensor, other: Tensor) -> None:
+        """total += self @ other, without a temporary of that size, and outside autograd."""
+        if total.dtype == other.dtype == self.dtype and _has_sparse_blas(self.device):
+            total.addmm_(self.csr, other.contiguous())
+        else:
+            total += self @ other
+
     def to(self, device: Any = None, dtype: torch.dtype | None = None) -> "SparseRows":
         values = self.values.to(device=device, dtype=dtype)
         return SparseRows(self.starts.to(device), self.columns.to(device), values, self.shape[1])
@@ -88,6 +95,10 @@ class SparseRows:
 
     def row_of_entry(self) -> Tensor:
         return torch.repeat_interleave(self.starts.diff(), output_size=len(self.values))
+
+    def fill_caches(self) -> None:
+        """Filled later, amid large temporaries, they keep malloc from using that space again."""
+        _ = self.csr, self.T.csr
 
     @cached_property
     def T(self) -> "SparseRows":
@@ -125,10 +136,14 @@ class _Product(torch.autograd.Function):
         return ctx.sparse.T @ upstream[0], None
 
 
+def _has_sparse_blas(device: torch.device) -> bool:
+    """Without MKL, as on ARM, torch makes a BLAS call for each entry, up to 50 times slower."""
+    return device.type != "cpu" or torch.backends.mkl.is_available()
+
+
 def _multiply(csr: Tensor, other: Tensor) -> Tensor:
-    if csr.device.type != "cpu" or torch.backends.mkl.is_available():
+    if _has_sparse_blas(csr.device):
         return csr @ other.contiguous()
-    # Without MKL, as on ARM, torch makes a BLAS call for each entry, up to 50 times slower.
     parts = tuple(p.numpy() for p in (csr.values(), csr.col_indices(), csr.crow_indices()))
     return torch.from_numpy(csr_array(parts, csr.shape) @ other.numpy(force=True))
 

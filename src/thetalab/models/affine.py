@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from thetalab.linalg.moments import column_moments
 from thetalab.linalg.precision import full_precision
 from thetalab.linalg.products import affine, squared_norm
-from thetalab.linalg.sparse import Matrix
+from thetalab.linalg.sparse import Matrix, SparseRows
 from thetalab.models.base import Model, non_negative, require_room, same_objective
+
+_FEW_OUTPUTS = 16
 
 
 class AffineModel(Model):
@@ -52,6 +54,10 @@ class AffineModel(Model):
         self.weight = nn.Parameter(torch.zeros(n_outputs, n_features))
         self.bias = nn.Parameter(torch.zeros(n_outputs))
 
+    @property
+    def has_many_outputs(self) -> bool:
+        return len(self.bias) > _FEW_OUTPUTS
+
     def forward(self, x: Matrix) -> Tensor:
         # A regression's h is in the target's own units, where 16 bits would round 1,001 to 1,000.
         with full_precision(x.device, not self.n_classes):
@@ -67,8 +73,8 @@ class AffineModel(Model):
             h = h.detach().requires_grad_()
             return torch.autograd.grad(self.output_loss(h, y).sum(), h)[0]
 
-    def output_hessian(self, h: Tensor) -> Tensor | None:
-        """∂²loss/∂h², (m, k, k), if a subclass knows the formula. Otherwise autograd finds it."""
+    def output_hessian(self, h: Tensor, whole: bool = True) -> Tensor | None:
+        """∂²loss/∂h², (m, k, k), or its diagonal. Without a subclass's formula, autograd's."""
         return None
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
@@ -97,7 +103,8 @@ class AffineModel(Model):
         return {"weight": 1 / spread.where(spread > 0, 1)}
 
     def working_width(self, x: Matrix) -> int:
-        return len(self.bias)
+        # Where the outputs are many, the loss's own arrays of that width are most of the work.
+        return len(self.bias) * (8 if self.has_many_outputs else 1)
 
 
 @runtime_checkable
@@ -116,6 +123,13 @@ def coefficients_of(model: Model) -> tuple[Tensor, Tensor] | None:
         [torch.Size([3, 4]), torch.Size([3])]
     """
     return model.coefficients() if isinstance(model, HasCoefficients) else None
+
+
+@torch.inference_mode(False)
+def arrange_for(model: Model, x: Matrix) -> None:
+    """Store Θ feature by feature, as sparse rows read it, or every block would transpose it."""
+    if isinstance(model, AffineModel) and isinstance(x, SparseRows) and model.has_many_outputs:
+        model.weight.data = model.weight.data.T.contiguous().T
 
 
 def is_ridge(model: AffineModel) -> bool:

@@ -128,13 +128,16 @@ class Logistic(AffineModel):
             return super().output_slope(z, y)
         return output_error(z, y, self.softmax)
 
-    def output_hessian(self, z: Tensor) -> Tensor | None:
+    def output_hessian(self, z: Tensor, whole: bool = True) -> Tensor | None:
         """h(1 − h) on the diagonal. Softmax also has −hᵢhⱼ beside it."""
         if overrides(self, Logistic, ["output_loss"]):
             return None
         if not self.softmax:
-            return (sigmoid(z) * sigmoid(-z)).diag_embed()
+            bends = sigmoid(z) * sigmoid(-z)
+            return bends.diag_embed() if whole else bends
         h = z.softmax(1)
+        if not whole:
+            return h.addcmul_(h, h, value=-1)
         return h.diag_embed().addcmul_(h[:, :, None], h[:, None], value=-1)
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:

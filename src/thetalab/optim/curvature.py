@@ -12,6 +12,7 @@ from thetalab.linalg.sparse import Matrix, SparseRows, dense
 from thetalab.models import AffineModel
 from thetalab.models.base import overrides
 from thetalab.optim.distributed import ProcessGroup
+from thetalab.optim.line_search import unrolled
 from thetalab.optim.objective import Objective
 from thetalab.optim.rows import Rows
 
@@ -19,6 +20,7 @@ _EXACT_WORK = 4e9  # multiplications for the whole Hessian
 _EXACT_SIZE = 2048  # its side
 _SMALL_SIZE = 64  # a side at which it costs a few passes, however many rows there are
 _BLOCK_NUMBERS = 2**25  # in all the outputs' blocks together
+_PAIR_NUMBERS = 2**20  # products of two columns, which all outputs can then share
 _LEAST_BEND = 0.01
 
 
@@ -42,38 +44,46 @@ class Curvature:
         elif k * n**2 <= _BLOCK_NUMBERS and (isinstance(x, Tensor) or n <= 1024):
             matrices = torch.zeros(k, n + 1, n + 1, dtype=x.dtype, device=x.device)
 
-        diagonal = torch.zeros(k, n + 1, dtype=torch.float64, device=x.device)
+        sums = _DiagonalSums(x, k)
         for index, rows in enumerate(objective.blocks):
             bend = output_curvature(model, rows, whole=self.exact) / objective.m
             own_bend = bend.diagonal(dim1=1, dim2=2) if self.exact else bend  # (rows, k)
             if not index:  # any centre near the rows will do
                 self.centre = _centre(rows.x, own_bend.sum(1, keepdim=True), group)
-            diagonal += _diagonal(rows.x, self.centre, own_bend)
+            sums.add(rows.x, self.centre, own_bend)
             if matrices is not None and self.exact:
                 _add_lower_hessian(matrices[0], rows.x, self.centre, bend)
+            elif matrices is not None and len(rows) * (n + 1) ** 2 <= _PAIR_NUMBERS:
+                matrices += _whole_blocks(rows.x, self.centre, bend)
             elif matrices is not None:
                 count = max(max(4 * n, 2048) * len(rows) // objective.count, 64)
                 for c in range(k):
                     matrices[c] += _sampled_block(rows.x, self.centre, bend[:, c], count)
 
-        diagonal, penalty = group.total(diagonal), self._penalty_hessian(objective, diagonal)
+        diagonal = group.total(sums.diagonal(self.centre))
+        del sums
+        has_own_penalty = overrides(model, AffineModel, ["penalty"])
+        if has_own_penalty:
+            penalty = self._penalty_hessian(objective, diagonal)
+        else:
+            penalty = F.pad(diagonal.new_full((n,), model.l2 / objective.m), (0, 1)).expand(k, -1)
         self.factor = None if matrices is None else group.total(matrices)
         ridge = penalty
         if self.factor is not None and penalty.shape != diagonal.shape:
             ridge = penalty[0].diagonal().view(k, -1).abs()
             self.factor += penalty.tril(-1)
         #: Curvature that J has everywhere. Another penalty's may hold only here.
-        self.ridge = 0 * ridge if overrides(model, AffineModel, ["penalty"]) else ridge
+        self.ridge = 0 * ridge if has_own_penalty else ridge
         self.overflows = not diagonal.isfinite().all()
-        self.scale = (diagonal + ridge).sqrt()
+        self.scale = diagonal.add_(ridge).sqrt_()
         self.scale[~(self.scale > 0)] = torch.inf  # J ignores this parameter, so it stays put
         if self.factor is not None:
-            parts = (part.view(len(self.factor), -1) for part in (ridge, self.scale))
+            parts = (part.reshape(len(self.factor), -1) for part in (ridge, self.scale))
             for matrix, own_ridge, scale in zip(self.factor, *parts, strict=True):
                 matrix.copy_(_cholesky(matrix.double(), own_ridge, scale, x.dtype))
 
     def whiten(self, gradient: Tensor) -> Tensor:
-        return self._solve(self._centred(gradient) / self.scale, transposed=False).flatten()
+        return self._solve(self._centred(gradient).div_(self.scale), transposed=False).flatten()
 
     def unwhiten(self, step: Tensor) -> Tensor:
         return self._unrolled(self._solve(step, transposed=True) / self.scale)
@@ -83,18 +93,20 @@ class Curvature:
 
         Where the Hessian is only approximate, that is for any one weight: their sum would be loose.
         """
-        falls = (self._centred(gradient).square() / self.ridge / 2)[:, :-1].nan_to_num(0, torch.inf)
-        return float(falls.sum() if self.exact else falls.max())
+        falls = self._centred(gradient).square_().div_(self.ridge).nan_to_num_(0, torch.inf)[:, :-1]
+        return float(falls.sum() if self.exact else falls.amax()) / 2
 
     def _centred(self, gradient: Tensor) -> Tensor:
         """An unrolled gradient in terms of the centred columns, (k, n + 1)."""
         k = len(gradient) // (len(self.centre) + 1)
         weight, bias = gradient[:-k].view(k, -1), gradient[-k:, None]
-        return torch.cat([weight - bias * self.centre, bias], dim=1)
+        centred = torch.cat([weight, bias], dim=1)
+        centred[:, :-1].addcmul_(bias, self.centre, value=-1)
+        return centred
 
     def _unrolled(self, centred_step: Tensor) -> Tensor:
         weight, bias = centred_step[:, :-1], centred_step[:, -1]
-        return torch.cat([weight.flatten(), bias - weight @ self.centre.double()])
+        return unrolled([weight, bias - weight @ self.centre.double()])
 
     @torch.enable_grad()
     def _penalty_hessian(self, objective: Objective, like: Tensor) -> Tensor:
@@ -167,7 +179,7 @@ def output_curvature(model: AffineModel, rows: Rows, whole: bool) -> Tensor:
     assert rows.y is not None
     with torch.no_grad():
         h = model(rows.x)
-    bends = model.output_hessian(h) if whole else None
+    bends = model.output_hessian(h, whole)
     losses = model.output_loss(h.requires_grad_(bends is None), rows.y)
     if bends is None:
         slope, bends = _by_autograd(losses, h, whole)
@@ -218,20 +230,35 @@ def _centre(x: Matrix, bend: Tensor, group: ProcessGroup) -> Tensor:
     return group.total(column_sums(bend / total, x)[0])
 
 
-def _diagonal(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
-    """The Hessian's diagonal about the centre, (k, n + 1)."""
-    total = bend.sum(0, dtype=torch.float64)[:, None]
-    if isinstance(x, SparseRows):
-        squares = (x.T.square() @ bend).T.double()  # x keeps its transpose
-        spread = squares - centre * (2 * column_sums(bend, x) - total * centre)
-    else:
-        spread = total.new_zeros(len(total), len(centre))
+class _DiagonalSums:
+    """What the Hessian's diagonal is made of. Sparse rows are centred after they are summed."""
+
+    def __init__(self, x: Matrix, k: int) -> None:
+        self.eps = torch.finfo(x.dtype).eps
+        self.total = torch.zeros(k, dtype=torch.float64, device=x.device)
+        self.squares = self.total.new_zeros(x.shape[1], k)
+        self.sums = torch.zeros_like(self.squares) if isinstance(x, SparseRows) else None
+
+    def add(self, x: Matrix, centre: Tensor, bend: Tensor) -> None:
+        self.total += bend.sum(0, dtype=torch.float64)
+        if isinstance(x, SparseRows) and self.sums is not None:
+            x.T.square().add_product_to(self.squares, bend)  # x keeps its transpose
+            x.T.add_product_to(self.sums, bend)
+            return
         for rows in row_blocks(x, x.shape[1]):
-            spread += column_sums(bend[rows], (x[rows] - centre).square_())
-        squares = torch.finfo(x.dtype).eps * total * centre.double().square()
-    # What is left of a constant column is rounding error, which must not be magnified.
-    varies = spread > 100 * torch.finfo(x.dtype).eps * squares
-    return torch.cat([spread * varies, total], dim=1)
+            self.squares += column_sums(bend[rows], (dense(x[rows]) - centre).square_()).T
+
+    def diagonal(self, centre: Tensor) -> Tensor:
+        """About the centre, (k, n + 1). It uses the sums up."""
+        centre = centre.double()[:, None]
+        if self.sums is None:
+            spread, size = self.squares, self.eps * self.total * centre.square()
+        else:
+            spread = self.sums.mul_(-2).addcmul_(self.total, centre).mul_(centre)
+            spread, size = spread.add_(self.squares), self.squares
+        # What is left of a constant column is rounding error, which must not be magnified.
+        spread *= spread > size.mul_(100 * self.eps)
+        return torch.cat([spread.T, self.total[:, None]], dim=1)
 
 
 def _add_lower_hessian(lower: Tensor, x: Matrix, centre: Tensor, bend: Tensor) -> None:
@@ -241,6 +268,13 @@ def _add_lower_hessian(lower: Tensor, x: Matrix, centre: Tensor, bend: Tensor) -
         for c in range(k):
             weighted = (bend[rows, c, : c + 1, None] * design[:, None]).flatten(1)
             lower[c * d : (c + 1) * d, : (c + 1) * d] += design.T @ weighted
+
+
+def _whole_blocks(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:
+    """Every output's block from every row, in one product."""
+    design = F.pad(dense(x) - centre, (0, 1), value=1.0)
+    pairs = design[:, :, None] * design[:, None]
+    return (bend.T @ pairs.flatten(1)).unflatten(1, pairs.shape[1:])
 
 
 def _sampled_block(x: Matrix, centre: Tensor, bend: Tensor, count: int) -> Tensor:

@@ -10,10 +10,12 @@ import torch
 from torch.optim import Optimizer
 
 from thetalab.models import AffineModel, Model, is_affine
+from thetalab.models.affine import arrange_for
 from thetalab.models.base import overrides
 from thetalab.optim.curvature import has_few_outputs, hessian_is_affordable
 from thetalab.optim.line_search import (
     LBFGS,
+    LONG,
     ConjugateGradient,
     Descent,
     Newton,
@@ -28,6 +30,7 @@ from thetalab.optim.options import OptimizerOptions
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
 
+_HISTORY_NUMBERS = 10**8  # the most that L-BFGS keeps, unless four steps take more
 _AUTO_PARAMETERS = 128  # up to here, a Hessian costs about as much as a gradient
 
 
@@ -58,6 +61,7 @@ class FullBatch(GradientSolver):
 
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
         super().__init__(objective, options)
+        arrange_for(objective.model, objective.rows.x)
         self.costs.append(self.evaluate())
         if self.gradient.isnan().any():
             self.refuse_nan()
@@ -87,6 +91,8 @@ class FullBatch(GradientSolver):
             if not is_known:  # the first call is at the θ where the last iteration ended
                 if is_projected:
                     objective.drop_redundancy()
+                for parameter in objective.parameters:
+                    parameter.grad = None
                 self.evaluate()
             is_known = False
             parts = self.gradient.split([p.numel() for p in objective.parameters])
@@ -228,6 +234,11 @@ class Whitened(FullBatch):
         variables = self.preconditioner(fresh=True) if variables.exact else variables
         return self.verified(max(fall, self.estimate(variables)), variables)
 
+    def forget_variables(self) -> None:
+        super().forget_variables()
+        self._variables = None
+        self.optimizer.restart()
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"goes_on": self._variables is self._preconditioner}
 
@@ -243,7 +254,23 @@ class Whitened(FullBatch):
 
 @register("lbfgs")
 class WhitenedLBFGS(Whitened):
-    algorithm, weight_copies = LBFGS, 56
+    """Its history is the shorter the more parameters there are."""
+
+    algorithm, weight_copies = LBFGS, 13
+
+    @staticmethod
+    def history_size(size: int) -> int:
+        return min(max(_HISTORY_NUMBERS // (2 * size or 1), 4), 20)
+
+    @classmethod
+    def state_bytes(cls, size: int) -> int:
+        history = 2 * cls.history_size(size) * size * (4 if size > LONG else 8)
+        return super().state_bytes(size) + history
+
+    @cached_property
+    def optimizer(self) -> Descent:
+        steps = self.history_size(_size(self.objective.model))
+        return LBFGS(self.objective.parameters, max_iter=1, history_size=steps)
 
 
 @register("cg")

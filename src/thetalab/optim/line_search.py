@@ -18,6 +18,7 @@ from thetalab.linalg.precision import widest_float
 Closure = Callable[[], Any]
 
 _TRIALS = 25  # of the loss in one search
+LONG = 2**20  # parameters, past which L-BFGS finds its direction in float32
 _DECREASE = 1e-4  # Armijo's share of the fall that the slope promises
 
 
@@ -65,8 +66,12 @@ class Eigenbasis:
 
 
 def unrolled(tensors: Sequence[Tensor]) -> Tensor:
-    vector = torch.cat([tensor.detach().flatten() for tensor in tensors])
-    return vector.to(widest_float(vector.device))
+    """A copy, made in one piece whatever their layout."""
+    device, size = tensors[0].device, sum(tensor.numel() for tensor in tensors)
+    vector = torch.empty(size, dtype=widest_float(device), device=device)
+    for tensor, piece in zip(tensors, vector.split([t.numel() for t in tensors]), strict=True):
+        piece.view(tensor.shape).copy_(tensor.detach())
+    return vector
 
 
 @torch.no_grad()
@@ -90,13 +95,14 @@ class Point:
     @torch.enable_grad()
     def evaluate(self) -> Any:
         if (loss := self._closure()) is not None:  # Lightning's way to skip a batch
-            self.cost = _number(loss)
+            self.cost, self.gradient = _number(loss), torch.empty(0)  # free the old one first
             slopes = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
             self.gradient = unrolled(slopes)
         return loss
 
     def move_to(self, theta: Tensor) -> float:
         assign(self.parameters, theta)
+        del theta  # a long vector, which nothing else may be holding
         self.evaluate()
         return self.cost
 
@@ -195,12 +201,14 @@ class LBFGS(Descent):
 
     def iterate(self, point: Point, variables: Variables) -> bool:
         settings, slope = self.param_groups[0], variables.whiten(point.gradient)
+        slope = slope.float() if len(slope) > LONG else slope
         #: Each earlier step s, the change y that it made in the gradient, and s·y.
         history = self.memory.get("history", [])
         if self.memory:
             step, change = self.memory["step"], slope - self.memory["slope"]
             if (bend := float(step @ change)) > 0:
                 history = [*history, (step, change, bend)][-settings["history_size"] :]
+            self.memory = {}
 
         direction, shares = -slope, []
         for step, change, bend in reversed(history):
@@ -213,8 +221,9 @@ class LBFGS(Descent):
             direction.addcmul_(step, share - change @ direction / bend)
 
         length = settings["lr"] if history else self._first_length(point, slope, variables)
-        length = _wolfe_search(point, variables.unwhiten(direction), length, flatness=0.9)
-        self.memory = {"history": history, "step": length * direction, "slope": slope}
+        along = variables.unwhiten(direction.to(point.gradient.dtype))
+        length = _wolfe_search(point, along, length, flatness=0.9)
+        self.memory = {"history": history, "step": direction.mul_(length), "slope": slope}
         return length > 0
 
 
@@ -329,7 +338,7 @@ def _wolfe_search(point: Point, direction: Tensor, t: float, flatness: float) ->
     rounding = torch.finfo(point.precision).eps * abs(origin.cost) / 100
     low, high = origin, None
     for _ in range(_TRIALS):
-        cost = point.move_to(start + t * direction)
+        cost = point.move_to(start.add(direction, alpha=t))
         trial, before = _Trial(t, cost, float(point.gradient @ direction)), low
         is_lower = cost <= origin.cost + _DECREASE * t * origin.slope and cost < low.cost
         if not (is_lower and math.isfinite(cost + trial.slope)):
@@ -346,7 +355,7 @@ def _wolfe_search(point: Point, direction: Tensor, t: float, flatness: float) ->
             t = _cubic_minimum(low, high, low.t + width / 10, high.t - width / 10)
         else:
             break
-    point.move_to(start + low.t * direction)
+    point.move_to(start.add(direction, alpha=low.t))
     return low.t
 
 

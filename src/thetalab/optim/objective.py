@@ -12,7 +12,8 @@ from thetalab.errors import UserError
 from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.precision import widest_float
 from thetalab.linalg.scatter import Scatter
-from thetalab.models import AffineModel, Model
+from thetalab.linalg.sparse import SparseRows
+from thetalab.models import AffineModel, Model, is_affine, is_ridge
 from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
 from thetalab.optim.line_search import assign, unrolled
 from thetalab.optim.rows import Rows
@@ -116,10 +117,15 @@ class Objective:
     @torch.enable_grad()
     def cost_and_gradient(self) -> tuple[float, Tensor]:
         """J, and ∇J unrolled in float64."""
-        both = self._zero()
-        for term in self._terms(penalised=True):
-            parts = torch.autograd.grad(term, self.parameters, materialize_grads=True)
-            both = both + unrolled([*parts, term])
+        model = self.model
+        is_sparse = isinstance(self.rows.x, SparseRows)
+        if is_sparse and is_affine(model) and model.has_many_outputs and is_ridge(model):
+            both = unrolled(self._summed_in_place(model))
+        else:
+            both = self._zero()
+            for term in self._terms(penalised=True):
+                parts = torch.autograd.grad(term, self.parameters, materialize_grads=True)
+                both = unrolled([*parts, term]).add_(both)
         both = self.group.total(both)
         return float(both[-1]), both[:-1]
 
@@ -161,12 +167,33 @@ class Objective:
                 block.x, block.y, block.weight, m=self.m, penalty_share=share
             )
 
+    def _summed_in_place(self, model: AffineModel) -> list[Tensor]:
+        """∂J/∂Θ, ∂J/∂θ₀ and J. For each block, autograd would allocate as much as all of Θ."""
+        share = float(self.group.leads) / self.m
+        with torch.no_grad():
+            cost = self._zero() + share * model.penalty()
+            on_weight, on_bias = model.weight * (share * model.l2), torch.zeros_like(model.bias)
+        for rows in self.blocks:
+            assert isinstance(rows.x, SparseRows) and rows.y is not None
+            h = model(rows.x).detach().requires_grad_()
+            loss = rows.weighted(model.output_loss(h, rows.y)).sum(dtype=cost.dtype) / self.m
+            (slope,) = torch.autograd.grad(loss, h)
+            rows.x.T.add_product_to(on_weight.T, slope)
+            on_bias += slope.sum(0)
+            cost += loss.detach()
+        return [on_weight, on_bias, cost]
+
     @cached_property
     def held_blocks(self) -> list[Rows]:
         return self._split(self.rows)  # kept, since a sparse block caches its transpose
 
     def _split(self, rows: Rows) -> list[Rows]:
-        return [rows[block] for block in row_blocks(rows.x, self.model.working_width(rows.x))]
+        blocks = [rows[block] for block in row_blocks(rows.x, self.model.working_width(rows.x))]
+        if isinstance(self.model, AffineModel) and self.model.has_many_outputs:
+            for block in blocks:
+                if isinstance(block.x, SparseRows):
+                    block.x.fill_caches()
+        return blocks
 
     def _zero(self) -> Tensor:
         device = self.rows.x.device

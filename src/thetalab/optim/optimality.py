@@ -131,6 +131,7 @@ class GradientSolver(Solver):
 
     def evaluate(self) -> float:
         """Compute J and ∇J at the model's parameters."""
+        self.gradient = torch.empty(0)  # or the old one would be held beside the new
         self.cost, self.gradient = self.objective.cost_and_gradient()
         return self.cost
 
@@ -139,10 +140,14 @@ class GradientSolver(Solver):
         epochs = self.epochs
         due = epochs >= 3 * self._measured_at + 4 or (fresh and epochs > self._measured_at)
         if self._preconditioner is None or (due and not isinstance(self._preconditioner, Scaling)):
-            self._preconditioner = None  # free the old factors before making new ones
+            self.forget_variables()
             self._preconditioner = whitening(self.objective, self.needs_whole_hessian)
             self._measured_at, self._measured_theta = epochs, self.objective.theta
         return self._preconditioner
+
+    def forget_variables(self) -> None:
+        """Free the old factors, and whatever rests on them, before new ones are made."""
+        self._preconditioner = None
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"measured": self._preconditioner is not None}
@@ -206,7 +211,7 @@ class GradientSolver(Solver):
         if isinstance(here, Scaling):
             return None
         step = here.unwhiten(here.whiten(self.gradient))
-        ahead = self._whitening_at(self.objective.theta - _LOOK_AHEAD * step)
+        ahead = self._whitening_at(step.mul_(-_LOOK_AHEAD).add_(self.objective.theta))
         return None if isinstance(ahead, Scaling) else ahead
 
     def _whitening_at(self, theta: Tensor) -> Whitening:

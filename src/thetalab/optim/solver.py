@@ -107,6 +107,11 @@ class Solver:
         return Work(step, step * min(options.max_iter or cls.default_max_iter, _USUAL_EPOCHS))
 
     @classmethod
+    def state_bytes(cls, size: int) -> int:
+        """The memory that it needs for so many parameters."""
+        return 8 * cls.weight_copies * size
+
+    @classmethod
     def rows_per_step(
         cls, count: int, device: torch.device, options: OptimizerOptions
     ) -> int | None:
@@ -248,7 +253,5 @@ def choose_solver(
     if rows.x.device.type == "cpu":
         size = sum(parameter.numel() for parameter in model.parameters())
         remedy = "Use a smaller model, fewer features or classes, or optimizer=mini_batch."
-        require_memory(
-            8 * solver.weight_copies * size, f"Training {size:,} weights by {name}", remedy
-        )
+        require_memory(solver.state_bytes(size), f"Training {size:,} weights by {name}", remedy)
     return algorithm.__name__ if isinstance(algorithm, type) else algorithm or name, solver

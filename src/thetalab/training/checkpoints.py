@@ -114,7 +114,8 @@ def shared_checkpoint(trainer: Trainer, wanted: bool = False) -> State | None:
     trainer.save_checkpoint(IN_MEMORY, weights_only=False)
     if not group.leads:
         return None
-    state = cast(State, cast(InMemory, trainer.strategy.checkpoint_io).state)
+    handed = cast(InMemory, trainer.strategy.checkpoint_io)
+    state, handed.state = cast(State, handed.state), None  # it would keep old tensors alive
     for progress in state["loops"]["fit_loop"]["epoch_progress"].values():
         progress["ready"] = progress["completed"]  # the epoch that is about to start has not begun
     rows = next((x.rows for x in trainer.loggers if isinstance(x, MetricsFile)), [])

@@ -17,6 +17,7 @@ from thetalab.errors import UserError, ignoring_warnings, unknown
 from thetalab.linalg.moments import row_blocks
 from thetalab.linalg.sparse import Matrix
 from thetalab.models import Model, Network, model_arguments, model_class
+from thetalab.models.affine import arrange_for
 from thetalab.optim import OptimizerOptions, Rows, Solver
 from thetalab.optim.distributed import SINGLE_PROCESS, ProcessGroup
 from thetalab.optim.rows import MatrixLike, as_matrix
@@ -105,7 +106,7 @@ def place_fit(
         return Placement(CPU, card)
     held = values.nbytes + (0 if values is rows.x else 8 * values.numel())  # with their columns
     weights = sum(parameter.numel() for parameter in model.parameters())
-    needed = _COPIES * held + 8 * solver.weight_copies * weights + _SCRATCH
+    needed = _COPIES * held + solver.state_bytes(weights) + _SCRATCH
     if needed > _free_memory(card):
         gc.collect()  # Lightning's objects refer to each other, and keep an earlier fit's rows
         if needed > (free := _free_memory(card)):
@@ -314,9 +315,17 @@ def make_room_for(state: Mapping[str, Tensor], module: nn.Module) -> None:
 def apply(model: Model, method: Callable[..., Tensor], x: MatrixLike) -> np.ndarray:
     """One of the model's methods on every row of x, on its device and in its precision."""
     matrix = as_matrix(x)
-    blocks = row_blocks(matrix, model.working_width(matrix))
+    arrange_for(model, matrix)
+    first, *others = row_blocks(matrix, model.working_width(matrix))
     with running_on(next(model.parameters()).device):
-        return torch.cat([method(beside(model, matrix[rows])).cpu() for rows in blocks]).numpy()
+        found = method(beside(model, matrix[first])).cpu()
+        if not others:
+            return found.numpy()
+        outputs = found.new_empty(len(matrix), *found.shape[1:])
+        outputs[first] = found
+        for rows in others:  # a list of the blocks' outputs would double the memory, or worse
+            outputs[rows] = method(beside(model, matrix[rows])).cpu()
+    return outputs.numpy()
 
 
 def beside(model: Model, x: Matrix) -> Matrix:

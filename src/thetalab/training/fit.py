@@ -1,5 +1,6 @@
 """fit(): the one path by which every model is trained."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,6 +31,8 @@ from thetalab.training.devices import (
 from thetalab.training.plan import Plan, new_learner, run_trainer
 from thetalab.training.result import FitResult
 from thetalab.training.uploads import upload
+
+_MANY_WEIGHTS = 2**21
 
 
 def fit(
@@ -115,6 +118,8 @@ def fit(
             )
             result = cluster.run(plan) if cluster else plan.run(place)
             model.place(train.x[:0].to(home))
+        if sum(parameter.numel() for parameter in model.parameters()) > _MANY_WEIGHTS:
+            gc.collect()  # Lightning's objects refer to each other, and keep the optimizer's state
         return replace(result, seconds=time.perf_counter() - started, device_reason=reason)
 
     if cluster:
