@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg.products import linear
 from thetalab.linalg.sparse import SparseRows
 from thetalab.models.collaborative import Collaborative
 from thetalab.models.factors import Factorisation
@@ -74,9 +75,9 @@ class Lists:
             levels, rare = by.item_levels() - by.item_levels().mean(), self.rare()
         bound = vectors.norm(dim=1).max() * items.norm(dim=1).max() + levels.abs().max()
         # With the levels as a last factor, a block is one matrix product.
-        items = torch.column_stack([items, levels - (2 * bound + 1) * rare]).T.contiguous()
+        items = torch.column_stack([items, levels - (2 * bound + 1) * rare])
         vectors = F.pad(vectors, (0, 1), value=1.0)
-        return lambda block: vectors[block] @ items
+        return lambda block: linear(vectors[block], items)
 
     def top(
         self, users: Tensor, n: int, scores: Scores | None = None, allowed: SparseRows | None = None
@@ -149,7 +150,7 @@ class Lists:
         return self.model
 
     def _block_size(self) -> int:
-        return max(16, (2**21 if self.device.type == "cpu" else 2**26) // len(self.by.items.counts))
+        return max(16, (2**22 if self.device.type == "cpu" else 2**26) // len(self.by.items.counts))
 
     @torch.no_grad()
     def nearest(self, item: int, n: int) -> tuple[Tensor, Tensor]:

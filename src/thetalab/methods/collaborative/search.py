@@ -79,7 +79,7 @@ def lowest(
     """Multiply or divide while the error falls by more than the share `noise`.
 
     It gives the best value that was tried, and the likely bottom: midway between the first two if
-    they tie, or else that of the parabola through the last three, if it promises such a fall.
+    they tie, or else that of the parabola through the last three.
     """
     tried: dict[int, float] = {}
 
@@ -98,7 +98,7 @@ def lowest(
     if abs(power) < furthest and (middle := at(power)) < min(at(power - 1), at(power + 1)):
         below, above = at(power - 1), at(power + 1)
         shift = (below - above) / (below - 2 * middle + above) / 2
-        if abs(shift) > 0.1 and (below - above) * shift / 4 > noise * middle:
+        if abs(shift) > 0.1:
             return best, best * step**shift
     return best, best
 
