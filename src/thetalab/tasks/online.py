@@ -4,7 +4,9 @@ from collections import deque
 from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy import sparse
+from torch import Tensor
 
 from thetalab.data.dataset import dataset_of
 from thetalab.data.encoder import Encoder, Part
@@ -12,7 +14,6 @@ from thetalab.data.table import RowError, Table
 from thetalab.errors import UserError, quoted
 from thetalab.metrics import refuse_negative
 from thetalab.models import distribution_of, model_class
-from thetalab.optim import Rows
 from thetalab.optim.sgd import TRACE_ROWS, Experience
 from thetalab.tasks.job import Job
 from thetalab.tasks.members import alone
@@ -105,12 +106,8 @@ class OnlineLearner:
         part = _every_row(pipeline.encoder, table)
         if pipeline.calibration:  # it undoes these weights, so they must go on
             part.weight = part.weight * np.array(pipeline.calibration.class_weights)[part.y]
-        outputs: list[dict[str, np.ndarray]] = []
-
-        def foresee(batch: Rows) -> None:
-            start = size * len(outputs)
-            outputs.append(task.outputs(pipeline, part.x[start : start + len(batch)]))
-
+        # Each batch already has its features, and `task.outputs` would cost more than its update.
+        outputs_of, outputs = task.tensor_outputs(pipeline), list[dict[tuple[str, ...], Tensor]]()
         result = fit_online(
             pipeline.model,
             pipeline.rows(part),
@@ -119,7 +116,7 @@ class OnlineLearner:
             prepared=True,
             device=self.job.device,
             seed=self.job.seed,
-            foresee=foresee,
+            foresee=lambda batch: outputs.append(outputs_of(batch.x)),
         )
         running = []
         for loss, weight in zip(
@@ -129,7 +126,12 @@ class OnlineLearner:
                 self._losses.append(loss)
                 self.learned += 1
             running.append(self.running_cost)
-        columns = {name: np.concatenate([batch[name] for batch in outputs]) for name in outputs[0]}
+        columns: dict[str, np.ndarray] = {}
+        for names in outputs[0]:
+            values = torch.cat([batch[names] for batch in outputs]).cpu().numpy()
+            columns |= zip(names, values.reshape(len(table), -1).T, strict=True)
+        if classes := pipeline.encoder.classes:
+            columns["prediction"] = np.array(classes)[columns["prediction"]]
         return columns | {"running_cost": np.array(running)}
 
     def _batch_size(self) -> int:
