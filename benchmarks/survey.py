@@ -30,7 +30,7 @@ RUNS: dict[str, tuple[int, list[str], str, *tuple[str, ...]]] = {
     "Gaussian SVM": (10_000, [*TABLE, "label"], "model=svm model.kernel=gaussian", ""),
     "MLP": (5_000, [*TABLE, "label"], "model=mlp", ""),
     "auto": (2_000, [*TABLE, "amount"], "model=auto", ""),
-    "k-means": (200_000, TABLE, "model=kmeans", ""),
+    "k-means": (100_000, TABLE, "model=kmeans", ""),
     "PCA": (200_000, TABLE, "model=pca", ""),
     "anomaly": (200_000, TABLE, "model=anomaly", ""),
     "recommender": (100_000, ["user", "item", "rating"], "model=collaborative", ""),
@@ -139,7 +139,7 @@ def estimators(name: str) -> Iterator[Row]:
         yield row
 
 
-def commands(folder: Path, m: int = 20_000) -> Iterator[Row]:
+def commands(folder: Path, m: int = 10_000) -> Iterator[Row]:
     """Whole processes, with their imports."""
     generated(m)[[*TABLE, "label"]].to_csv(table := folder / "table.csv", index=False)
     data, run = f"data.path={table} device=cpu", folder / "run"

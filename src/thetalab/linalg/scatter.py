@@ -38,7 +38,7 @@ class Scatter:
         origin = (mean_row(x, weight) if origin is None else origin).to(precision)
         total = origin.new_zeros(n, dtype=torch.float64)
         squares = total.new_zeros((n,) if diagonal else (n, n))
-        for rows in row_blocks(x, n):
+        for rows in row_blocks(x, max(n, _STRIP)):  # a narrow block stays in the cache
             centred = dense(x[rows]).to(precision) - origin
             if weight is None:
                 total += centred.sum(0)
