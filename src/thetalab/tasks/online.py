@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -116,7 +117,7 @@ class OnlineLearner:
             prepared=True,
             device=self.job.device,
             seed=self.job.seed,
-            foresee=lambda batch: outputs.append(outputs_of(batch.x)),
+            foresee=lambda batch: outputs.append(outputs_of(cast(Tensor, batch.x))),
         )
         running = []
         for loss, weight in zip(
