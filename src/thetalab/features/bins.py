@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from thetalab.linalg.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows, dense_columns
 from thetalab.weights import in_rows
 
 _SEASONAL_BINS = 6
@@ -102,4 +102,4 @@ def _select(x: Matrix, columns: Tensor) -> Tensor:
     if isinstance(x, Tensor):
         return x.index_select(1, columns)
     distinct, repeats = columns.unique(return_inverse=True)
-    return x.T[distinct].to_dense().T.index_select(1, repeats)
+    return dense_columns(x, distinct).index_select(1, repeats)

@@ -156,12 +156,22 @@ def side_by_side(left: Matrix, right: Tensor) -> Matrix:
     """The columns of both, sparse if the left ones are."""
     if isinstance(left, Tensor):
         return torch.cat([left, right], 1)
-    rows, columns = right.nonzero().T
-    values = torch.cat([left.values, right[rows, columns]])
-    columns = torch.cat([left.columns, left.shape[1] + columns])
-    order = torch.cat([left.row_of_entry(), rows]).argsort(stable=True)
-    starts = left.starts + _running_total(right.count_nonzero(1))
-    return SparseRows(starts, columns[order], values[order], left.shape[1] + right.shape[1])
+    is_stored = right != 0
+    before = _running_total(is_stored.sum(1))
+    is_right = is_stored.new_ones(len(left.values) + int(before[-1]))
+    places = before[left.row_of_entry()] + torch.arange(len(left.values), device=left.device)
+    is_right[places] = False
+
+    def merged(own: Tensor, other: Tensor) -> Tensor:
+        both = own.new_empty(len(is_right)).masked_scatter_(
+            is_right, other.masked_select(is_stored).to(own)
+        )
+        return both.index_copy_(0, places, own)
+
+    width = left.shape[1] + right.shape[1]
+    columns = torch.arange(left.shape[1], width, device=left.device).expand_as(right)
+    entries = merged(left.columns, columns), merged(left.values, right)
+    return SparseRows(left.starts + before, *entries, width)
 
 
 def dense(x: Matrix) -> Tensor:
