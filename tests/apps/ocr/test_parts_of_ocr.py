@@ -28,6 +28,7 @@ from thetalab.apps.ocr.networks import (
     STRIP_CAP,
     ContextClassifier,
     Detector,
+    side_by_side,
 )
 from thetalab.apps.ocr.recognition import Candidate, Word, without_overlaps
 from thetalab.apps.ocr.scoring import word_scores
@@ -213,6 +214,55 @@ def test_the_context_classifier_sees_the_neighbours_and_not_the_far_end():
     strips[1, :, 50:60], strips[2, :, 170:] = 0, 0
     logits = context(strips, torch.full((3, 1), 20.0).double(), torch.full((3, 1), 32.0).double())
     assert not torch.equal(logits[0], logits[1]) and torch.equal(logits[0], logits[2])
+
+
+def with_learned_statistics(stage):
+    torch.manual_seed(0)
+    for norm in stage.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+                values.data.uniform_(0.1, 0.5)
+    return stage.double().eval()
+
+
+@torch.no_grad()
+def test_folded_layers_give_what_torchs_do():
+    layers, x = with_learned_statistics(Detector(2)).layers, torch.rand(2, 1, 32, 48).double()
+    torch.testing.assert_close(layers(x), torch.nn.Sequential(*layers)(x))
+
+
+@torch.no_grad()
+def test_strips_side_by_side_give_what_each_does_alone():
+    context = with_learned_statistics(ContextClassifier(2))
+    strips = [torch.rand(STRIP, width).double() for width in (32, 96, 2304, 16, 64)]
+    together = [
+        context.features(row, inside)[:, place.start // 2 : place.stop // 2]
+        for row, inside, places in side_by_side(strips)
+        for place in places
+    ]
+    torch.testing.assert_close(together, [context.features(strip[None]) for strip in strips])
+
+
+def test_an_edge_is_as_far_behind_as_the_best_choice_of_cuts_with_it():
+    rng = random.Random(0)
+    lattice = lattice_of(5, {edge: {"a": rng.random()} for edge in combinations(range(5), 2)})
+    edges = [*zip(lattice.starts, lattice.ends, strict=True)]
+    gains = dict(zip(edges, lattice.prior + lattice.classes[:, ALPHABET.index("a")], strict=True))
+    before, after = lattice.dropped()
+    scores = {
+        cuts: before[cuts[0]] + sum(map(gains.get, pairwise(cuts))) + after[cuts[-1]]
+        for n in range(2, 6)
+        for cuts in combinations(range(5), n)
+    }
+    through = [max(v for cuts, v in scores.items() if edge in pairwise(cuts)) for edge in edges]
+    np.testing.assert_allclose(lattice.behind(), max(through) - np.array(through), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [(640, 480), (2000, 1500)])
+def test_every_height_of_text_has_a_scale_that_the_detector_learned(size):
+    scales = np.array([level.width / size[0] for level in detection._pyramid(Image.new("L", size))])
+    caps = np.geomspace(10, 0.9 * size[1], 200)
+    assert np.abs(np.log(caps[:, None] * scales / DETECTED_CAP)).min(1).max() < 0.4
 
 
 def test_a_word_list_settles_doubt_and_leaves_a_sure_reading_alone():

@@ -19,11 +19,12 @@ _WIDEST, _MOST_SKIPPED = 2.4 * STRIP_CAP, 3
 _CUT_WEIGHT, _DROP_COST = 0.6, 1.5
 #: The paths that go on from each cut, and the characters that a spelling may choose among.
 _BEAM, _RIVALS = 6, 5
-_HOPELESS = 9.0  # nats behind the best, which no spelling makes up
+HOPELESS = 6.0  # nats behind the best, which neither a spelling nor a second opinion makes up
 
 # What came last: nothing, a first capital, a further one, a small letter, a digit or a mark.
 _KINDS = ("", *[string.ascii_uppercase] * 2, string.ascii_lowercase, string.digits, MARKS)
-_MEMBERS = [np.array([ALPHABET.index(character) for character in kind]) for kind in _KINDS[1:]]
+_MEMBERS = [np.array([ALPHABET.index(character) for character in kind]) for kind in _KINDS[2:]]
+_KINDS_OF = {one: [at for at, kind in enumerate(_KINDS) if one in kind] for one in ALPHABET}
 _NEVER = np.inf
 #: The cost in nats of one kind (column) after another (row). It tells O from 0, and I from l.
 _COSTS = np.array(
@@ -74,62 +75,82 @@ class Lattice:
         before = np.cumsum([0, *each])
         return before, before[-1] - before
 
+    def behind(self) -> np.ndarray:
+        """For each edge, by how much the best path through it trails the best of all."""
+        gains = self.classes[:, :REJECT].max(1) + self.prior
+        before, after = (scores.tolist() for scores in self.dropped())
+        edges = [*zip(self.starts.tolist(), self.ends.tolist(), gains.tolist(), strict=True)]
+        for start, end, gain in edges:
+            before[end] = max(before[end], before[start] + gain)
+        for start, end, gain in reversed(edges):
+            after[start] = max(after[start], gain + after[end])
+        through = np.array([before[start] + gain + after[end] for start, end, gain in edges])
+        return through.max() - through
+
     def best(self, spelling: Spelling | None = None) -> Reading:
         """The likeliest characters, from one cut to a later one.
 
-        Paths that end in the same kind of character and the same letters compete, which is exact.
-        With a spelling there are many such ends, and only the best at each cut go on.
+        Paths that end in the same kind of character and the same letters compete. With a spelling
+        there are many such ends, and only the best at each cut go on.
         """
         before, after = self.dropped()
         ends = [{(0, START): _Path(score, score, "", ())} for score in before.tolist()]
-        for start in range(len(before) - 1):
+        for start, edges in self._choices(spelling is not None).items():
             beam = nlargest(_BEAM, ends[start].items(), lambda one: one[1])
             if spelling:
-                beam = [one for one in beam if one[1].total > beam[0][1].total - _HOPELESS]
-            for edge in np.flatnonzero(self.starts == start).tolist():
-                choices, paths = self._choices(edge, spelling is not None), ends[self.ends[edge]]
+                beam = [one for one in beam if one[1].total > beam[0][1].total - HOPELESS]
+            for edge, choices in edges.items():
+                paths = ends[self.ends[edge]]
                 for ((kind, recent), path), (character, own, gain) in product(beam, choices):
-                    gain -= _COSTS[kind][own]
+                    if (cost := _COSTS[kind][own]) == _NEVER:
+                        continue
                     bonus, now = spelling.after(recent, character) if spelling else (0, START)
-                    total, rival = path.total + gain + bonus, paths.get((own, now))
+                    total, rival = path.total + gain - cost + bonus, paths.get((own, now))
                     if rival is None or total > rival.total:
                         longer = path.text + character, (*path.edges, edge)
-                        paths[own, now] = _Path(total, path.score + gain, *longer)
-        whole = (
-            (path.total + rest + (spelling.after(recent, " ")[0] if spelling else 0), rest, path)
+                        paths[own, now] = _Path(total, path.score + gain - cost, *longer)
+        whole = [
+            (path.total + rest, recent, rest, path)
             for paths, rest in zip(ends, after.tolist(), strict=True)
             for (kind, recent), path in paths.items()
             if kind
+        ]
+        floor = max(whole)[0] - HOPELESS
+        _, rest, path = max(
+            (total + (spelling.after(recent, " ")[0] if spelling else 0), rest, path)
+            for total, recent, rest, path in whole
+            if total > floor
         )
-        _, rest, path = max(whole)
         return Reading(path.text, list(path.edges), path.score + rest)
 
-    def _choices(self, edge: int, spelt: bool) -> list[tuple[str, int, float]]:
-        """Characters with their kinds and scores. Unless spelt, each kind's likeliest will do."""
-        scores = self.classes[edge, :REJECT] + self.prior[edge]
+    def _choices(self, spelt: bool) -> dict[int, dict[int, list[tuple[str, int, float]]]]:
+        """By start and edge, the characters that have a chance, with their kinds and scores."""
+        scores = self.classes[:, :REJECT] + self.prior[:, None]
         if spelt:
-            likeliest = np.argsort(-scores)[:_RIVALS]
-            chosen = likeliest[scores[likeliest] > scores.max() - _HOPELESS].tolist()
-        else:
-            chosen = [members[scores[members].argmax()] for members in _MEMBERS]
-        return [
-            (ALPHABET[at], kind, float(scores[at]))
-            for at in dict.fromkeys(chosen)
-            for kind, characters in enumerate(_KINDS)
-            if ALPHABET[at] in characters
-        ]
+            chosen = np.argsort(-scores)[:, :_RIVALS]
+        else:  # each kind's likeliest will do
+            chosen = np.stack([members[scores[:, members].argmax(1)] for members in _MEMBERS], 1)
+        gains = np.take_along_axis(scores, chosen, 1)
+        behind = (self.behind() + scores.max(1))[:, None] - gains
+        choices: dict[int, dict[int, list[tuple[str, int, float]]]] = defaultdict(dict)
+        for edge, rank in np.argwhere(behind < HOPELESS).tolist():
+            character, gain = ALPHABET[chosen[edge, rank]], gains.item(edge, rank)
+            own = choices[self.starts.item(edge)].setdefault(edge, [])
+            own += [(character, kind, gain) for kind in _KINDS_OF[character]]
+        return choices
 
 
 def candidate_edges(cuts: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, ...]:
     """The starts, ends and priors of the pairs of cuts that are worth classifying."""
-    edges = []
+    edges, places = [], cuts.tolist()
+    cut, uncut = np.log(chances).tolist(), np.log(np.maximum(1 - chances, 1e-9)).tolist()
     for start in range(len(cuts) - 1):
         skipped = 0.0
         for end in range(start + 1, min(start + _MOST_SKIPPED + 2, len(cuts))):
-            if end > start + 1 and (cuts[end] - cuts[start] > _WIDEST or skipped < -5):
+            if end > start + 1 and (places[end] - places[start] > _WIDEST or skipped < -5):
                 break
-            edges.append((start, end, _CUT_WEIGHT * (skipped + np.log(chances[end]))))
-            skipped += np.log(max(1 - chances[end], 1e-9))
+            edges.append((start, end, _CUT_WEIGHT * (skipped + cut[end])))
+            skipped += uncut[end]
     return tuple(map(np.array, zip(*edges, strict=True)))
 
 

@@ -11,15 +11,17 @@ from torch.nn import functional as F
 from thetalab.apps.ocr.lines import Line
 from thetalab.apps.ocr.networks import DETECTED_CAP, STRIDE, Detector
 
-_STEP = 2**0.5
+_ENLARGED = 2**0.5
+#: From one scale to the next. The detector learns heights over a range of 2.4, so none is missed.
+_STEP = 2
 _TILE, _OVERLAP, _BORDER = 1024, 64, 16
 _WEAK, _STRONG = 0.35, 0.6
 _ENLARGED_PIXELS = 2_000_000
 
 
-def detect(detector: Detector, image: Image.Image) -> list[Line]:
+def detect(detector: Detector, image: Image.Image, step: float = _STEP) -> list[Line]:
     lines = []
-    for level in _pyramid(image.convert("L")):
+    for level in _pyramid(image.convert("L"), step):
         scale = np.array(image.size) / level.size
         for line in lines_in(window_scores(detector, np.array(level))):
             lines.append(Line((line.points - _BORDER) * scale, line.caps * scale[1], line.score))
@@ -33,15 +35,15 @@ def whole_frame(image: Image.Image) -> list[Line]:
     return [Line(ends, np.full(2, share * height)) for share in (0.45, 0.62, 0.85)]
 
 
-def _pyramid(grey: Image.Image) -> Iterator[Image.Image]:
+def _pyramid(grey: Image.Image, step: float = _STEP) -> Iterator[Image.Image]:
     """From the largest down. A small image is first enlarged, for the sake of its small text."""
     width, height = grey.size
-    scale = _STEP if 2 * width * height <= _ENLARGED_PIXELS else 1
+    scale = _ENLARGED if 2 * width * height <= _ENLARGED_PIXELS else 1
     while min(width, height) * scale >= 0.8 * DETECTED_CAP:
         level = grey.resize((round(width * scale), round(height * scale)))
         yield level
         grey = level if scale < 0.5 else grey
-        scale /= _STEP
+        scale /= step
 
 
 def window_scores(detector: Detector, pixels: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ class Line:
     caps: np.ndarray
     score: float = 1.0
 
-    @property
+    @cached_property
     def normals(self) -> np.ndarray:
         """At each point, the unit vector towards the feet of the letters."""
         along = np.gradient(self.points, axis=0)
@@ -37,7 +38,7 @@ class Line:
         points = np.vstack(
             [self.points[0] - before * first, self.points, self.points[-1] + after * last]
         )
-        return Line(points, np.pad(self.caps, 1, "edge"), self.score)
+        return Line(points, self.caps[[0, *range(len(self.caps)), -1]], self.score)
 
     def by_column(self) -> "Line":
         """With a point for each column of its strip, whose width is a multiple of 8."""
@@ -54,17 +55,19 @@ class Line:
 
 def cut_out(image: Image.Image, line: Line) -> Tensor:
     """The grey strip (STRIP, k) under a line that has a point for each column."""
-    down = (np.arange(STRIP) + (1 - STRIP) / 2)[:, None, None] / STRIP_CAP
-    places = line.points + down * line.normals * line.caps[:, None]
-    size = np.array(image.size)
-    start = np.clip(np.floor(places.min((0, 1))) - 2, 0, size - 1).astype(int)
-    end = np.clip(np.ceil(places.max((0, 1))) + 2, start + 1, size).astype(int)
+    down = (np.arange(STRIP) + (1 - STRIP) / 2)[:, None] / STRIP_CAP
+    # Each x and y lie in one long row, since NumPy is slow on a last axis of two.
+    places = line.points.ravel() + down * (line.normals * line.caps[:, None]).ravel()
+    size, outline = np.array(image.size), places[[0, -1]].reshape(-1, 2).T.copy()
+    start = np.clip(np.floor(outline.min(1)) - 2, 0, size - 1).astype(int)
+    end = np.clip(np.ceil(outline.max(1)) + 2, start + 1, size).astype(int)
     # Shrinking first keeps large letters from aliasing.
     shrink = min(1.4 * STRIP_CAP / float(line.caps.mean()), 1)
     width, height = (math.ceil(side * shrink) for side in end - start)
     region = image.resize((width, height), box=(*start.tolist(), *end.tolist()), reducing_gap=2)
     pixels = torch.from_numpy(np.array(region)).permute(2, 0, 1)[None] / 255
-    grid = torch.from_numpy((places - start) / (end - start) * 2 - 1).float()[None]
+    origin, unit = np.tile([start, (end - start) / 2], len(line.caps))
+    grid = torch.from_numpy((places - origin) / unit - 1).float().view(1, STRIP, -1, 2)
     return _clearest_grey(F.grid_sample(pixels, grid, "bilinear", "border", False)[0])
 
 

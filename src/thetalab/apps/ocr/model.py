@@ -126,8 +126,7 @@ class PhotoOCR(Network):
         listed: WordList | None = None,
         min_confidence: float = MIN_CONFIDENCE,
     ) -> list[Word]:
-        found = self.recogniser()(spans, listed)
-        kept = without_overlaps([one for one in found if one.confidence >= min_confidence])
+        kept = without_overlaps(self.recogniser()(spans, listed, min_confidence))
         return _in_reading_order([candidate.word(image.size) for candidate in kept])
 
     def read(
@@ -142,7 +141,9 @@ class PhotoOCR(Network):
     @torch.no_grad()
     def read_cropped(self, image: Image.Image, listed: WordList | None = None) -> list[Word]:
         """The best guess at the one word that fills the picture, however unsure."""
-        spans = self.find_cuts(image, self.find_lines(image) + whole_frame(image))
+        # So small a picture can afford twice the scales, and a second look at every line.
+        lines = detect(self.detector, image, step=2**0.5) + whole_frame(image)
+        spans = segment(self.segmenter, image, lines, close=0)
         found = self.recogniser()(spans, listed)
         words = [candidate.word(image.size) for candidate in found]
         return sorted(words, key=lambda word: -(word.confidence + 0.05) * word.width**2)[:1]

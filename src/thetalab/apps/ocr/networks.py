@@ -1,5 +1,8 @@
 """The three stages, each a small convolutional network on grey pictures from 0 to 1."""
 
+from collections.abc import Iterator
+from itertools import zip_longest
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,6 +19,31 @@ STRIP, STRIP_CAP = 32, 18.0
 WINDOW = 24
 #: The class of a place in a batch that holds no candidate.
 UNUSED = -1
+#: Strips are read side by side, this far apart. No one filter reaches across the gap.
+_GAP = 16
+#: A row of strips has one of a few widths, since each new one has its convolutions planned afresh.
+_ROW_UNIT, _ROW = 256, 2048
+
+
+class Folded(nn.Sequential):
+    """Outside training, a batch normalisation is a fixed scale and shift: a part of its filter."""
+
+    def forward(self, x: Tensor, inside: Tensor | None = None) -> Tensor:
+        """`inside` is 0 between strips, where each layer must see the zeros of its padding."""
+        if self.training:
+            return super().forward(x)
+        x = x.to(memory_format=torch.channels_last)  # contiguous() leaves one channel as it is
+        for layer, after in zip_longest(self, [*self][1:]):
+            if isinstance(layer, nn.Conv2d) and isinstance(after, nn.BatchNorm2d):
+                assert after.running_mean is not None and after.running_var is not None
+                scale = after.weight * (after.running_var + after.eps).rsqrt()
+                shift = after.bias - scale * after.running_mean
+                x = layer._conv_forward(x, layer.weight * scale[:, None, None, None], shift)
+                if inside is not None:
+                    x *= inside[:: len(inside) // x.shape[3]]
+            elif not isinstance(layer, nn.BatchNorm2d):
+                x = layer(x)
+        return x
 
 
 class Stage(nn.Module):
@@ -27,9 +55,9 @@ class Stage(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def _run(self, x: Tensor) -> Tensor:
+    def _run(self, x: Tensor, *inside: Tensor | None) -> Tensor:
         with running_on(x.device):
-            return self.layers(x.contiguous(memory_format=torch.channels_last))
+            return self.layers(x.contiguous(memory_format=torch.channels_last), *inside)
 
     def loss(self, x: Tensor, y: Tensor) -> Tensor:
         """The loss of each picture."""
@@ -46,7 +74,7 @@ class Detector(Stage):
     def __init__(self, channels: int = 16) -> None:
         super().__init__()
         c = channels
-        self.layers = nn.Sequential(
+        self.layers = Folded(
             *conv_block(1, c, 4, stride=2, padding=1),
             *conv_block(c, 2 * c, 3, stride=2, padding=1),
             *conv_block(2 * c, 3 * c, 3, stride=2, padding=1),
@@ -78,7 +106,7 @@ class Segmenter(Stage):
     def __init__(self, channels: int = 16) -> None:
         super().__init__()
         c = channels
-        self.layers = nn.Sequential(
+        self.layers = nn.Sequential(  # one strip is too little work to repay folding
             *conv_block(1, c, 4, stride=2, padding=1),
             *conv_block(c, 2 * c, 3, stride=(2, 1), padding=1),
             *conv_block(2 * c, 3 * c, 3, stride=(2, 1), padding=1),
@@ -109,7 +137,7 @@ class Classifier(Stage):
     def __init__(self, channels: int = 16) -> None:
         super().__init__()
         c = channels
-        self.layers = nn.Sequential(
+        self.layers = Folded(
             *conv_block(2, 2 * c, 4, stride=2, padding=1),
             *conv_block(2 * c, 4 * c, 3, stride=2, padding=1),
             *conv_block(4 * c, 4 * c, 3, padding=1),
@@ -140,7 +168,7 @@ class ContextClassifier(Stage):
     def __init__(self, channels: int = 16) -> None:
         super().__init__()
         c = channels
-        self.layers = nn.Sequential(
+        self.layers = Folded(
             *conv_block(1, 2 * c, 4, stride=2, padding=1),
             *conv_block(2 * c, 4 * c, 3, stride=2, padding=1),
             *conv_block(4 * c, 4 * c, 3, padding=1),
@@ -149,7 +177,7 @@ class ContextClassifier(Stage):
             *conv_block(6 * c, 10 * c, (STRIP // 8, 1)),
         )
         self.neighbours = nn.ModuleList(
-            nn.Sequential(*conv_block(10 * c, 10 * c, (1, 3), padding=(0, d), dilation=(1, d)))
+            Folded(*conv_block(10 * c, 10 * c, (1, 3), padding=(0, d), dilation=(1, d)))
             for d in (1, 2, 4)
         )
         self.finer = nn.Conv2d(10 * c, 2 * 6 * c, 1)
@@ -160,11 +188,11 @@ class ContextClassifier(Stage):
     def forward(self, x: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.classify(self.features(x), left, right)
 
-    def features(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor, inside: Tensor | None = None) -> Tensor:
         """A vector for every second column: (n, w/2, d)."""
-        x = self._run(_even_contrast(x[:, None], (STRIP, 8)))
+        x = self._run(_even_contrast(x[:, None], (STRIP, 8), inside), inside)
         for layer in self.neighbours:
-            x = x + layer(x)
+            x = x + layer(x, inside)
         return self.finer(x)[:, :, 0].mT.unflatten(2, (2, -1)).flatten(1, 2)
 
     def classify(self, features: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -184,13 +212,39 @@ class ContextClassifier(Stage):
         ).mean(1)
 
 
-def _even_contrast(x: Tensor, cell: tuple[int, int]) -> Tensor:
+def side_by_side(strips: list[Tensor]) -> Iterator[tuple[Tensor, Tensor, list[slice]]]:
+    """Rows of strips (1, STRIP, w), each with its `inside` (w,) and its strips' columns.
+
+    One strip is too little work for a call. Their widths are multiples of 8.
+    """
+    first, width, places = 0, 0, []
+    for count, strip in enumerate(strips, 1):
+        places.append(slice(width, width + strip.shape[1]))
+        width += strip.shape[1] + _GAP
+        if count == len(strips) or width + strips[count].shape[1] + _GAP > _ROW:
+            row = strip.new_zeros(1, STRIP, width + -width % _ROW_UNIT)
+            inside = strip.new_zeros(row.shape[2])
+            for one, place in zip(strips[first:count], places, strict=True):
+                row[0, :, place], inside[place] = one, 1
+            yield row, inside, places
+            first, width, places = count, 0, []
+
+
+def _even_contrast(x: Tensor, cell: tuple[int, int], inside: Tensor | None = None) -> Tensor:
     """Subtract the mean of the 5 × 5 cells around each pixel, and divide by their spread."""
+
+    def blurred(cells: Tensor) -> Tensor:
+        return F.avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
 
     def local_mean(values: Tensor) -> Tensor:
         cells = F.avg_pool2d(values, cell)
-        cells = F.avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
-        return F.interpolate(cells, x.shape[2:], mode="bilinear")
+        if inside is None:
+            return F.interpolate(blurred(cells), x.shape[2:], mode="bilinear")
+        # Both means weigh only the cells of the strip itself, and the gaps stay 0.
+        own, size = inside[None, None, None, :: cell[1]], (1, len(inside))
+        cells = own * blurred(cells) / blurred(own).clamp(min=0.1)
+        sums, weights = F.interpolate(torch.cat([cells, own], 1), size, mode="bilinear")[0]
+        return inside * sums / weights.clamp(min=0.1)
 
     x = x - local_mean(x)
     return x * (local_mean(x.square()) + 3e-4).rsqrt()

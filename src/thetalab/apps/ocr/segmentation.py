@@ -14,6 +14,7 @@ from thetalab.apps.ocr.networks import STRIP_CAP, Segmenter
 
 _MARGIN, _GROWTH = 1.3, 4.0  # in heights of a capital
 _MOST_LOOKS = 4
+_CLOSE = 0.12  # a smaller correction, as a share of the height, is not worth another look
 _FAINTEST_CUT = 0.06
 
 
@@ -29,11 +30,13 @@ class Span:
     score: float = 1.0
 
 
-def segment(segmenter: Segmenter, image: Image.Image, lines: list[Line]) -> list[Span]:
-    return [span for line in lines for span in _spans(segmenter, image, line)]
+def segment(
+    segmenter: Segmenter, image: Image.Image, lines: list[Line], close: float = _CLOSE
+) -> list[Span]:
+    return [span for line in lines for span in _spans(segmenter, image, line, close)]
 
 
-def _spans(segmenter: Segmenter, image: Image.Image, line: Line) -> list[Span]:
+def _spans(segmenter: Segmenter, image: Image.Image, line: Line, close: float) -> list[Span]:
     """The segmenter looks again after it has corrected the line's course, height and ends."""
     line = line.extended(_MARGIN, _MARGIN)
     for look in range(_MOST_LOOKS):
@@ -50,6 +53,8 @@ def _spans(segmenter: Segmenter, image: Image.Image, line: Line) -> list[Span]:
         knots = np.linspace(inside[0], inside[-1], np.ptp(inside) // 16 + 2).round().astype(int)
         shift = smoothed(inside, below[inside], word[inside], knots, 2 * STRIP_CAP).clip(-1, 1)
         growth = smoothed(inside, size[inside], word[inside], knots, 4 * STRIP_CAP).clip(-1, 1)
+        if not any(runs_on) and np.abs([shift, growth]).max() < close:
+            break
         points = line.points[knots] + line.normals[knots] * (shift * line.caps[knots])[:, None]
         line = Line(points, line.caps[knots] * np.exp(growth), line.score)
         line = line.extended(*(_GROWTH if more else _MARGIN for more in runs_on))
