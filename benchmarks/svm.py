@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_files, make_classification
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, LinearSVC
 
 from benchmarks.datasets import fashion_mnist
@@ -33,7 +34,7 @@ def svm_gaussian_all_rows() -> Iterator[Row]:
 
 @workload
 def svm_gaussian_many_rows() -> Iterator[Row]:
-    """It takes minutes, so it shows the progress bar that `thetalab train` has in a terminal."""
+    """It takes a while, so it shows the progress bar that `thetalab train` has in a terminal."""
     x, y = make_classification(200_000, 30, n_informative=10, random_state=0)
     x, gamma = x.astype(np.float32), 1 / (x.shape[1] * float(x.var()))
 
@@ -60,6 +61,14 @@ def svm_gaussian_many_rows() -> Iterator[Row]:
 
 
 @workload
+def svm_gaussian_large_c() -> Iterator[Row]:
+    """Noisy labels leave thousands of support vectors free, between 0 and C."""
+    classes = peer_classes("svm", "SVC")
+    del classes["scikit-learn"]
+    yield from (noisy(features, classes) for features in (10, 30))
+
+
+@workload
 def svm_linear() -> Iterator[Row]:
     x, y, x_test, y_test = load_svmlight_files(
         [reference_data() / "libsvm" / name for name in ("a9a", "a9a.t")]
@@ -83,6 +92,30 @@ def svm_linear() -> Iterator[Row]:
         objective,
         lambda: SVM(device="cpu").fit(x[: len(y) // 10], y[: len(y) // 10]),
         repeats=5,
+    )
+
+
+def noisy(features: int, classes: dict[str, Any]) -> Row:
+    x, y = make_classification(
+        20_000, features, n_informative=features // 2, flip_y=0.2, random_state=0
+    )
+    x, gamma = x.astype(np.float32), 1 / (features * float(x.var()))
+
+    def objective(model: Any) -> str:
+        a = model.module_.weight.detach().numpy() if isinstance(model, SVM) else model.dual_coef_
+        a, support, wide = a[0].astype(float), model.support_, x.astype(float)
+        blocks = np.array_split(wide, 40)
+        sums = np.concatenate([rbf_kernel(part, wide[support], gamma=gamma) @ a for part in blocks])
+        hinge = np.maximum(0, 1 - (2 * y - 1) * (sums + model.intercept_))
+        return f"objective {100 * hinge.sum() + a @ sums[support] / 2:,.0f}"
+
+    ours = SVM(100, kernel="gaussian", gamma=gamma, device="cpu")
+    return contest(
+        f"Gaussian SVM, {len(x):,} × {features} noisy rows, C = 100",
+        partial(ours.fit, x, y),
+        {title: partial(peer(C=100, gamma=gamma).fit, x, y) for title, peer in classes.items()},
+        objective,
+        partial(ours.fit, x[: len(x) // 10], y[: len(x) // 10]),
     )
 
 

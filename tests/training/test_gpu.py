@@ -156,7 +156,7 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
         def total(self, part):
             return sum(self.gather(part))
 
-    def line_search(*arguments, exact=margins._line_search):
+    def line_search(*arguments, exact=margins.line_search):
         length, straight = exact(*arguments)
         return length * (1 - 1e-9 * local.rank), straight
 
@@ -169,7 +169,7 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
             solver.step()
         return model.weight
 
-    monkeypatch.setattr(margins, "_line_search", line_search)
+    monkeypatch.setattr(margins, "line_search", line_search)
     for cached in vars(PrimalNewton).values():  # Python 3.11 lets one thread in at a time
         if hasattr(cached, "lock"):
             monkeypatch.setattr(cached, "lock", nullcontext())

@@ -220,7 +220,9 @@ class SVM(Model):
 
     def block_numbers(self) -> int:
         """How many kernel values are computed at a time."""
-        return max(1, min(self.budget() // 64, 2**26 if self.bias.is_cuda else 2**21))
+        # Narrow rows take few multiplications for each value, so their blocks must stay in cache.
+        on_cpu = 2**21 if self.n_features > 100 else 2**21 // self.bias.dtype.itemsize
+        return max(1, min(self.budget() // 64, 2**26 if self.bias.is_cuda else on_cpu))
 
     def unused_options(self) -> list[str]:
         """The kernel options that were given and that this kernel does not read."""

@@ -12,8 +12,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 from thetalab import SVM
-from thetalab.methods.svm.solver import DualNewton, primal_newton
-from thetalab.methods.svm.solver.working_set import Chunk
+from thetalab.methods.svm.solver import DualNewton, dual_newton, primal_newton, working_set
+from thetalab.methods.svm.solver.chunks import Chunks
 from thetalab.models import svm as svm_module
 from thetalab.optim import Objective, Rows
 
@@ -201,14 +201,38 @@ def test_chunks_reach_the_optimum_of_an_ample_budget(form, options, monkeypatch,
     y = (x + 0.5 * rng.normal(size=x.shape)).argmax(1)
     ample = SVM(device=device, **options).fit(form(x), y, weight)
 
-    lists, gram = [], Chunk.gram
-    monkeypatch.setattr(Chunk, "gram", lambda self: lists.append(self.size) or gram(self))
+    lists, gram = [], Chunks._gram
+    monkeypatch.setattr(Chunks, "_gram", lambda self, x: lists.append(len(x)) or gram(self, x))
     monkeypatch.setattr(DualNewton, "batch_size", lambda self, rows: 3)  # of unequal lengths
     tight = SVM(memory_megabytes=0.4, device=device, **options).fit(form(x), y, weight)
-    assert len(lists) > 1 and max(lists) < 100
+    assert len(lists) > 1 and max(lists) < 300
     assert tight.result_.status == "converged"
     assert tight.result_.objective == pytest.approx(ample.result_.objective, rel=2e-6)
     np.testing.assert_allclose(tight.decision_function(x), ample.decision_function(x), atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+@pytest.mark.parametrize(("columns", "C"), [(2, 2e3), (8, 30)])  # few free rows, and many
+def test_chunks_reach_libsvms_optimum_on_noisy_and_repeated_rows(columns, C, monkeypatch, device):
+    monkeypatch.setattr(working_set, "_FEW_ROWS", 0)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, columns))[rng.integers(0, 300, 400)]
+    y = (x[:, 0] * x[:, 1] + rng.normal(size=400) > 0).astype(int)
+    svm = SVM(C, kernel="gaussian", gamma=1 / columns, device=device).fit(x, y)
+    lowest, highest = libsvm_bounds(rbf_kernel(x, gamma=1 / columns), y, C)
+    ours = our_primal(svm, x, y)
+    assert svm.result_.status == "converged"
+    assert lowest * (1 - 1e-9) <= ours <= highest * (1 + 1e-6)
+    assert svm.result_.details["primal_objective"] == pytest.approx(ours, rel=1e-8)
+
+
+def test_large_problems_of_a_batch_are_factorised_apart_to_the_same_optimum(monkeypatch):
+    x, y = load_wine(return_X_y=True)
+    together = SVM(3, kernel="gaussian", loss="squared_hinge", tol=1e-10).fit(x, y)
+    monkeypatch.setattr(dual_newton, "_BATCHED_SIDE", 0)
+    apart = SVM(3, kernel="gaussian", loss="squared_hinge", tol=1e-10).fit(x, y)
+    assert apart.result_.status == "converged" and apart.n_iter_ == together.n_iter_
+    np.testing.assert_allclose(apart.decision_function(x), together.decision_function(x), atol=1e-6)
 
 
 @pytest.mark.parametrize(("C", "precision"), [(1, torch.float32), (1e5, torch.float64)])

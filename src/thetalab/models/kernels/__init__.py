@@ -207,16 +207,20 @@ class Gaussian(Kernel):
 
 def _exponents(landmarks: Matrix, rate: Tensor) -> Similarity:
     """x ↦ −rate ‖x − l‖²/2, as rate (x·l − ‖l‖²/2 − ‖x‖²/2)."""
+    if isinstance(landmarks, SparseRows):
+        products, halves = inner_products(landmarks), squared_norms(landmarks) / 2
+        return lambda x: products(x).sub_(halves).sub_(squared_norms(x)[:, None] / 2).mul_(rate)
     # Far from 0 that difference would lose its digits, so dense rows are centred first.
-    centre = landmarks.mean(0) if isinstance(landmarks, Tensor) else None
-    landmarks = landmarks if centre is None else dense(landmarks) - centre
-    products, halves = inner_products(landmarks), squared_norms(landmarks) / 2
+    centre, scale = landmarks.mean(0), rate.sqrt()
 
-    def exponents(x: Matrix) -> Tensor:
-        x = x if centre is None else dense(x) - centre
-        return products(x).sub_(halves).sub_(squared_norms(x)[:, None] / 2).mul_(rate)
+    def extended(x: Matrix, order: int) -> Tensor:
+        """Two more columns put both norms into the product, which saves three passes over it."""
+        x = (dense(x) - centre) * scale
+        half = x.square().sum(1, keepdim=True) / -2
+        return torch.cat([x, *[half, torch.ones_like(half)][::order]], dim=1)
 
-    return exponents
+    whole = inner_products(extended(landmarks, 1))
+    return lambda x: whole(extended(x, -1))
 
 
 @register("polynomial")

@@ -1,13 +1,16 @@
 """The feature matrix X of a machine with explicit features, in float64, however it is held."""
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from thetalab.errors import UserError
-from thetalab.linalg.sparse import Matrix, SparseRows
+from thetalab.linalg.sparse import Matrix, SparseRows, as_array
 from thetalab.models.kernels.products import kernel_product, slices
 from thetalab.models.svm import SVM
 from thetalab.optim.distributed import ProcessGroup
+
+_NARROW = 512  # columns, up to which a Hessian is formed and not iterated on
 
 
 class Design:
@@ -45,6 +48,33 @@ class Design:
     def weights(self, theta: Tensor) -> Tensor:
         """θ in terms of the model's own features."""
         return theta if self.basis is None else theta @ self.basis.T
+
+
+class NarrowSparse(Design):
+    """Sparse rows on a CPU that meet too few products to repay a transposed copy.
+
+    SciPy multiplies by the transpose as it lies, and picks rows in one pass.
+    """
+
+    def __init__(self, x: csr_matrix) -> None:
+        self.array, self.transposed, self.basis = x, x.T, None
+        self.count, self.width = x.shape
+        self.centre = torch.zeros(self.width, dtype=torch.float64)
+
+    def outputs(self, theta: Tensor) -> Tensor:
+        return torch.from_numpy((self.array @ theta.numpy().T).T)
+
+    def sums(self, a: Tensor) -> Tensor:
+        return torch.from_numpy((self.transposed @ a.numpy().T).T)
+
+    def take(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self.array[rows.numpy()].toarray())
+
+    def part(self, rows: Tensor) -> Design:
+        return NarrowSparse(self.array[rows.numpy()])
+
+    def row_cost(self) -> float:
+        return self.array.nnz / self.count
 
 
 class Similarities(Design):
@@ -86,6 +116,8 @@ class Similarities(Design):
 
 def design_for(model: SVM, x: Matrix) -> Design:
     if model.landmarks is None:
+        if isinstance(x, SparseRows) and x.device.type == "cpu" and x.shape[1] <= _NARROW:
+            return NarrowSparse(as_array(x.to(dtype=torch.float64)))
         return Design(x)
     basis = _orthonormal_basis(model, model.landmarks()) if model.kernel_norm else None
     design = Similarities(model, x, basis)

@@ -1,11 +1,11 @@
 """The kernel machine's exact solver: Newton's method on a working set of rows."""
 
-from collections.abc import Generator, Iterator
-from itertools import islice
+from collections.abc import Callable, Generator, Iterator
 
 import torch
 from torch import Tensor
 
+from thetalab.methods.svm.solver.chunks import Chunks
 from thetalab.methods.svm.solver.hinge import HingeSolver, Round
 from thetalab.methods.svm.solver.margins import (
     FIRST_WIDTH,
@@ -17,15 +17,13 @@ from thetalab.methods.svm.solver.margins import (
     proximal_step,
     solve_positive,
 )
-from thetalab.methods.svm.solver.working_set import Chunk, Part, WorkingSet, times
+from thetalab.methods.svm.solver.working_set import WorkingSet, times
 from thetalab.models import Model
 from thetalab.models.svm import SVM
 from thetalab.optim.rows import Rows
 from thetalab.optim.solver import register
 
 _SETBACKS = 3  # rounds in a row
-_MOST_STEPS = 40  # on one chunk
-_LEFT = 0.05  # the share of the worst violation at which a chunk has served
 
 
 @register("dual_newton")
@@ -33,7 +31,7 @@ class DualNewton(HingeSolver):
     """Each round takes in the rows that are furthest from optimal, and solves for those held.
 
     The first rounds pivot, which is fast. Should that stop closing the gap, proximal steps take
-    over, which always converge. Once the memory budget is spent, they go on in chunks.
+    over, which always converge. Once the working set is full, the rest is solved in chunks.
     """
 
     @classmethod
@@ -54,7 +52,7 @@ class DualNewton(HingeSolver):
         point = yield from _pivoting_rounds(working, problems, active)
         point = yield from _proximal_rounds(working, problems, active, point)
         del working  # its kernel values make room for the chunk
-        yield from _chunk_rounds(Chunk(model, x, problems, point), problems, active, point)
+        yield from _chunk_rounds(Chunks(model, x, problems, self.tol), problems, active, point)
 
     def weights(self, problems: Problems, theta: Tensor) -> Tensor:
         by_row = theta.new_zeros(len(theta), len(self.y)).scatter_add_(1, problems.rows, theta)
@@ -84,12 +82,12 @@ def _pivoting_rounds(
         if not setbacks[active].all():
             working.renew(guess.theta, *problems.pull(guess.theta, guess.h), active)
         held = working.held
-        part, start = problems.part(held), _part(guess, held)
+        part, start = problems.part(held), guess.part(held)
         moved = RowSpace(working.gram()).pivot(part, start, active)
         allowed = part.feasible(moved.theta, best.theta.gather(1, held))
-        feasible, norm = _whole(working, zeros, allowed, moved.bias)
+        feasible, norm = _whole(working, allowed, moved.bias)
         yield Round(feasible, norm, feasible.theta, norm)
-        guess, _ = _whole(working, zeros, moved.theta, moved.bias)
+        guess, _ = _whole(working, moved.theta, moved.bias)
         dual, gap = problems.dual(feasible.theta, norm), lowest - highest
         best, rose = feasible.where(dual > highest, best), dual > 1.05 * highest
         highest, lowest = dual.fmax(highest), problems.primal(feasible.h, norm).fmin(lowest)
@@ -101,17 +99,17 @@ def _pivoting_rounds(
 
 
 def _proximal_rounds(
-    working: WorkingSet | Part, problems: Problems, active: Tensor, point: Point
+    working: WorkingSet, problems: Problems, active: Tensor, point: Point
 ) -> Generator[Round, None, Point]:
     violation, rises = problems.pull(point.theta, point.h)
     width = violation.amax(1).clamp(1e-3, FIRST_WIDTH)
     while not working.is_full:
         held = working.renew(point.theta, violation, rises, active)
-        start = _part(point, held)
+        start = point.part(held)
         moved, centre, arrived = proximal_step(
             RowSpace(working.gram()), problems.part(held), start, start.theta, width, active
         )
-        point, norm = _whole(working, point.theta, centre, moved.bias)
+        point, norm = _whole(working, centre, moved.bias)
         yield Round(point, norm, point.theta, norm)
         violation, rises = problems.pull(point.theta, point.h)
         width = next_width(problems, point.theta, violation, width, arrived)
@@ -119,36 +117,27 @@ def _proximal_rounds(
 
 
 def _chunk_rounds(
-    chunk: Chunk, problems: Problems, active: Tensor, point: Point
+    chunks: Chunks, problems: Problems, active: Tensor, point: Point
 ) -> Iterator[Round]:
-    """A round is many proximal steps, which see only the listed rows."""
     while True:
-        violation, rises = problems.pull(point.theta, point.h)
-        held = chunk.renew(point.theta, violation, rises, active)
-        listed, moved = problems.part(held), _part(point, held)
-        steps = _proximal_rounds(Part(chunk.gram(), listed, moved), listed, active, moved)
-        for step in islice(steps, _MOST_STEPS):
-            moved = step.point
-            left = listed.pull(moved.theta, moved.h)[0].amax(1)
-            if not (active & (left > _LEFT * violation.amax(1))).any():
-                break
-        point, norm = _whole(chunk, point.theta, moved.theta, moved.bias)
+        points = [
+            chunks.improve(problems[b : b + 1], point[b : b + 1]) if is_active else point[b : b + 1]
+            for b, is_active in enumerate(active.tolist())
+        ]
+        point = Point(*map(torch.cat, zip(*((p.theta, p.bias, p.h) for p in points), strict=True)))
+        norm = dot(point.theta, point.h - point.bias[:, None])
         yield Round(point, norm, point.theta, norm)
 
 
-def _part(point: Point, held: Tensor) -> Point:
-    return Point(point.theta.gather(1, held), point.bias, point.h.gather(1, held))
-
-
-def _whole(
-    working: WorkingSet | Chunk | Part, rest: Tensor, held: Tensor, bias: Tensor
-) -> tuple[Point, Tensor]:
-    """The point on all rows whose θ is `held` in the working set, and its ‖θ‖²."""
-    theta, products = rest.scatter(1, working.held, held), working.products(held)
+def _whole(working: WorkingSet, held: Tensor, bias: Tensor) -> tuple[Point, Tensor]:
+    """The point on all rows whose θ is `held` in the working set and 0 outside, and its ‖θ‖²."""
+    products = working.products(held)
+    theta = torch.zeros_like(products).scatter_(1, working.held, held)
     return Point(theta, bias, products + bias[:, None]), dot(theta, products)
 
 
 _PIVOTS = 2  # between two looks at the rows outside the working set
+_BATCHED_SIDE = 128  # beyond it, a CPU loses more to padding than it gains from a batch
 
 
 class RowSpace:
@@ -166,8 +155,8 @@ class RowSpace:
         dh = move.h - move.bias[:, None]
         return move, dot(wanted, dh) + excess * move.bias, dot(move.theta, dh).clamp(min=0)
 
-    def distance(self, theta: Tensor, a: Tensor) -> Tensor:
-        return dot(theta - a, times(theta - a, self.gram)).abs()
+    def distance_to(self, a: Tensor) -> Callable[[Tensor], Tensor]:
+        return lambda theta: dot(theta - a, times(theta - a, self.gram)).abs()
 
     def pivot(self, problems: Problems, point: Point, active: Tensor) -> Point:
         """Guess which rows lie on the margin, and put them exactly there, whatever their bounds.
@@ -181,7 +170,7 @@ class RowSpace:
         softness = own_curvature + size * torch.finfo(self.gram.dtype).eps ** 0.7
         for _ in range(_PIVOTS):
             theta, slope = point.theta, problems.sign - point.h - own_curvature * point.theta
-            free = (theta > lower) & (theta < upper)
+            free = problems.is_free(theta)
             free |= (theta == lower) & (slope > 0) | (theta == upper) & (slope < 0)
             free &= (problems.cost > 0) & active[:, None]
             bounded = theta.clamp(lower, upper)
@@ -205,14 +194,22 @@ class RowSpace:
 
         The intercept moves so that the free rows' Δθ cancel `surplus`.
         """
-        index, real = packed(free)
-        matrix = self._submatrices(index, real)
-        matrix.diagonal(dim1=1, dim2=2).add_(softness.gather(1, index).where(real, 1))
-        wanted = (wanted - times(jumps, self.gram)).gather(1, index).where(real, 0)
-        own, per_bias = solve_positive(matrix, torch.stack([wanted, real.double()], 2)).unbind(2)
+        right = torch.stack([wanted - times(jumps, self.gram), torch.ones_like(wanted)], dim=2)
+        own, per_bias = self._inverse_times(free, softness, right).unbind(2)
         bias = (surplus + own.sum(1)) / (per_bias.sum(1) + damping)
-        step = jumps.scatter_add(1, index, own - bias[:, None] * per_bias)
+        step = jumps + own - bias[:, None] * per_bias
         return Point(step, bias, times(step, self.gram) + bias[:, None])
+
+    def _inverse_times(self, free: Tensor, softness: Tensor, right: Tensor) -> Tensor:
+        """(K + softness)⁻¹ right among the free rows, and 0 for the others."""
+        index, real = packed(free)
+        if len(index) > 1 and index.shape[1] > _BATCHED_SIDE and not free.is_cuda:
+            each = zip(*(part.split(1) for part in (self.gram, free, softness, right)), strict=True)
+            return torch.cat([RowSpace(gram)._inverse_times(*rest) for gram, *rest in each])
+        matrix, places = self._submatrices(index, real), index[..., None].expand(-1, -1, 2)
+        matrix.diagonal(dim1=1, dim2=2).add_(softness.gather(1, index).where(real, 1))
+        solved = solve_positive(matrix, right.gather(1, places).where(real[..., None], 0))
+        return torch.zeros_like(right).scatter_add_(1, places, solved)
 
     def _submatrices(self, index: Tensor, real: Tensor) -> Tensor:
         """The chosen rows and columns of each Gram matrix, with zeros for the padding."""

@@ -4,6 +4,7 @@ The dual variable of row i is aᵢ = yᵢαᵢ. The dual is max Σ yᵢaᵢ − 
 0 ≤ αᵢ ≤ Cᵢ. The squared hinge has no upper bound, and pays Σ aᵢ²/4Cᵢ instead.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -27,6 +28,9 @@ class Problems:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __getitem__(self, some: slice) -> "Problems":
+        return Problems(self.rows[some], self.sign[some], self.cost[some], self.squared)
+
     def part(self, index: Tensor) -> "Problems":
         """Some rows of each problem."""
         rows, sign, cost = (part.gather(1, index) for part in (self.rows, self.sign, self.cost))
@@ -40,6 +44,15 @@ class Problems:
     def dual(self, a: Tensor, norm: Tensor) -> Tensor:
         """From a feasible a and ‖Σ aᵢxᵢ‖², (B,). It is a lower bound on the primal."""
         return dot(a, self.sign - self.softness / 2 * self.inverse_cost * a) - norm / 2
+
+    def gaps(self, a: Tensor, h: Tensor) -> Tensor:
+        """Each row's share of primal − dual, where a is feasible and gives the outputs h."""
+        shortfall = (1 - self.sign * h).clamp_(min=0)
+        loss = self.cost * (shortfall.square() if self.squared else shortfall)
+        return loss - a * (self.sign - h - self.softness / 2 * self.inverse_cost * a)
+
+    def is_free(self, a: Tensor) -> Tensor:
+        return (a > self.lower) & (a < self.upper)
 
     def best_constant(self) -> Tensor:
         """The best intercept when θ is 0, (B,)."""
@@ -89,14 +102,23 @@ def packed(mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:
-    """matrix⁻¹ right by Cholesky, damped by as little as rounding allows. Overwrites `matrix`."""
+    """matrix⁻¹ right. Overwrites `matrix`."""
+    return solve_factored(cholesky(matrix), right)
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """The lower factor, with `matrix` damped in place by as little as rounding allows."""
     damping = 10 * torch.finfo(matrix.dtype).eps
     factor, failed = torch.linalg.cholesky_ex(matrix)
     while failed.any() and damping < 1e3:
         matrix.diagonal(dim1=1, dim2=2).mul_(1 + damping * (failed > 0)[:, None].to(matrix.dtype))
         factor, failed = torch.linalg.cholesky_ex(matrix)
         damping *= 10
-    half = torch.linalg.solve_triangular(factor, right.to(matrix.dtype), upper=False)
+    return factor
+
+
+def solve_factored(factor: Tensor, right: Tensor) -> Tensor:
+    half = torch.linalg.solve_triangular(factor, right.to(factor.dtype), upper=False)
     return torch.linalg.solve_triangular(factor.mT, half, upper=True).double()
 
 
@@ -112,6 +134,13 @@ class Point:
     theta: Tensor
     bias: Tensor
     h: Tensor
+
+    def __getitem__(self, some: slice) -> "Point":
+        return Point(self.theta[some], self.bias[some], self.h[some])
+
+    def part(self, index: Tensor) -> "Point":
+        """Some rows of a point whose θ has a number for each row."""
+        return Point(self.theta.gather(1, index), self.bias, self.h.gather(1, index))
 
     def moved(self, move: "Point", length: Tensor) -> "Point":
         theta = self.theta.addcmul(move.theta, length[:, None])
@@ -135,8 +164,8 @@ class Space(Protocol):
         `damping` is added to its curvature.
         """
 
-    def distance(self, theta: Tensor, a: Tensor) -> Tensor:
-        """‖θ − Σ aᵢxᵢ‖², (B,)."""
+    def distance_to(self, a: Tensor) -> Callable[[Tensor], Tensor]:
+        """θ ↦ ‖θ − Σ aᵢxᵢ‖², (B,)."""
 
 
 def proximal_step(
@@ -160,29 +189,33 @@ def proximal_step(
     offset = centre * (width[:, None] / band) + slope * problems.sign
     least_damping = 1e-6 * problems.cost.mean(1) + torch.finfo(centre.dtype).tiny
 
-    def error(dual: Tensor) -> Tensor:
+    def error(dual: Tensor, distance: Callable[[Tensor], Tensor]) -> Tensor:
         """The rounded problem's duality gap between the current point and `dual`."""
-        pointwise = dot((a - dual) * inverse_slope, z - (a + dual) / 2)
-        return pointwise + space.distance(point.theta, dual) / 2
+        pointwise = dot((a - dual).mul_(inverse_slope), z - a.lerp(dual, 0.5))
+        return pointwise.add_(distance(point.theta), alpha=0.5)
 
     best, busy, straight_steps = centre, active, torch.zeros_like(width)
-    z = offset.addcmul(slope, point.h, value=-1)
+    z, to_centre = offset.addcmul(slope, point.h, value=-1), space.distance_to(centre)
     a = z.clamp(lower, upper)
-    for _ in range(_NEWTON_STEPS):
-        inside = (z > lower) & (z < upper) & busy[:, None]
-        curvature, excess = slope * inside, (a - centre).sum(1)
+    for step in range(_NEWTON_STEPS):
+        inside, guess = problems.is_free(z) & busy[:, None], a
+        # A narrower band throws most free rows out for a while. The first move keeps them in.
+        if not step and (was_free := problems.is_free(centre) & busy[:, None]).any():
+            inside, guess = was_free, z.where(was_free, centre)
+        curvature, excess = slope * inside, (guess - centre).sum(1)
         # With no row in the band nothing curves the intercept, which then tries a move of 1.
         damping = (excess.abs() + least_damping) * ~inside.any(1)
-        move, fall, norm = space.newton(point.theta, a, curvature, excess, damping)
-        length, straight = _line_search(problems, z, slope * move.h, move.h, fall, norm)
+        move, fall, norm = space.newton(point.theta, guess, curvature, excess, damping)
+        fall = fall if guess is a else fall + dot(a - guess, move.h)
+        length, straight = line_search(problems, z, slope * move.h, move.h, fall, norm)
         length = group.agree(length)  # on a GPU, a running sum differs from one call to the next
-        predicted = a.addcmul(curvature, move.h, value=-1)
+        predicted = guess.addcmul(curvature, move.h, value=-1)
         point = point.moved(move, length.where(busy, 0))
         z = offset.addcmul(slope, point.h, value=-1)
         a = z.clamp(lower, upper)
-        straight_steps += straight & (damping <= 2 * least_damping)
+        straight_steps += straight & (guess is a) & (damping <= 2 * least_damping)
         candidate = problems.feasible(predicted, centre)
-        left, whole = error(candidate), error(centre)
+        left, whole = error(candidate, space.distance_to(candidate)), error(centre, to_centre)
         best = candidate.where((busy & (left < whole))[:, None], best)
         # One move that crosses no corner solves the problem. More only polish its rounding.
         busy = busy & (left > _SLACK * whole) & (straight_steps < 3)
@@ -202,7 +235,7 @@ def next_width(
     return narrower.where(arrived, 4 * width).maximum(least)
 
 
-def _line_search(
+def line_search(
     problems: Problems, z: Tensor, speed: Tensor, dh: Tensor, fall: Tensor, norm: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The exact minimum for lengths from 0 to 1, and whether no row meets the band's edge.

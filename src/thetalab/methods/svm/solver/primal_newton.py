@@ -1,6 +1,6 @@
 """The exact solver for machines with explicit features: linear ones, and those on landmarks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -29,7 +29,7 @@ from thetalab.optim.solver import register
 
 _FEW_ROWS, _ROWS_PER_FEATURE = 2000, 30
 _REACH = 2  # widths of the band by which an output may move in a round
-_WIDTH_AFTER_SAMPLE = 0.2
+_WIDTH_AFTER_SAMPLE = 0.3
 
 
 @register("primal_newton")
@@ -72,9 +72,11 @@ class PrimalNewton(HingeSolver):
         is_sample = held.shape != a.shape
         while True:
             start, centre = replace(point, h=point.h.gather(1, held)), a.gather(1, held)
-            point, centre, arrived = proximal_step(
-                space.part(held, a), problems.part(held), start, centre, width, active, group
-            )
+            # Inference mode speeds up small operations, but gloo cannot write to its tensors.
+            with torch.inference_mode(group.size == 1):
+                point, centre, arrived = proximal_step(
+                    space.part(held, a), problems.part(held), start, centre, width, active, group
+                )
             a = a.scatter(1, held, centre)
             # Afresh, so that the gap is that of the stored weights and not of a running sum.
             point.h = space.outputs(point.theta) + point.bias[:, None]
@@ -105,12 +107,14 @@ def _near_margin(violation: Tensor, width: Tensor, active: Tensor) -> Tensor:
     wanted = max(int(near.sum(1).max()), _FEW_ROWS)
     if 2 * wanted > count:
         return torch.arange(count, device=violation.device).expand(batch, -1)
-    return violation.topk(wanted, sorted=False).indices.sort().values
+    nearest = violation.topk(wanted, sorted=False).indices
+    return packed(torch.zeros_like(near).scatter_(1, nearest, True))[0]
 
 
 _BLOCK = 2**20  # values of X that are gathered at a time
 _DENSE_SPEED = 20  # multiplications in a factorisation that take as long as one in a product
 _OVERHEAD = 1e5  # multiplications that the small operations of one iteration are worth
+_FLOAT32_TRACE = 1e6
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 40, 1000
 
 
@@ -126,15 +130,17 @@ class FeatureSpace:
         self, design: Design, rows: Tensor, budget: int, settled: Tensor | float = 0.0
     ) -> None:
         self.design, self.rows, self.budget, self.settled = design, rows, budget, settled
-        self.largest_side = (budget / (3 * 8 * len(rows))) ** 0.5
+        self.largest_side = (budget / (4 * 8 * len(rows))) ** 0.5
         self.block = min(_BLOCK * (64 if rows.is_cuda else 1), budget // 32)
         self.all_rows = rows.shape == (1, design.count)
+        # The last Hessian that was formed: its rows' curvatures, their centre, and I + XᵀSX.
+        self._formed: tuple[Tensor, Tensor, Tensor] | None = None
 
     def part(self, held: Tensor, a: Tensor) -> "FeatureSpace":
         """Some of each problem's rows, in their order, with the others settled at `a`."""
         if held.shape == a.shape:
             return self
-        distinct, place = self.rows.gather(1, held).unique(return_inverse=True)
+        distinct, place = _distinct(self.rows.gather(1, held))
         settled = self.sums(a.scatter(1, held, 0))
         return FeatureSpace(self.design.part(distinct), place, self.budget, settled)
 
@@ -147,27 +153,32 @@ class FeatureSpace:
             a = a.new_zeros(len(a), self.design.count).scatter_add_(1, self.rows, a)
         return self.design.sums(a)
 
-    def distance(self, theta: Tensor, a: Tensor) -> Tensor:
-        return (theta - self.settled - self.sums(a)).square().sum(1)
+    def distance_to(self, a: Tensor) -> Callable[[Tensor], Tensor]:
+        image = self.settled + self.sums(a)
+        return lambda theta: (theta - image).square().sum(1)
 
     def newton(
         self, theta: Tensor, a: Tensor, curvature: Tensor, excess: Tensor, damping: Tensor
     ) -> tuple[Point, Tensor, Tensor]:
-        rows, bend = self.rows, curvature
-        # A GPU takes a few rows outside the band sooner than it says which they are.
-        if not (rows.is_cuda and rows.numel() * self.design.width**2 <= 2**28):
-            index, real = packed(curvature > 0)
-            rows, bend = rows.gather(1, index), curvature.gather(1, index) * real
         # The intercept is eliminated, which centres the band's rows on their weighted mean.
-        total = bend.sum(1) + damping
+        total = curvature.sum(1) + damping
         mean = self.sums(curvature) / total[:, None]
         descent = self.sums(a) + self.settled - theta
-        step = self._solve(rows, bend, mean, descent - excess[:, None] * mean)
+        step = self._solve(curvature, mean, descent - excess[:, None] * mean)
         bias = excess / total - dot(mean, step)
         move = Point(step, bias, self.outputs(step) + bias[:, None])
         return move, dot(descent, step) + excess * bias, dot(step, step)
 
-    def _solve(self, rows: Tensor, bend: Tensor, mean: Tensor, right: Tensor) -> Tensor:
+    def _nonzero(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows whose values are not 0, and those values."""
+        # A GPU takes a few more rows sooner than it says which they are.
+        if values.is_cuda and values.numel() * self.design.width**2 <= 2**28:
+            return self.rows, values
+        index, real = packed(values != 0)
+        return self.rows.gather(1, index), values.gather(1, index) * real
+
+    def _solve(self, curvature: Tensor, mean: Tensor, right: Tensor) -> Tensor:
+        rows, bend = self._nonzero(curvature)
         count, d, row_cost = rows.shape[1], self.design.width, self.design.row_cost()
         if not count:
             return right
@@ -182,17 +193,27 @@ class FeatureSpace:
             step, solved = self._iterate(rows, bend, mean, right, limit)
             if solved or not fits:
                 return step
-        direct = self._by_feature if d <= count else self._by_row
-        return direct(rows, bend, mean, right)
+        if d <= count:
+            return self._by_feature(curvature, rows, bend, mean, right)
+        return self._by_row(rows, bend, mean, right)
 
-    def _by_feature(self, rows: Tensor, bend: Tensor, mean: Tensor, right: Tensor) -> Tensor:
+    def _by_feature(
+        self, curvature: Tensor, rows: Tensor, bend: Tensor, mean: Tensor, right: Tensor
+    ) -> Tensor:
+        """Few rows enter or leave the band in a step, so the last Hessian is brought up to date."""
         batch, d = right.shape
-        hessian = torch.ones_like(right).diag_embed()
+        centre, hessian = mean, None
+        if self._formed:
+            changes = self._nonzero(curvature - self._formed[0])
+            if changes[0].shape[1] < rows.shape[1]:
+                (rows, bend), (_, centre, hessian) = changes, self._formed
+        hessian = torch.ones_like(right).diag_embed() if hessian is None else hessian
+        self._formed = curvature, centre, hessian
         for some in slices(rows.shape[1], batch * d, self.block):
             x = dense(self.design.take(rows[:, some].flatten())).view(batch, -1, d)
-            x.sub_(mean[:, None]).mul_(bend[:, some, None].sqrt())
-            hessian.baddbmm_(x.mT, x)
-        return solve_positive(hessian, right[..., None])[..., 0]
+            hessian += _moments(x.sub_(centre[:, None]), bend[:, some, None])
+        drift = (mean - centre)[:, None] * curvature.sum(1).sqrt()[:, None, None]
+        return solve_positive(hessian.addcmul(drift.mT, drift, value=-1), right[..., None])[..., 0]
 
     def _by_row(self, rows: Tensor, bend: Tensor, mean: Tensor, right: Tensor) -> Tensor:
         """Woodbury's identity: with Z = √S (X − mean), (I + ZᵀZ)⁻¹ = I − Zᵀ(I + ZZᵀ)⁻¹Z."""
@@ -233,11 +254,25 @@ class FeatureSpace:
         return step, False
 
 
+def _moments(x: Tensor, weight: Tensor) -> Tensor:
+    """xᵀ diag(weight) x. A CPU takes float32 where its rounding is small beside the identity."""
+    if not x.is_cuda and x.numel() and weight.abs().max() * x.norm() ** 2 < _FLOAT32_TRACE * len(x):
+        x, weight = x.float(), weight.float()
+    return x.mT @ (x * weight)
+
+
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows that a batch uses, and where each problem's lie among them."""
+    if len(rows) == 1:
+        return rows[0], torch.arange(rows.shape[1], device=rows.device)[None]
+    return rows.unique(return_inverse=True)
+
+
 class _Band:
     """Products with each problem's rows in the band, less their mean."""
 
     def __init__(self, design: Design, rows: Tensor, mean: Tensor) -> None:
-        distinct, self.place = rows.unique(return_inverse=True)
+        distinct, self.place = _distinct(rows)
         self.part, self.count, self.mean = design.part(distinct), len(distinct), mean
 
     def outputs(self, theta: Tensor) -> Tensor:

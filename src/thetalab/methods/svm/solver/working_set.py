@@ -5,12 +5,12 @@ from torch import Tensor
 
 from thetalab.errors import UserError
 from thetalab.linalg.sparse import Matrix
-from thetalab.methods.svm.solver.margins import Point, Problems
-from thetalab.models.kernels.products import kernel_product, slices
+from thetalab.methods.svm.solver.margins import Problems
+from thetalab.models.kernels.products import slices
 from thetalab.models.svm import SVM
-from thetalab.randomness import generator
 
 _FIRST_ROWS = 96
+_FEW_ROWS, _ROWS_PER_FEATURE = 1500, 6
 _GROWTH = 0.3  # new rows in a round, as a share of the support vectors
 _RUN = 32  # float32 terms that are added up before float64 takes over
 _SQUARES = 4  # q × q matrices alive at once: the Gram matrix, a part of it, and its factor
@@ -30,6 +30,10 @@ class WorkingSet:
                 f"memory_megabytes is too small for the kernel values of {r:,} rows. Raise it, "
                 "or set n_landmarks."
             )
+        # On a CPU, the kernel values of narrow rows are made again sooner than they are kept.
+        if r > _FEW_ROWS and not model.weight.is_cuda:
+            worth_keeping = max(_ROWS_PER_FEATURE * model.n_features, _FIRST_ROWS)
+            self.capacity = min(self.capacity, worth_keeping)
         self.values = model.weight.new_empty(batch, self.capacity, r)
         self._gram = model.weight.new_empty(batch, self.capacity, self.capacity)
         self.similarities = [model.kernel.against(take(model, x, rows)) for rows in problems.rows]
@@ -37,7 +41,7 @@ class WorkingSet:
 
     @property
     def is_full(self) -> bool:
-        """Whether the memory budget is spent, with rows still outside."""
+        """Whether it has no more room, with rows still outside."""
         return self.held.shape[1] == self.capacity < self.values.shape[2]
 
     def renew(self, a: Tensor, violation: Tensor, rises: Tensor, active: Tensor) -> Tensor:
@@ -76,6 +80,8 @@ class WorkingSet:
 
 
 def take(model: SVM, x: Matrix, rows: Tensor) -> Matrix:
+    if len(rows) == len(x) and torch.equal(rows, torch.arange(len(x), device=rows.device)):
+        return x.to(dtype=model.weight.dtype)
     taken = x.index_select(0, rows) if isinstance(x, Tensor) else x[rows]
     return taken.to(dtype=model.weight.dtype)
 
@@ -107,92 +113,3 @@ def worst(violation: Tensor, rises: Tensor, outside: Tensor, count: int) -> Tens
     rank = rank.where(violation > 0, 4 * rank).where(violation.isfinite(), 4 * rank.shape[1] + 1)
     turn = rank.where(outside, 5 * rank.shape[1] + 1)
     return order.gather(1, turn.topk(count, largest=False, sorted=False).indices)
-
-
-_MOST_LISTED, _MOST_SOLVED = 8192, 1024
-
-
-class _Swapping:
-    """Chosen anew for each round. It keeps the products Σ aᵢ k(xᵢ, x) up to date as a moves."""
-
-    is_full = False
-
-    def __init__(self, problems: Problems, point: Point, size: int) -> None:
-        self.problems, self.size, self.held = problems, size, problems.rows[:, :0]
-        self._a, self._products = point.theta, point.h - point.bias[:, None]
-
-    def renew(self, a: Tensor, violation: Tensor, rises: Tensor, active: Tensor) -> Tensor:
-        """Rows between their bounds, at random if they are too many, and the worst of the rest."""
-        between = (a > self.problems.lower) & (a < self.problems.upper)
-        count = min(int((between & active[:, None]).sum(1).max()), self.size // 2)
-        kept = (between + _chances(a)).topk(count, sorted=False).indices
-        outside = torch.ones_like(rises).scatter_(1, kept, False)
-        self.held = torch.cat([kept, worst(violation, rises, outside, self.size - count)], dim=1)
-        return self.held
-
-    def products(self, held_a: Tensor) -> Tensor:
-        """Move the held rows to `held_a`, and return the products for every row x, (B, r)."""
-        moves = held_a - self._a.gather(1, self.held)
-        self._a = self._a.scatter(1, self.held, held_a)
-        self._products = self._products + self._effect(moves)
-        return self._products
-
-    def _effect(self, moves: Tensor) -> Tensor:
-        raise NotImplementedError
-
-
-class Chunk(_Swapping):
-    """A working set for problems whose support vectors' kernel values outgrow the memory budget.
-
-    Most rows are firmly at a bound. So a round takes a chunk of the others, and solves for them
-    through their Gram matrix, a part at a time. Kernel values with the rows outside are then made
-    only for the rows that moved, and not kept.
-    """
-
-    def __init__(self, model: SVM, x: Matrix, problems: Problems, point: Point) -> None:
-        (batch, r), weight = problems.rows.shape, model.weight
-        # The other half of the budget is for a part of the Gram matrix and its factors.
-        fitting = int((model.budget() / weight.dtype.itemsize / batch / 2) ** 0.5)
-        super().__init__(problems, point, min(fitting, _MOST_LISTED, r))
-        self.model, self.xs = model, [take(model, x, rows) for rows in problems.rows]
-        self._gram = weight.new_empty(batch, self.size, self.size)
-
-    def renew(self, a: Tensor, violation: Tensor, rises: Tensor, active: Tensor) -> Tensor:
-        """Wrong rows are drawn at random. The worst lie together, where a few would mend all."""
-        return super().renew(a, _chances(a).where(violation > 0, violation), rises, active)
-
-    def gram(self) -> Tensor:
-        for x, held, gram in zip(self.xs, self.held, self._gram, strict=True):
-            similarity = self.model.kernel.against(listed := x[held])
-            for some in slices(self.size, self.size, self.model.block_numbers()):
-                gram[some] = similarity(listed[some])
-        return self._gram
-
-    def _effect(self, moves: Tensor) -> Tensor:
-        kernel, numbers, effects = self.model.kernel, self.model.block_numbers(), []
-        for x, held, move in zip(self.xs, self.held, moves, strict=True):
-            (moved,) = torch.where(move != 0)
-            weight = move[None, moved].to(x.dtype)
-            effects.append(kernel_product(kernel, x, x[held[moved]], weight, numbers)[:, 0])
-        return torch.stack(effects)
-
-
-class Part(_Swapping):
-    """As much of a chunk as Newton's method takes at once."""
-
-    def __init__(self, gram: Tensor, problems: Problems, point: Point) -> None:
-        super().__init__(problems, point, min(gram.shape[1] // 2, _MOST_SOLVED))
-        self._whole, self._strip = gram, gram.new_empty(len(gram), self.size, gram.shape[1])
-
-    def gram(self) -> Tensor:
-        for whole, held, strip in zip(self._whole, self.held, self._strip, strict=True):
-            torch.index_select(whole, 0, held, out=strip)
-        return self._strip.gather(2, self.held[:, None].expand(-1, self.size, -1))
-
-    def _effect(self, moves: Tensor) -> Tensor:
-        return precise_times(moves, self._strip)
-
-
-def _chances(a: Tensor) -> Tensor:
-    """A random number for each row, drawn on the CPU so that a seed means the same anywhere."""
-    return torch.rand(a.shape[1], dtype=a.dtype, generator=generator()).to(a.device)
