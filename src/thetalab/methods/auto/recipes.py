@@ -14,7 +14,7 @@ from thetalab.optim import Rows
 
 _FEW_ROWS = 8000
 #: For so many rows, a network sees about twice as many in all as it would unasked.
-_LONGER, _ROWS_SEEN = range(_FEW_ROWS, 20_000), 512_000
+_LONGER, _ROWS_SEEN = range(_FEW_ROWS, 20_000), 280_000
 _L2 = (0.03, 1.0, 10.0, 100.0)
 _L1 = (0.05, 0.01)  # shares of the λ₁ that would leave no weight
 _C_AND_WIDTH = ((0.3, 1.0), (3.0, 1.0), (1.0, 0.5))
