@@ -102,6 +102,7 @@ def test_the_output_is_the_mean_of_the_members_for_dense_and_sparse_rows():
     _, model, x, _ = next(Ensemble.examples())
     alone = torch.stack([model.member(k)(x) for k in range(3)])
     assert not torch.allclose(alone[0], alone[1])
+    assert {len(parameter) for parameter in model.parameters()} == {3}  # it is left whole
     torch.testing.assert_close(model(x), alone.mean(0))
     torch.testing.assert_close(model(as_matrix(sparse.csr_matrix(x.numpy()))), model(x))
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import product
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +30,8 @@ from thetalab.models.distributions import distribution_named
 from thetalab.models.logistic import class_probabilities, likeliest_class, softmax_loss
 from thetalab.models.registry import register_variant
 from thetalab.randomness import drawing_from
+
+M = TypeVar("M", bound=nn.Module)
 
 MEMBERS = 5
 _REACH = 3.0  # standard deviations that no input goes beyond
@@ -170,16 +172,8 @@ class Ensemble(CrossFitted):
         return class_probabilities(self(x), softmax=True) if self.n_classes else None
 
     def member(self, k: int) -> Self:
-        alone = copy(self)
-        alone._parameters, alone._modules = {}, {}  # the copy shares both
-        alone.distribution = self.distribution
-
-        def own(parameter: Tensor) -> nn.Parameter:
-            return nn.Parameter(parameter[k : k + 1], requires_grad=False)
-
-        alone.members, alone.gates = 1, own(self.gates)
-        alone.weights = nn.ParameterList(map(own, self.weights))
-        alone.biases = nn.ParameterList(map(own, self.biases))
+        alone = _share_of(self, slice(k, k + 1))
+        alone.members = 1
         return alone
 
     def weigh_ramps(self, scale: Tensor) -> None:
@@ -226,6 +220,19 @@ def with_folds(target: Tensor, fold: Tensor) -> Tensor:
 
 def without_folds(y: Tensor) -> tuple[Tensor, Tensor | None]:
     return (y[:, 0], y[:, 1]) if y.shape[1:] == (2,) else (y.flatten(), None)
+
+
+def _share_of(module: M, members: slice) -> M:
+    """A copy with views of these members' parameters. Building new modules would take longer."""
+    share = copy(module)
+    vars(share).update(
+        _parameters={
+            name: nn.Parameter(parameter[members], requires_grad=False)
+            for name, parameter in module.named_parameters(recurse=False)
+        },
+        _modules={name: _share_of(child, members) for name, child in module.named_children()},
+    )
+    return share
 
 
 def _softly_clipped(x: Tensor) -> Tensor:
