@@ -51,8 +51,9 @@ def small_logistic() -> Iterator[Row]:
     for name, load in ("breast cancer", datasets.load_breast_cancer), ("wine", datasets.load_wine):
         x, y = load(return_X_y=True)
         order = np.random.default_rng(0).permutation(len(y))  # a tenth must hold every class
-        work = f"Logistic, {name}, {len(y)} rows"
-        yield race_logistic(work, scale(x)[order], y[order], 21, solver="lbfgs", tol=1e-6)
+        for tol in 1e-6, 1e-4:  # the peer's default stops short of the optimum
+            work = f"Logistic, {name}, {len(y)} rows, peer's `tol` {tol:.0e}"
+            yield race_logistic(work, scale(x)[order], y[order], 21, solver="lbfgs", tol=tol)
 
 
 @workload

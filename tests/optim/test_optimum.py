@@ -45,6 +45,14 @@ def test_logistic_on_unscaled_real_data(name, optimizer, device):
     assert ours.result_.objective <= logistic_cost(peer, x, y, 1) * (1 + 1e-6)
 
 
+@pytest.mark.parametrize("name", ["wine", "iris"])
+def test_newton_needs_few_hessians_and_ends_far_within_tol(name):
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    ours, peer = LogisticRegression().fit(x := scale(x), y), peer_logistic().fit(x, y)
+    assert ours.n_iter_ <= 4
+    assert ours.result_.objective == pytest.approx(logistic_cost(peer, x, y, 1), rel=1e-11)
+
+
 @settings(max_examples=20)
 @given(st.integers(0, 2**31), st.sampled_from([2, 4]), st.sampled_from([0, 1e3]))
 def test_column_scales_do_not_move_the_unpenalised_optimum(seed, classes, offset):

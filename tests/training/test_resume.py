@@ -56,8 +56,9 @@ def stored(folder):
         f"{NETWORK} model.members=2",
         *(
             f"data=breast_cancer optimizer={name} optimizer.max_iter=8"
-            for name in ("newton", "lbfgs", "cg", "full_batch", "sgd", "mini_batch")
+            for name in ("lbfgs", "cg", "full_batch", "sgd", "mini_batch")
         ),
+        "data=breast_cancer optimizer=newton model.l2=0.001",  # which takes over five passes
         "model=mlp model.distribution=poisson data=diabetes optimizer.max_iter=8",
         "data=breast_cancer model.l1=0.1 refit=true",
         "model=auto model.candidates=mlp data=diabetes optimizer.max_iter=8",

@@ -76,7 +76,7 @@ class Curvature:
         self.ridge = 0 * ridge if has_own_penalty else ridge
         self.overflows = not diagonal.isfinite().all()
         self.scale = diagonal.add_(ridge).sqrt_()
-        self.scale[~(self.scale > 0)] = torch.inf  # J ignores this parameter, so it stays put
+        self.scale.masked_fill_(~(self.scale > 0), torch.inf)  # J ignores it, so it stays put
         if self.factor is not None:
             parts = (part.reshape(len(self.factor), -1) for part in (ridge, self.scale))
             for matrix, own_ridge, scale in zip(self.factor, *parts, strict=True):
@@ -265,9 +265,9 @@ def _add_lower_hessian(lower: Tensor, x: Matrix, centre: Tensor, bend: Tensor) -
     k, d = bend.shape[1], len(centre) + 1
     for rows in row_blocks(x, k * d):
         design = F.pad(dense(x[rows]) - centre, (0, 1), value=1.0).double()
-        for c in range(k):
-            weighted = (bend[rows, c, : c + 1, None] * design[:, None]).flatten(1)
-            lower[c * d : (c + 1) * d, : (c + 1) * d] += design.T @ weighted
+        columns, spread, bends = design.T, design[:, None], bend[rows, :, :, None].unbind(1)
+        for c, strip in enumerate(lower.view(k, d, -1).unbind()):
+            strip[:, : (c + 1) * d].addmm_(columns, (bends[c][:, : c + 1] * spread).flatten(1))
 
 
 def _whole_blocks(x: Matrix, centre: Tensor, bend: Tensor) -> Tensor:

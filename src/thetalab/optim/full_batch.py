@@ -95,9 +95,9 @@ class FullBatch(GradientSolver):
                     parameter.grad = None
                 self.evaluate()
             is_known = False
-            parts = self.gradient.split([p.numel() for p in objective.parameters])
+            parts = self.gradient.split_with_sizes([p.numel() for p in objective.parameters])
             for parameter, part in zip(objective.parameters, parts, strict=True):
-                parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+                parameter.grad = torch.empty_like(parameter).copy_(part.view_as(parameter))
             return self.cost
 
         optimizer.step(closure, loss=objective.cost)
@@ -192,10 +192,13 @@ class NewtonSolver(FullBatch):
         self.optimizer.restart(variables := self.preconditioner(fresh=True))
         self._left = self.estimate(variables)
         fell = self.iterate(optimizer)
-        is_near = fell and self.tol < self._left <= self.tol**0.5
-        if is_near and (left := self.estimate(variables)) <= self.tol:
-            self._left = left  # the last digits need no new Hessian
-            self.iterate(self.optimizer)
+        is_near = fell and self.tol < self._left <= self.tol**0.25
+        if is_near and self.estimate(variables) <= self._left / 100:
+            # The last digits need no new Hessian.
+            goal = self.tol / 100  # since a step under an old one gains less
+            while self._left > goal and (left := self.estimate(variables)) < self._left / 10:
+                self._left = left
+                self.iterate(self.optimizer)
         return (self.step_ahead() or fell) if self.refuted or not fell else fell
 
     def optimality(self) -> float:

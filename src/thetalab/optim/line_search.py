@@ -67,18 +67,18 @@ class Eigenbasis:
 
 def unrolled(tensors: Sequence[Tensor]) -> Tensor:
     """A copy, made in one piece whatever their layout."""
-    device, size = tensors[0].device, sum(tensor.numel() for tensor in tensors)
-    vector = torch.empty(size, dtype=widest_float(device), device=device)
-    for tensor, piece in zip(tensors, vector.split([t.numel() for t in tensors]), strict=True):
-        piece.view(tensor.shape).copy_(tensor.detach())
+    device, sizes = tensors[0].device, [tensor.numel() for tensor in tensors]
+    vector = torch.empty(sum(sizes), dtype=widest_float(device), device=device)
+    for tensor, piece in zip(tensors, vector.split_with_sizes(sizes), strict=True):
+        piece.view_as(tensor).copy_(tensor.detach())
     return vector
 
 
 @torch.no_grad()
 def assign(parameters: Sequence[Tensor], vector: Tensor) -> None:
-    pieces = vector.split([p.numel() for p in parameters])
+    pieces = vector.split_with_sizes([p.numel() for p in parameters])
     for parameter, piece in zip(parameters, pieces, strict=True):
-        parameter.copy_(piece.view(parameter.shape))
+        parameter.copy_(piece.view_as(parameter))
 
 
 class Point:
@@ -108,7 +108,7 @@ class Point:
 
     @torch.enable_grad()
     def probe(self, theta: Tensor) -> float:
-        """The loss alone. `move_to` must follow."""
+        """The loss alone. `move_to` or `evaluate` must follow."""
         assign(self.parameters, theta)
         return _number(self._loss())
 
@@ -287,17 +287,32 @@ class Newton(Descent):
         rounding = torch.finfo(point.precision).eps * abs(cost)
 
         t = self.param_groups[0]["lr"]
-        reached = point.move_to(start - t * step)  # with ∇J, since the whole step is usually taken
-        if promised / 2 <= cost - reached <= 1.1 * promised and reached < cost:
+        is_far = promised > abs(cost) / 100  # nearer, the whole step is usually taken, and needs ∇J
+        reached = (point.probe if is_far else point.move_to)(start.sub(step, alpha=t))
+        most = (1.03 if is_far else 1.1) * promised
+        if promised / 2 <= cost - reached <= most and reached < cost:
+            if is_far:
+                point.evaluate()
             return True
         factor = 2 if cost - reached > promised else 1 / 3  # J is no parabola here
+        before = (0.0, cost)
         while t * promised > rounding and 1e-100 < t < 1e12:
-            other = point.probe(start - factor * t * step)
+            other = point.probe(start.sub(step, alpha=factor * t))
             if reached < cost and not other < reached:
+                between = _vertex(before, (t, reached), (factor * t, other)) if factor > 1 else t
+                if between != t and point.move_to(start.sub(step, alpha=between)) <= reached:
+                    return True
                 break
-            t, reached = factor * t, other
-        point.move_to(start - t * step if reached < cost else start)
+            before, t, reached = (t, reached), factor * t, other
+        point.move_to(start.sub(step, alpha=t) if reached < cost else start)
         return reached < cost
+
+
+def _vertex(*points: tuple[float, float]) -> float:
+    """The lowest point of the parabola through three, or the middle one if it has none."""
+    (a, at_a), (b, at_b), (c, at_c) = points
+    down, up = (at_b - at_a) / (b - a), (at_c - at_b) / (c - b)
+    return (a + b - (c - a) * down / (up - down)) / 2 if 0 < up - down < math.inf else b
 
 
 def natural_rate(cost: float, gradient: Tensor) -> float:
