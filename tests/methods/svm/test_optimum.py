@@ -226,6 +226,17 @@ def test_chunks_reach_libsvms_optimum_on_noisy_and_repeated_rows(columns, C, mon
     assert svm.result_.details["primal_objective"] == pytest.approx(ours, rel=1e-8)
 
 
+def test_chunks_leave_float32_where_it_would_falsify_the_gap(monkeypatch, device):
+    monkeypatch.setattr(svm_module, "_FLOAT32_WORK", 0)
+    monkeypatch.setattr(working_set, "_FEW_ROWS", 0)
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(400, 6)).astype(np.float32), rng.integers(0, 2, 400)
+    svm = SVM(1000, kernel="gaussian", sigma=2, device=device).fit(x, y)
+    ours, details = our_primal(svm, x.astype(float), y), svm.result_.details
+    assert svm.result_.status == "converged"
+    assert details["primal_objective"] == pytest.approx(ours, rel=1e-8)
+
+
 def test_large_problems_of_a_batch_are_factorised_apart_to_the_same_optimum(monkeypatch):
     x, y = load_wine(return_X_y=True)
     together = SVM(3, kernel="gaussian", loss="squared_hinge", tol=1e-10).fit(x, y)

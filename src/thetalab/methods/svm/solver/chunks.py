@@ -36,6 +36,7 @@ class Chunks:
 
     def __init__(self, model: SVM, x: Matrix, problems: Problems, tol: float) -> None:
         self.model, self.x, self.tol = model, x, tol
+        self._began_in_float32 = model.weight.dtype == torch.float32
         # The Gram matrix only finds the move. Its effect is taken in the model's own precision.
         single = problems.cost.max() <= _FLOAT32_COST and model.kernel.suits_float32(x)
         dtype = torch.float32 if single else torch.float64
@@ -58,7 +59,13 @@ class Chunks:
         moves = (end.theta - start.theta)[:, moved].to(x.dtype)
         effect = kernel_product(model.kernel, x, x[held[0, moved]], moves, model.block_numbers())
         h = point.h + effect.T + (end.bias - point.bias)
-        return Point(point.theta.scatter(1, held, end.theta), end.bias, h)
+        point = Point(point.theta.scatter(1, held, end.theta), end.bias, h)
+        if self._began_in_float32 and _rounding_matters(problem, point, self.tol * dual):
+            model.double()
+            (support,), x = torch.where(point.theta[0] != 0), x.to(dtype=torch.float64)
+            a, numbers = point.theta[:, support], model.block_numbers()
+            point.h = kernel_product(model.kernel, x, x[support], a, numbers).T + point.bias
+        return point
 
     def _choose(self, problem: Problems, point: Point) -> Tensor:
         """The free rows, then the wrong ones, then those nearest to being wrong, (1, q)."""
@@ -83,6 +90,13 @@ class Chunks:
         for some in slices(q, q, self.model.block_numbers()):
             gram[some] = similarity(x[some])
         return gram
+
+
+def _rounding_matters(problem: Problems, point: Point, allowed: float) -> bool:
+    """Whether float32's error in h, for which each free row pays C, could falsify the gap."""
+    error = torch.finfo(torch.float32).eps * point.theta.norm()
+    price = error * dot(problem.cost, problem.is_free(point.theta))
+    return bool(price > allowed and problem.gaps(point.theta, point.h).sum() < 10 * price)
 
 
 _MOST_STEPS = 500
