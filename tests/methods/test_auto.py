@@ -32,6 +32,12 @@ def growth(m, seed=0):
     return x, np.exp(x @ [1, 0.5] + random.normal(0, 0.02, m))
 
 
+def test_the_blend_averages_probabilities():
+    (blend := Blend(4, 2)).theta.data = torch.tensor([0.75, 0.25]).double().sqrt()
+    x = torch.tensor([[0.2, 0.8, 0.9999, 0.0001]]).double().log()
+    assert blend.probabilities(x)[0, 1].item() == pytest.approx(0.6, abs=1e-4)
+
+
 def test_the_blend_is_least_squares_with_no_negative_weight():
     random = np.random.default_rng(0)
     y = random.normal(5, 1, 300)

@@ -1,12 +1,15 @@
 """A blend of models' outputs, as in stacking.
 
-    z = μ + Σₖ wₖ (zₖ − μ),   wₖ = θₖ²
-    J = (1/m) Σᵢ loss(zᵢ, yᵢ) + (λ/2m) (Σₖ wₖ − 1)² + (κ/2m) Σₖ (wₖ − w̄)²
-    ∂J/∂θₖ = (2θₖ/m) (Σᵢ (hᵢ − yᵢ) · (zᵢₖ − μ) + λ (Σ w − 1) + κ (wₖ − w̄))
+    z = μ + W (p − μ),   W = Σₖ wₖ,   wₖ = θₖ²
+    p = Σₖ (wₖ/W) zₖ for a number,   p = log Σₖ (wₖ/W) exp zₖ for classes
+    J = (1/m) Σᵢ loss(zᵢ, yᵢ) + (λ/2m) (W − 1)² + (κ/2m) Σₖ (wₖ − w̄)²
+    ∂J/∂θₖ = (2θₖ/m) (Σᵢ (hᵢ − yᵢ) · ∂zᵢ/∂wₖ + λ (W − 1) + κ (wₖ − w̄))
+    ∂z/∂wₖ = zₖ − μ for a number,   p − μ + exp(zₖ − p) − 1 for classes
 
 zₖ is model k's prediction of a number, or its log probability of each class, and μ is that of a
 model with no features. Fitted to outputs for rows that the models never had, the weights reward
 models whose errors cancel. Their sum need not be 1, so they also temper an overconfident model.
+Probabilities are averaged, not their logarithms, so one model that is sure and wrong costs little.
 """
 
 from collections.abc import Iterator
@@ -47,7 +50,13 @@ class Blend(Model):
 
     def forward(self, x: Matrix) -> Tensor:
         """z, (m, 1) or (m, n_classes)."""
-        return self.centre + (self.weights[:, None] * self._departures(x)).sum(1)
+        return self.centre + self.weights.sum() * (self.pooled(x) - self.centre)
+
+    def pooled(self, x: Matrix) -> Tensor:
+        """p, the models' weighted mean."""
+        shares = (self.weights / self.weights.sum().clamp(min=1e-30))[:, None]
+        each = self._by_model(x)
+        return (shares * each.exp()).sum(1).log() if self.n_classes else (shares * each).sum(1)
 
     def loss(self, x: Matrix, y: Tensor) -> Tensor:
         return softmax_loss(self(x), y) if self.n_classes else squared_error(self(x), y)
@@ -59,7 +68,9 @@ class Blend(Model):
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         z = self(x)
         error = output_error(z, y, softmax=True) if self.n_classes else z - y.reshape(-1, 1)
-        slope = torch.einsum("i,ic,ikc->k", row_weight, error, self._departures(x))
+        p, each = self.pooled(x)[:, None], self._by_model(x)
+        by_weight = (p + (each - p).expm1() if self.n_classes else each) - self.centre
+        slope = torch.einsum("i,ic,ikc->k", row_weight, error, by_weight)
         w = self.weights
         slope = slope + self.l2 * (w.sum() - 1) + self.evenness * (w - w.mean())
         return {"theta": 2 * self.theta * slope / row_weight.sum()}
@@ -79,8 +90,8 @@ class Blend(Model):
         else:
             self.centre = (share * y).sum()[None]
 
-    def _departures(self, x: Matrix) -> Tensor:
-        return dense(x).unflatten(1, (len(self.theta), len(self.centre))) - self.centre
+    def _by_model(self, x: Matrix) -> Tensor:
+        return dense(x).unflatten(1, (len(self.theta), len(self.centre)))
 
     @classmethod
     def examples(cls) -> Iterator[Example]:

@@ -44,7 +44,8 @@ class Search(Race):
         is_kept = weights >= min(_LEAST_SHARE * weights.sum(), weights.max())
         kept = [entry for entry, keeps in zip(finishers, is_kept.tolist(), strict=True) if keeps]
         shares = (weights[is_kept] + 1e-12) / (weights[is_kept] + 1e-12).sum()
-        mixed = torch.stack([entry.outputs for entry in kept], 2) @ shares
+        outputs = torch.cat([entry.outputs for entry in kept], 1)
+        mixed = self._with_weights(shares, self.held).pooled(outputs).detach()
         whole, result = self._blend(mixed, self.held.weight, is_final=True)  # the shares' total
         blend = self._with_weights(whole.weights.item() * shares, self.held).to(whole.theta.device)
         self.model.keep([self._candidate(entry.recipe, entry.fits) for entry in kept], blend)
