@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Row, Timing, watched, workload
+from benchmarks.harness import Row, Timing, reference_data, watched, workload
 from benchmarks.reading import write_table
 
 TO_PREDICT = "torch, pandas, hydra, safetensors"
@@ -42,3 +42,13 @@ def commands() -> Iterator[Row]:
         yield whole("`thetalab train`, a 10,000 × 20 CSV", train + " out={out}", TO_TRAIN)
         predict = f"predict run={run} data.path={table}"
         yield whole("`thetalab predict`, the same", predict + " out={out}/p.csv", TO_PREDICT)
+
+
+@workload
+def diagnosis() -> Iterator[Row]:
+    data = f"data.path={reference_data() / 'tables/parkinsons.csv.gz'}", "data.target=total_UPDRS"
+    with tempfile.TemporaryDirectory() as out:
+        timing = watched(
+            ["-m", "thetalab", "diagnose", "model=mlp", *data, f"out={out}", "device=cpu"]
+        )
+    yield Row("`thetalab diagnose model=mlp`, `parkinsons`, 5,875 rows", timing)

@@ -80,6 +80,46 @@ def mean_row(work: str, rows: Sequence[Row], peer: str) -> Row:
     return Row(work, mean(lambda row: row.ours), peers, "error {:.3f} of CatBoost's".format)
 
 
+def long_table(rows: int, columns: int, has_classes: bool = True) -> pd.DataFrame:
+    """Numbers, some of them skewed, rounded or of no use, and a noisy target `y`."""
+    random = np.random.default_rng(0)
+    z = random.normal(size=(rows, columns)) + 0.5 * random.normal(size=(rows, 1))
+    a, b, c, d, e, f, g, h = z[:, :8].T
+    signal = np.sin(2 * a) + b * np.tanh(c) + (d > 0.5) * (e < 0) + np.abs(f - g) - h / 2 - 1.3
+    z[:, 1::4], z[:, 2::4] = np.exp(z[:, 1::4]), (4 * z[:, 2::4]).round()
+    y = signal + random.logistic(size=rows) / 2
+    table = pd.DataFrame(z.round(4)).add_prefix("x")
+    return table.assign(y=np.where(y > 0, "yes", "no") if has_classes else y.round(4))
+
+
+def table_row(
+    name: str, cells: pd.DataFrame, target: str, has_classes: bool, model: str, peers: Sequence[str]
+) -> Row:
+    if not all(find_spec(library.lower()) for library in peers):
+        raise Skip("install the bench extra, for CatBoost and LightGBM")
+    for module in ("catboost", "lightgbm", "thetalab.training.fit"):  # no import is timed
+        import_module(module)
+    is_test = np.arange(len(cells)) % 5 == 4
+    with tempfile.TemporaryDirectory() as folder:
+        cells[~is_test].to_csv(train := Path(folder, "train.csv"), index=False)
+        cells[is_test].to_csv(test := Path(folder, "test.csv"), index=False)
+        problem = train, test, target, has_classes
+        return contest(
+            f"{name}, {len(cells):,} × {cells.shape[1] - 1}",
+            partial(ours, model, *problem),
+            {library: partial(boosted, library, *problem) for library in peers},
+            ("log loss {:.4f}" if has_classes else "RMSE {:,.5g}").format,
+            repeats=3 if model == "mlp" and len(cells) < 18_000 else 1,
+        )
+
+
+@workload
+def tables_long() -> Iterator[Row]:
+    for has_classes in (True, False):
+        cells = long_table(150_000, 14, has_classes)
+        yield table_row("Generated", cells, "y", has_classes, "mlp", ["CatBoost"])
+
+
 @workload
 def tables() -> Iterator[Row]:
     return over_the_suite("mlp", ("CatBoost", "LightGBM"))
@@ -92,24 +132,9 @@ def tables_auto() -> Iterator[Row]:
 
 def over_the_suite(model: str, libraries: Sequence[str]) -> Iterator[Row]:
     rows, large = [], []
-    if not all(find_spec(library.lower()) for library in libraries):
-        raise Skip("install the bench extra, for CatBoost and LightGBM")
-    for module in ("catboost", "lightgbm", "thetalab.training.fit"):  # no import is timed
-        import_module(module)
     for name, (target, has_classes) in SUITE.items():
         cells = pd.read_csv(reference_data() / f"suite/{name}.csv.gz", dtype=str, na_filter=False)
-        is_test = np.arange(len(cells)) % 5 == 4
-        with tempfile.TemporaryDirectory() as folder:
-            cells[~is_test].to_csv(train := Path(folder, "train.csv"), index=False)
-            cells[is_test].to_csv(test := Path(folder, "test.csv"), index=False)
-            problem = train, test, target, has_classes
-            row = contest(
-                f"`{name}`, {len(cells):,} × {cells.shape[1] - 1}",
-                partial(ours, model, *problem),
-                {library: partial(boosted, library, *problem) for library in libraries},
-                ("log loss {:.4f}" if has_classes else "RMSE {:,.5g}").format,
-                repeats=1,
-            )
+        row = table_row(f"`{name}`", cells, target, has_classes, model, libraries)
         rows.append(row)
         large += [row] * (len(cells) > LARGE)
         yield replace(row, peers={"CatBoost": row.peers["CatBoost"]})

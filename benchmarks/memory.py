@@ -1,4 +1,4 @@
-"""The peak memory of a whole `thetalab train` process, on wide rows and on many classes."""
+"""The peak memory of a whole `thetalab train` process, on long, wide and many-class tables."""
 
 import json
 import tempfile
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Row, watched, workload
+from benchmarks.tables import long_table
 
 
 def with_wide_category(m: int = 70_000, values: int = 800) -> pd.DataFrame:
@@ -39,6 +40,13 @@ def trained(work: str, frame: pd.DataFrame, metric: str, *options: str) -> Row:
         timing = watched(["-m", "thetalab", "train", *given])
         result = json.loads(Path(folder, "run", "result.json").read_text())
     return Row(work, timing, quality=lambda _: f"{metric} {result['metrics']['test'][metric]:.3f}")
+
+
+@workload
+def long_memory() -> Iterator[Row]:
+    yield trained("`model=mlp`, 150,000 × 14", long_table(150_000, 14), "log_loss", "model=mlp")
+    table, options = long_table(600_000, 11, has_classes=False), ("model=mlp", "refit=true")
+    yield trained("`model=mlp`, 600,000 × 11, with a refit", table, "rmse", *options)
 
 
 @workload
