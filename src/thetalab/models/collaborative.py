@@ -152,7 +152,13 @@ class Collaborative(Factorisation):
         return values[:k], values[k:].sum()
 
     def prepare(self, x: Tensor, y: Tensor, weight: Tensor | None) -> None:  # type: ignore[override]
-        self.to(y.dtype).link(x)
+        self.to(y.dtype)
+        with torch.no_grad():  # a model that goes on with new pairs follows what they suggest
+            before = [(side, side.expected()) for side in (self.users, self.items)]
+            self.link(x)
+            for side, old in before:
+                if old is not None and (new := side.expected()) is not None:
+                    side.move(new - old)
         n_users, n_items = len(self.users.counts), len(self.items.counts)
         shares = torch.ones_like(y) if weight is None else weight
         self.mean = (shares * y).sum(dtype=torch.float64).div(shares.double().sum()).to(y.dtype)

@@ -113,16 +113,24 @@ class Factors(nn.Module):
         """√(implicit / count), as a column: the weight of each clue in a row's expected value."""
         return (self.implicit / self.counts.clamp(min=1).to(self.factors.dtype)).sqrt()[:, None]
 
+    def expected(self) -> Tensor | None:
+        """What each row's partners suggest for `learned`, if there are implicit factors."""
+        if self.implicit_factors is None or not self.implicit_factors.numel():
+            return None
+        return self.total(self.implicit_factors) * self.reach()
+
     def penalised(self) -> Tensor:
         """What the penalty pulls to 0: `learned` less its expectation, and the implicit factors."""
-        if self.implicit_factors is None or not self.implicit_factors.numel():
+        if self.implicit_factors is None or (expected := self.expected()) is None:
             return self.learned()
-        return torch.cat(
-            [
-                self.learned() - self.reach() * self.total(self.implicit_factors),
-                self.implicit_factors,
-            ]
-        )
+        return torch.cat([self.learned() - expected, self.implicit_factors])
+
+    def move(self, change: Tensor, share: float = 1) -> None:
+        """Add to `learned`, in place."""
+        k = self.factors.shape[1]
+        self.factors.add_(change[:, :k], alpha=share)
+        if self.bias is not None:
+            self.bias.add_(change[:, k], alpha=share)
 
     def transform(self, matrix: Tensor) -> None:
         """Change the basis of the factors, in place."""

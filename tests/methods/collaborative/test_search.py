@@ -4,9 +4,14 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 from thetalab import CollaborativeFilter
+from thetalab.methods.collaborative.ranking import _of_items, _worth_fitting
 from thetalab.methods.collaborative.search import lowest
+from thetalab.models import Collaborative
+from thetalab.optim import OptimizerOptions, Rows
+from thetalab.training.fit import fit
 
 
 @pytest.mark.parametrize(
@@ -41,3 +46,34 @@ def test_the_search_leaves_the_plateau_where_only_biases_are_left():
     y = taste / 3**0.5 + random.normal(0, 2, len(x))
     model = CollaborativeFilter(4, ranking=False, device="cpu").fit(x, y)
     assert np.corrcoef(model.predict(x), taste)[0, 1] > 0.6
+
+
+def test_a_last_fit_after_a_search_stops_sooner_and_says_by_which_bound(pairs):
+    usual, given = (
+        CollaborativeFilter(2, ranking=False, tol=tol, device="cpu").fit(*pairs).result_
+        for tol in (None, 1e-5)
+    )
+    assert "tol 0.001" in usual.message and "tol 1e-05" in given.message
+    assert usual.iterations < given.iterations
+    assert usual.objective == pytest.approx(given.objective, rel=0.01)
+
+
+def test_new_pairs_leave_the_penalty_of_a_model_that_goes_on(pairs):
+    x, y = torch.tensor(pairs[0]), torch.tensor(pairs[1]).float()
+    model = Collaborative(n_factors=2, l2=1, implicit=1)
+    model.describe(40, 30)
+    fit(model, Rows.of(x[:300], y[:300]), OptimizerOptions(max_iter=2), device="cpu")
+    before = model.penalty().item()
+    model.prepare(x, y, None)
+    assert model.penalty().item() == pytest.approx(before, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("counts", "kept"),
+    [([0, 1, 2, 3, 94], [3, 4]), ([0, 1, 2, 2, 15], [2, 3, 4]), ([0, 1, 1, 2], [1, 2, 3])],
+)
+def test_trials_leave_out_rare_items_only_while_they_hold_few_pairs(counts, kept):
+    is_kept = _worth_fitting(torch.tensor(counts))
+    x = torch.tensor([[7, item] for item in range(-1, len(counts))], dtype=torch.int32)
+    rows = _of_items(is_kept, Rows(x, x[:, 1].float()))
+    assert rows.y.tolist() == kept and rows.x[:, 1].tolist() == list(range(len(kept)))

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from thetalab.methods.collaborative import search
 from thetalab.methods.collaborative.lists import MOST_SCORED_USERS, NDCG, Lists, Relevance
@@ -31,6 +32,10 @@ _NDCG_NOISE = 0.01  # how far a trial's NDCG varies with the sampled users and t
 _CLEAR_GAIN = 3  # standard errors
 _FIRST_GUESS = 1.0, USUAL_CONFIDENCE
 _UNSEARCHED = _FIRST_GUESS, False
+_RARE_PAIRS, _RARE_SHARE = 2, 0.1
+
+#: The numbers of users and of items.
+Shape = tuple[int, int]
 
 
 @dataclass
@@ -46,9 +51,9 @@ class RankingFitter:
     #: What the user should be told of the outcome.
     notes: list[str] = field(default_factory=list)
 
-    def new_model(self, options: Options, n_users: int | None = None) -> Ranking:
+    def new_model(self, options: Options, shape: Shape | None = None) -> Ranking:
         model = Ranking(**options, rated=self.rated)
-        model.describe(n_users or self.n_users, self.n_items)
+        model.describe(*shape or (self.n_users, self.n_items))
         return model
 
     def fit(
@@ -73,7 +78,8 @@ class RankingFitter:
         watched = validation if self.job.optimizer.early_stopping or self._has_monitor() else None
         train = train if watched is not None else joined(train, validation)
         model = self.new_model(options := self.options_at(train, *settings))
-        result = search.fit(self.job, model, self._weighted(train), watched)
+        job = search.after_search(self.job) if self.choice.trials else self.job
+        result = search.fit(job, model, self._weighted(train), watched)
         model.serves_popularity.fill_(self.choice.serves_popularity)
         return Fitted(model, options, result, self.choice.trials, scores)
 
@@ -147,14 +153,17 @@ class RankingFitter:
     def _search(
         self, part: Rows, held: Rows, trials: list[Options]
     ) -> tuple[tuple[float, float], bool]:
-        """On a sample of the users, walk along λ, the confidence, and λ again if that moved.
+        """On a sample of the rows, walk along λ, the confidence, and λ again if that moved.
 
         It also says whether the best trial beat popularity beyond doubt.
         """
         stride = math.ceil(len(part) / MOST_SEARCHED_ROWS)
         part, held = _every(stride, part), _every(stride, held)
-        if not len(held) or not len((relevance := self._relevance(part, held)).users):
+        is_kept = _worth_fitting(torch.bincount(pairs_of(part)[:, 1], minlength=self.n_items))
+        rows, held = _of_items(is_kept, part), _of_items(is_kept, held)
+        if not len(held) or not len((relevance := self._relevance(rows, held)).users):
             return _UNSEARCHED
+        shape = math.ceil(self.n_users / stride), int(is_kept.sum())
         best: list[tuple[np.ndarray, Ranking]] = []  # no other model is kept
 
         @cache
@@ -162,7 +171,7 @@ class RankingFitter:
             options = self.options_at(part, scale, confidence)
             # Trials use half the factors, since the weakest ones hardly change the best λ.
             options["n_factors"] = self.given.get("n_factors") or USUAL_FACTORS
-            model = self._trial(options, part, math.ceil(self.n_users / stride))
+            model = self._trial(options, rows, shape)
             by_user = relevance.ndcg(relevance.best(Lists(model)))
             best[:] = [max([*best, (by_user, model)], key=lambda entry: entry[0].mean())]
             ndcg = float(by_user.mean())
@@ -181,8 +190,8 @@ class RankingFitter:
         gains = own - relevance.ndcg(relevance.best(Lists(model), model.items.counts))
         return (scale, confidence), _is_positive(gains, _CLEAR_GAIN)
 
-    def _trial(self, options: Options, rows: Rows, n_users: int | None = None) -> Ranking:
-        model = self.new_model(options, n_users)
+    def _trial(self, options: Options, rows: Rows, shape: Shape | None = None) -> Ranking:
+        model = self.new_model(options, shape)
         search.fit(search.briefly(self.job, _TRIAL_EPOCHS), model, self._weighted(rows))
         return model
 
@@ -227,4 +236,18 @@ def _every(stride: int, rows: Rows) -> Rows:
         return rows
     rows = rows[torch.where(pairs_of(rows)[:, 0] % stride == 0)[0]]
     pairs_of(rows)[:, 0] //= stride
+    return rows
+
+
+def _worth_fitting(counts: Tensor) -> Tensor:
+    """All items but a long tail, which costs a trial much of its time and reaches no top ten."""
+    tails = (counts <= most for most in range(_RARE_PAIRS, -1, -1))
+    return ~next(tail for tail in tails if counts[tail].sum() <= _RARE_SHARE * counts.sum())
+
+
+def _of_items(is_kept: Tensor, rows: Rows) -> Rows:
+    """The rows of these items, which are numbered anew."""
+    items = pairs_of(rows)[:, 1]
+    rows = rows[torch.where(is_kept[items] & (items >= 0))[0]]
+    pairs_of(rows)[:, 1] = (is_kept.cumsum(0) - 1)[pairs_of(rows)[:, 1]]
     return rows

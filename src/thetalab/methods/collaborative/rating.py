@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 
@@ -25,7 +26,25 @@ from thetalab.training.devices import apply, new_model
 
 SEARCHED = ("l2", "bias_l2", "implicit")
 _FEWEST_TO_CHOOSE_ON, _FIRST_L2, _CLEAR_GAIN = 10, 12.0, 0.01
-_TRIAL_EPOCHS, _IMPLICIT_EPOCHS = 6, 4  # an epoch with implicit factors takes twice the steps
+_TRIAL_EPOCHS, _IMPLICIT_EPOCHS = 6, 4  # an epoch with implicit factors takes twice as long
+
+
+@dataclass
+class _Trial:
+    #: λ in the walk's units.
+    l2: float
+    implicit: float
+    went_on: bool
+    options: Options
+    model: Collaborative
+    rmse: float
+
+    def leads_to(self, l2: float, implicit: float) -> bool:
+        """Whether a trial of these settings goes on from this one, in half of the epochs.
+
+        A step along λ does. A point between two steps is a close contest, so it starts as this did.
+        """
+        return implicit == self.implicit and (self.went_on or l2 in (self.l2 / 2, self.l2 * 2))
 
 
 @dataclass
@@ -66,9 +85,10 @@ class RatingFitter:
         scores, train = score(model) if score else {}, joined(train, validation)
         del validation
         # ALS goes on from the best trial. Another optimizer is asked for to see its own work.
-        if self.job.optimizer.name not in ("auto", "als") or self.job.optimizer.algorithm:
+        if not search.is_als(self.job):
             model = self.new_model(options)
-        return Fitted(model, options, search.fit(self.job, model, train), trials, scores)
+        result = search.fit(search.after_search(self.job), model, train)
+        return Fitted(model, options, result, trials, scores)
 
     def options_at(self, l2: float, implicit: float, spread: float) -> Options:
         """The job's options, with those left open filled in. λ is in units of the ratings' spread.
@@ -94,17 +114,21 @@ class RatingFitter:
         """Walk along λ with or without implicit feedback, and the other way if one trial gains."""
         spread = _spread(train)
         trials: list[Options] = []
-        best: list[tuple[float, Options, Collaborative]] = []  # no other model is kept
+        best: list[_Trial] = []  # no other model is kept
 
         @cache
         def error(l2: float, implicit: float) -> float:
             """Implicit feedback loosens the penalty, so it calls for twice the plain model's λ."""
             options = self.options_at(l2 * (1 + implicit), implicit, spread)
-            job = search.briefly(self.job, _IMPLICIT_EPOCHS if implicit else _TRIAL_EPOCHS)
-            search.fit(job, model := self.new_model(options), train)
+            model, epochs = self.new_model(options), _IMPLICIT_EPOCHS if implicit else _TRIAL_EPOCHS
+            if went_on := bool(best) and best[0].leads_to(l2, implicit):
+                model.users, model.items = deepcopy((best[0].model.users, best[0].model.items))
+                epochs //= 2
+            search.fit(search.briefly(self.job, epochs), model, train)
             rmse = _rmse(model, validation)
             trials.append({name: options.get(name) for name in SEARCHED} | {"rmse": rmse})
-            best[:] = [min([*best, (rmse, options, model)], key=lambda entry: entry[0])]
+            trial = _Trial(l2, implicit, went_on, options, model, rmse)
+            best[:] = [min([*best, trial], key=lambda trial: trial.rmse)]
             return rmse
 
         def walk(start: float, implicit: float) -> float:
@@ -121,7 +145,7 @@ class RatingFitter:
             l2 = walk(l2, first)
             if error(l2, second) < error(l2, first):
                 walk(l2, second)
-        return trials, *best[0][1:]
+        return trials, best[0].options, best[0].model
 
     def _final(
         self, options: Options, train: Rows, validation: Rows | None

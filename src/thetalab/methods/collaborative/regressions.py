@@ -19,7 +19,7 @@ from thetalab.models.factors import Factorisation, Factors
 from thetalab.models.ranking import Ranking
 from thetalab.optim.objective import Objective
 
-_RANKING_STEPS, _RATING_STEPS, _COUPLED_STEPS = 2, 2, 4
+_RANKING_STEPS, _RATING_STEPS, _COUPLED_STEPS = 2, 2, 3
 _STIFF_DIRECTIONS = 16
 _BLOCK_PAIRS, _BLOCK_FACTORS = 2**20, 2**18
 
@@ -84,22 +84,20 @@ class RankingRegressions(_Regressions):
         self.errors: list[Tensor] = []
         #: The other side's Gram matrix. Like the errors, it lasts from `measure` to `improve`.
         self.others_gram: Tensor
+        #: The items' turn comes in a basis where ΘᵀΘ is diagonal, and needs no dense product.
+        self.is_diagonal = column == 1
 
     def measure(self) -> Tensor:
         """This process's summed loss."""
-        own, others = self.side.factors.detach(), self.other.factors.detach()
-        self.others_gram = others.T @ others
-        self.errors = [1 - block.products(own[block.rows], others) for block in self.blocks]
+        self._find_errors()
         parts = zip(self.blocks, self.errors, strict=True)
         return torch.stack([(self.confidence[b.entries] * e * e).sum() for b, e in parts]).sum() / 2
 
     def improve(self, relaxation: float) -> None:
         if not self.errors:
-            self.measure()
-        squares = self.other.factors.square()
+            self._find_errors()
         for block, errors in zip(self.blocks, self.errors, strict=True):
-            change = self._change(block, errors, squares)
-            self.side.factors[block.rows].add_(change, alpha=relaxation)
+            self.side.factors[block.rows].add_(self._change(block, errors), alpha=relaxation)
         self.errors = []
 
     def penalty(self) -> Tensor:
@@ -109,25 +107,35 @@ class RankingRegressions(_Regressions):
 
     def grams(self) -> tuple[Tensor, Tensor]:
         """After the users' turn, each side's matrix whose trace is penalised."""
-        return self.side.factors.T @ (
-            self.side.factors * self.ridge
-        ), self.model.l2 * self.others_gram
+        theta = self.side.factors
+        return theta.T @ (theta * self.ridge), self.model.l2 * self.others_gram
 
-    def _change(self, block: _Block, errors: Tensor, squares: Tensor) -> Tensor:
+    def _find_errors(self) -> None:
+        own, others = self.side.factors.detach(), self.other.factors.detach()
+        self.others_gram = others.square().sum(0) if self.is_diagonal else others.T @ others
+        self.errors = [1 - block.products(own[block.rows], others) for block in self.blocks]
+
+    def _change(self, block: _Block, errors: Tensor) -> Tensor:
         own, others = self.side.factors.detach()[block.rows], self.other.factors.detach()
         c, ridge, gram = self.confidence[block.entries], self.ridge[block.rows], self.others_gram
+        diagonal = gram + self.model.l2 if self.is_diagonal else gram.diagonal() + ridge
 
-        def total(table: Tensor, weights: Tensor) -> Tensor:
-            return self.group.total(block.total(table, weights))
+        def slope(vectors: Tensor, weights: Tensor, sign: int) -> Tensor:
+            """The pull of the observed pairs, ± that of all pairs and the penalty on `vectors`."""
+            observed = self.group.total(block.total(others, weights.mul_(c)))
+            if self.is_diagonal:
+                return observed.addcmul_(diagonal, vectors, value=sign)
+            return observed.add_(linear(vectors, gram).addcmul_(ridge, vectors), alpha=sign)
 
-        def hessian_times(direction: Tensor) -> Tensor:
-            observed = total(others, block.products(direction, others).mul_(c))
-            return observed.add_(linear(direction, gram)).addcmul_(ridge, direction)
-
-        downhill = total(others, errors.mul_(c)).sub_(linear(own, gram))
-        downhill.addcmul_(ridge, own, value=-1)
-        inverse = _reciprocal(total(squares, c).add_(gram.diagonal()).add_(ridge))
-        return _conjugate_gradient(hessian_times, downhill, inverse.mul, _RANKING_STEPS, _row_dots)
+        # The preconditioner can leave out the observed pairs: they bend J at most c times as much
+        # as all pairs do.
+        return _conjugate_gradient(
+            lambda direction: slope(direction, block.products(direction, others), 1),
+            slope(own, errors, -1),
+            _reciprocal(diagonal.clone()).mul,
+            _RANKING_STEPS,
+            _row_dots,
+        )
 
 
 class RatingRegressions(_Regressions):
@@ -193,9 +201,7 @@ class RatingRegressions(_Regressions):
                 loss_hessian_times, downhill, inverse, penalised
             )
             side.implicit_factors.add_(of_implicit, alpha=relaxation)
-        side.factors.add_(change[:, :k], alpha=relaxation)
-        if side.bias is not None:
-            side.bias.add_(change[:, k], alpha=relaxation)
+        side.move(change, relaxation)
 
     def penalty(self) -> Tensor | float:
         return self.model.penalty()
@@ -291,18 +297,19 @@ def _conjugate_gradient(
     dot: Callable[[Tensor, Tensor], Tensor],
 ) -> Tensor:
     """Steps from 0 towards H⁻¹ downhill. With `_row_dots`, each row is a system of its own."""
-    solution, direction = torch.zeros_like(downhill), preconditioned(downhill)
+    solution, direction = None, preconditioned(downhill)
     length = dot(downhill, direction)
     noise = length * torch.finfo(length.dtype).eps
     for left in reversed(range(steps)):
         bent = hessian_times(direction)
         curvature = dot(direction, bent)
         step = (length / curvature).where((length > noise) & (curvature > 0), 0)
-        solution.addcmul_(step, direction)
+        solution = step * direction if solution is None else solution.addcmul_(step, direction)
         if left:
             scaled = preconditioned(downhill.addcmul_(step, bent, value=-1))
             length, before = dot(downhill, scaled), length
             direction = scaled.addcmul_((length / before).where(before > 0, 0), direction)
+    assert solution is not None
     return solution
 
 

@@ -5,7 +5,7 @@ import gc
 import math
 import platform
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from thetalab.training.result import FitResult
 HELD_SHARE = 0.15
 _MANY_ROWS = 10**6
 _FURTHEST = 8  # steps from the first guess
+_SETTLED = 1e-3  # the share of J that an epoch gains, once predictions have stopped improving
 
 Options = dict[str, Any]
 M = TypeVar("M", bound=Factorisation)
@@ -66,7 +67,19 @@ def fit(job: Job, model: Factorisation, train: Rows, validation: Rows | None = N
 
 def briefly(job: Job, epochs: int) -> Job:
     """For a trial: figures on validation rows settle well before J does."""
-    return job.quiet(optimizer=OptimizerOptions("als", max_iter=epochs, tol=1e-3))
+    return job.quiet(optimizer=OptimizerOptions("als", max_iter=epochs, tol=_SETTLED))
+
+
+def after_search(job: Job) -> Job:
+    """For the last fit: further epochs still lower J, but not the error on validation rows."""
+    options = job.optimizer
+    if not is_als(job) or options.tol is not None:
+        return job
+    return replace(job, optimizer=replace(options, tol=_SETTLED))
+
+
+def is_als(job: Job) -> bool:
+    return job.optimizer.name in ("auto", "als") and not job.optimizer.algorithm
 
 
 def lowest(

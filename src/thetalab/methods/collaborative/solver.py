@@ -56,7 +56,7 @@ class ALS(Solver):
         relaxation = _OVER_RELAXATION if alternates and self.epochs else 1
         self._users.improve(relaxation)
         if alternates:
-            self._balance()
+            self._change_basis()
         if alternates or self._model.items.bias is not None:
             self._items.improve(relaxation)
         self._sizes.append(float(self._model.users.factors.norm()))
@@ -82,17 +82,31 @@ class ALS(Solver):
         losses = self.objective.group.total(self._users.measure())
         return float(losses + self._users.penalty()) / self.objective.m
 
-    def _balance(self) -> None:
-        """Move to the basis ΘM, XM⁻ᵀ with the least penalty. It leaves every θ·x as it is.
+    def _change_basis(self) -> None:
+        """Move to ΘM, XM⁻ᵀ, which leaves every θ·x as it is."""
+        users, items = self._model.users, self._model.items
+        of_users, of_items = _balanced(torch.stack(self._users.grams()).double())
+        if isinstance(self._model, Ranking):
+            # A rotation changes no penalty, and this one makes ΘᵀΘ diagonal for the items' turn.
+            gram = of_users.T @ (users.factors.T @ users.factors).double() @ of_users
+            rotation = torch.linalg.eigh(gram.nan_to_num())[1]
+            of_users, of_items = of_users @ rotation, of_items @ rotation
+        users.transform(of_users)
+        items.transform(of_items)
 
-        Alternation alone creeps along this valley for dozens of epochs. The new columns are also
-        orthogonal, which suits a diagonal preconditioner.
-        """
-        grams: Tensor = torch.stack(self._users.grams()).double()
-        diagonals = grams.diagonal(dim1=1, dim2=2)
-        diagonals += 1e-5 * diagonals.amax(1, keepdim=True)  # columns that have died away stay put
-        (left, right), failed = torch.linalg.cholesky_ex(grams)
-        if not failed.any():
-            u, strengths, vh = torch.linalg.svd(left.T @ right)
-            self._model.users.transform(right @ vh.T / strengths.sqrt())
-            self._model.items.transform(left @ u / strengths.sqrt())
+
+def _balanced(grams: Tensor) -> tuple[Tensor, Tensor]:
+    """M and M⁻ᵀ for the least penalty, from the two matrices whose traces are penalised.
+
+    Alternation alone creeps along this valley for dozens of epochs. The new columns are also
+    orthogonal, which suits a diagonal preconditioner.
+    """
+    diagonals = grams.diagonal(dim1=1, dim2=2)
+    diagonals += 1e-5 * diagonals.amax(1, keepdim=True)  # columns that have died away stay put
+    (left, _), failed = torch.linalg.cholesky_ex(grams)
+    if failed.any() or not grams.isfinite().all():
+        same = torch.diag(torch.ones_like(diagonals[0]))
+        return same, same
+    squares, u = torch.linalg.eigh(left.T @ grams[1] @ left)
+    roots = squares**0.25
+    return torch.linalg.solve_triangular(left.T, u, upper=True) * roots, left @ u / roots
