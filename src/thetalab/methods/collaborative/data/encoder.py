@@ -52,6 +52,7 @@ class RatingsEncoder:
 
     classes = image_shape = message = whole_row = None
     scalable = np.zeros(2, dtype=bool)
+    is_wide = False
     #: The columns that served training alone, with their roles. They are not stored.
     other_roles = cast(tuple[tuple[str, str], ...], ())
 
