@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from thetalab.data import DataOptions, Encoder, as_table, write_predictions
+from thetalab.data import DataOptions, Encoder, as_table, output, write_predictions
 from thetalab.errors import UserError
 
 TRAIN = "id;size;zip;day;y\n1;1.200,5;007;31/01/2024;cat\n2;3,5;100;01/02/2024;dog\n"
@@ -102,6 +102,15 @@ def test_any_damage_to_the_saved_encoder_is_a_clear_error(encoder):
     for damaged in (None, {}, saved | {"columns": []}, saved | {"columns": [{"kind": "os"}]}):
         with pytest.raises(ValueError, match=r"encoder|Unknown column"):
             Encoder.from_json(damaged)
+
+
+def test_a_matrix_is_written_with_all_its_digits_and_inert_names(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "BLOCK_CELLS", 4)
+    values = np.array([[0, -1e-300], [1 / 3, 2e22], [-5, np.inf]])
+    output.write_matrix(path := tmp_path / "m.csv", ["term", "=a", "b"], ["=1", 'x,"', ""], values)
+    header, *rows = csv.reader(path.read_text().splitlines())
+    assert header == ["term", "'=a", "b"] and [row[0] for row in rows] == ["'=1", 'x,"', ""]
+    assert [list(map(float, row[1:])) for row in rows] == values.tolist()
 
 
 def test_ids_are_carried_and_formulas_made_inert(write, tmp_path):

@@ -90,6 +90,23 @@ def write_columns(path: Path, columns: Columns) -> None:
         write(columns)
 
 
+def write_matrix(path: Path, header: list[str], names: list[str], values: np.ndarray) -> None:
+    """Each name with its row of numbers, which Arrow spells and joins, as there may be millions."""
+    from pyarrow.compute import binary_join
+
+    labels, width = _cells(np.array(names, dtype=object), ","), values.shape[1]
+    step = max(1, BLOCK_CELLS // width)
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerow(map(inert, header))
+        for start in range(0, len(values), step):
+            cells = pa.array(values[start : start + step].ravel()).cast(pa.string())
+            rows = pa.ListArray.from_arrays(range(0, len(cells) + 1, width), cells)
+            lines = zip(
+                labels[start : start + step], binary_join(rows, ",").to_pylist(), strict=True
+            )
+            file.writelines(f"{label},{line}\r\n" for label, line in lines)
+
+
 def with_ids(columns: Mapping[str, ArrayLike], table: Table, options: DataOptions) -> Columns:
     ids = [table.resolve(name, "ids") for name in options.ids] or table.ids
     carried = {f"input {name}" if name in columns else name: table[name] for name in ids}

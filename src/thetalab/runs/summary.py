@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from thetalab.data import Dataset, Part
-from thetalab.data.output import write_csv
+from thetalab.data.output import write_matrix
 from thetalab.data.split import PARTS
 from thetalab.data.stream import StreamedPart
 from thetalab.runs.storage import FORMAT
@@ -107,5 +107,4 @@ def write_coefficients(path: Path, pipeline: Pipeline) -> None:
     if (coefficients := pipeline.coefficients()) is None:
         return
     outputs, terms, values = coefficients
-    rows = ([term, *row.tolist()] for term, row in zip(terms, values, strict=True))
-    write_csv(path, ["term", *outputs], rows)
+    write_matrix(path, ["term", *outputs], terms, values)
