@@ -94,6 +94,14 @@ def test_the_loss_keeps_its_digits_near_a_large_count():
     assert loss.item() == pytest.approx(float(exact), rel=1e-6)
 
 
+def test_the_losss_slope_and_curvature_are_those_of_its_values():
+    poisson, y = Poisson(), torch.tensor([0, 0.5, 7], dtype=torch.float64).repeat(4)
+    poisson.observe(y, None)
+    z = y.new_tensor([-5, 1, 4, 10]).repeat_interleave(3).requires_grad_()  # 10 is past the cap
+    assert torch.autograd.gradcheck(lambda z: poisson.loss(z, y), z, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(lambda z: poisson.loss(z, y), z)
+
+
 def test_far_outputs_have_a_finite_loss_whose_slope_is_the_error():
     poisson, y = Poisson(), torch.tensor([0, 5, 1e-30]).repeat(3)
     poisson.observe(y, None)

@@ -11,6 +11,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import scale
 
 from thetalab import LinearRegression, LogisticRegression
+from thetalab.optim import full_batch
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -184,3 +185,19 @@ def test_auto_keeps_a_large_category_sparse(values, optimizer):
     assert model.result_.optimizer == optimizer
     means = np.bincount(codes, y) / np.bincount(codes)
     assert np.abs(model.predict(x) - means[codes]).max() < 1e-3
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("sample", ["typical", "misleading", "weightless"])
+def test_newtons_start_on_a_sample_leaves_the_optimum_as_it_is(sample, form, device, monkeypatch):
+    (x, y), weight = problem(0, m=3200, classes=2), 1.0 + np.arange(3200) % 3
+    if sample == "misleading":
+        y[::16] = x[::16, 0] > 0
+    weight[::16] *= sample != "weightless"
+    plain = LogisticRegression(device=device).fit(form(x), y, weight)
+    monkeypatch.setattr(full_batch, "_TALL", 1000)
+    ours = LogisticRegression(device=device).fit(form(x), y, weight)
+    assert_allclose(ours.coef_, peer_logistic().fit(x, y, weight).coef_, atol=1e-4)
+    assert ours.n_iter_ <= plain.n_iter_
+    if sample == "misleading":  # its answer is dropped
+        assert_allclose(ours.coef_, plain.coef_, rtol=1e-12)

@@ -75,10 +75,9 @@ def test_the_formulas_for_a_rows_derivatives_are_autograds(case):
         return model.output_loss(h, y).sum()
 
     assert_allclose(model.output_slope(h, y), jacobian(loss, h), atol=1e-13)
-    if isinstance(model, Logistic):
-        assert_allclose(model.output_hessian(h), hessian(loss, h).sum(2), atol=1e-13)
-        diagonal = model.output_hessian(h).diagonal(dim1=1, dim2=2)
-        assert_allclose(model.output_hessian(h, whole=False), diagonal, atol=1e-13)
+    assert_allclose(model.output_hessian(h), hessian(loss, h).sum(2), atol=1e-13)
+    diagonal = model.output_hessian(h).diagonal(dim1=1, dim2=2)
+    assert_allclose(model.output_hessian(h, whole=False), diagonal, atol=1e-13)
 
 
 @pytest.mark.parametrize("parent", [Logistic, Linear])

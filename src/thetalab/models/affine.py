@@ -12,6 +12,7 @@ from thetalab.linalg.sparse import Matrix, SparseRows
 from thetalab.models.base import Model, non_negative, require_room, same_objective
 
 _FEW_OUTPUTS = 16
+_LEAST_WIDTH = 32
 
 
 class AffineModel(Model):
@@ -93,7 +94,9 @@ class AffineModel(Model):
 
     def output_names(self, classes: list[str]) -> list[str]:
         """What each row of `coefficients` stands for. A single row favours the second class."""
-        return classes[1:] if len(classes) == 2 else classes or ["coefficient"]
+        if (k := len(self.bias)) == 1:
+            return classes[-1:] or ["coefficient"]
+        return classes if len(classes) == k else [f"output {c}" for c in range(k)]
 
     def drop_redundancy(self) -> None:
         """Of the parameter values that give the same outputs, move to the smallest, if J allows."""
@@ -104,7 +107,9 @@ class AffineModel(Model):
 
     def working_width(self, x: Matrix) -> int:
         # Where the outputs are many, the loss's own arrays of that width are most of the work.
-        return len(self.bias) * (8 if self.has_many_outputs else 1)
+        width = len(self.bias) * (8 if self.has_many_outputs else 1)
+        # A dense block stays in the cache for the backward pass. A sparse one costs a pass over Θ.
+        return max(width, _LEAST_WIDTH) if isinstance(x, Tensor) else width
 
 
 @runtime_checkable

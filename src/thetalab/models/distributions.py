@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from thetalab.errors import UserError, unknown
+from thetalab.linalg import is_transformed
 from thetalab.linalg.scatter import std_mean
 from thetalab.metrics import refuse_negative
 
@@ -83,14 +84,22 @@ class Poisson(Distribution):
 
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
         z, y = z.flatten(), y.flatten().to(z.dtype)
-        capped = self._capped(z)
-        h, miss = capped.exp(), capped - y.where(y > 0, 1).log()  # log(h/y)
+        capped = self._capped(fixed := z.detach())
+        h, miss = capped.exp(), capped - y.clamp(min=torch.finfo(z.dtype).tiny).log()  # log(h/y)
         # Near a large count, the terms of the plain form cancel all of each other's digits.
-        near = y * (miss.clamp(max=1).expm1() - miss)
-        return near.where((y > 0) & (miss < 1), h - y - y * miss) + (h - y) * (z - capped)
+        # So eᵐⁱˢˢ − 1 is taken whole up to h = ey, and the rest of h is added.
+        rest = h.sub(y, alpha=math.e).relu()
+        loss = rest.addcmul(y, miss.clamp(max=1).expm1() - miss)
+        loss = loss.addcmul(h - y, z - capped)
+        if not (z.requires_grad or is_transformed()):
+            return loss
+        # Autograd is spared all but that tangent. This term is 0, and has the higher derivatives.
+        step = z - fixed
+        return loss.addcmul(h * (fixed == capped), step.expm1() - step)
 
     def curvature(self, z: Tensor) -> Tensor:
-        return z.exp()
+        capped = self._capped(z)
+        return capped.exp() * (z == capped)
 
     def centre_and_scale(self, y: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
         spread, mean = std_mean(y, weight)

@@ -38,7 +38,7 @@ class Linear(AffineModel):
     """
 
     tasks = ("regression",)
-    optimizers = ("proximal", "normal_equation", "lbfgs")
+    optimizers = ("proximal", "normal_equation", "newton", "lbfgs")
 
     def __init__(
         self,
@@ -62,6 +62,12 @@ class Linear(AffineModel):
         if overrides(self, Linear, ["output_loss"]):
             return super().output_slope(z, y)
         return self.distribution.mean(z) - y.reshape(-1, 1)
+
+    def output_hessian(self, z: Tensor, whole: bool = True) -> Tensor | None:
+        if overrides(self, Linear, ["output_loss"]):
+            return None
+        bends = torch.zeros_like(z).add_(self.distribution.curvature(z))
+        return bends[:, :, None] if whole else bends
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         h, m = self.distribution.mean(x @ self.weight.T + self.bias), row_weight.sum()

@@ -44,22 +44,25 @@ class Curvature:
         elif k * n**2 <= _BLOCK_NUMBERS and (isinstance(x, Tensor) or n <= 1024):
             matrices = torch.zeros(k, n + 1, n + 1, dtype=x.dtype, device=x.device)
 
-        sums = _DiagonalSums(x, k)
+        sums = _DiagonalSums(x, k, is_centred=self.exact or isinstance(x, Tensor))
         for index, rows in enumerate(objective.blocks):
             bend = output_curvature(model, rows, whole=self.exact) / objective.m
             own_bend = bend.diagonal(dim1=1, dim2=2) if self.exact else bend  # (rows, k)
             if not index:  # any centre near the rows will do
                 self.centre = _centre(rows.x, own_bend.sum(1, keepdim=True), group)
-            sums.add(rows.x, self.centre, own_bend)
             if matrices is not None and self.exact:
                 _add_lower_hessian(matrices[0], rows.x, self.centre, bend)
-            elif matrices is not None and len(rows) * (n + 1) ** 2 <= _PAIR_NUMBERS:
+                continue
+            sums.add(rows.x, self.centre, bend)
+            if matrices is not None and len(rows) * (n + 1) ** 2 <= _PAIR_NUMBERS:
                 matrices += _whole_blocks(rows.x, self.centre, bend)
             elif matrices is not None:
                 count = max(max(4 * n, 2048) * len(rows) // objective.count, 64)
                 for c in range(k):
                     matrices[c] += _sampled_block(rows.x, self.centre, bend[:, c], count)
 
+        if matrices is not None and self.exact:
+            sums.take_from(matrices[0])
         diagonal = group.total(sums.diagonal(self.centre))
         del sums
         has_own_penalty = overrides(model, AffineModel, ["penalty"])
@@ -233,11 +236,11 @@ def _centre(x: Matrix, bend: Tensor, group: ProcessGroup) -> Tensor:
 class _DiagonalSums:
     """What the Hessian's diagonal is made of. Sparse rows are centred after they are summed."""
 
-    def __init__(self, x: Matrix, k: int) -> None:
+    def __init__(self, x: Matrix, k: int, is_centred: bool) -> None:
         self.eps = torch.finfo(x.dtype).eps
         self.total = torch.zeros(k, dtype=torch.float64, device=x.device)
         self.squares = self.total.new_zeros(x.shape[1], k)
-        self.sums = torch.zeros_like(self.squares) if isinstance(x, SparseRows) else None
+        self.sums = None if is_centred else torch.zeros_like(self.squares)
 
     def add(self, x: Matrix, centre: Tensor, bend: Tensor) -> None:
         self.total += bend.sum(0, dtype=torch.float64)
@@ -247,6 +250,11 @@ class _DiagonalSums:
             return
         for rows in row_blocks(x, x.shape[1]):
             self.squares += column_sums(bend[rows], (dense(x[rows]) - centre).square_()).T
+
+    def take_from(self, hessian: Tensor) -> None:
+        """The whole Hessian holds them already."""
+        own = hessian.diagonal().view(len(self.total), -1).clone()
+        self.squares, self.total = own[:, :-1].T, own[:, -1]
 
     def diagonal(self, centre: Tensor) -> Tensor:
         """About the centre, (k, n + 1). It uses the sums up."""
@@ -263,8 +271,14 @@ class _DiagonalSums:
 
 def _add_lower_hessian(lower: Tensor, x: Matrix, centre: Tensor, bend: Tensor) -> None:
     k, d = bend.shape[1], len(centre) + 1
-    for rows in row_blocks(x, k * d):
-        design = F.pad(dense(x[rows]) - centre, (0, 1), value=1.0).double()
+    for rows in row_blocks(x, 8 * k * d):  # small enough for the cache
+        centred = (dense(x[rows]) - centre).double()
+        if k == 1:  # a copy with a column of ones would cost half as much again
+            own = bend[rows, 0].double()
+            lower[:-1, :-1].addmm_(centred.T, own * centred)
+            lower[-1] += torch.cat([own[:, 0] @ centred, own.sum(0)])
+            continue
+        design = F.pad(centred, (0, 1), value=1.0)
         columns, spread, bends = design.T, design[:, None], bend[rows, :, :, None].unbind(1)
         for c, strip in enumerate(lower.view(k, d, -1).unbind()):
             strip[:, : (c + 1) * d].addmm_(columns, (bends[c][:, : c + 1] * spread).flatten(1))

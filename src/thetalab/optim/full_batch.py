@@ -3,6 +3,7 @@
 Each gives a plain optimizer a closure over J, and the change of variables in which to step.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -32,6 +33,8 @@ from thetalab.optim.solver import register
 
 _HISTORY_NUMBERS = 10**8  # the most that L-BFGS keeps, unless four steps take more
 _AUTO_PARAMETERS = 128  # up to here, a Hessian costs about as much as a gradient
+_TALL, _STRIDE = 2**17, 16  # from so many rows, Newton's method begins on every sixteenth
+_ROUGH_TOL, _ROUGH_EPOCHS = 1e-3, 8
 
 
 class GradientDescent(Descent):
@@ -189,6 +192,8 @@ class NewtonSolver(FullBatch):
         return smooth and small and _size(model) <= _AUTO_PARAMETERS and super().suits(model, rows)
 
     def descend(self, optimizer: Optimizer) -> bool:
+        if not self.epochs and self.objective.count >= _TALL:
+            self._start_from_sample()
         self.optimizer.restart(variables := self.preconditioner(fresh=True))
         self._left = self.estimate(variables)
         fell = self.iterate(optimizer)
@@ -206,6 +211,25 @@ class NewtonSolver(FullBatch):
         if self.stuck:  # the step ahead has been tried, which says more than an estimate of it
             return self.estimate(self.preconditioner())
         return self.verified(self._left, self.preconditioner())
+
+    def _start_from_sample(self) -> None:
+        """Take the early steps on a few of the rows, and keep them if J is lower for all."""
+        objective, rows = self.objective, self.objective.rows
+        if rows.stream is not None:
+            return
+        sample = rows[torch.arange(0, len(rows), _STRIDE, device=self.device)]
+        weight = sample.weighted(objective.parameters[0].new_full([len(sample)], _STRIDE))
+        rough = Objective(objective.model, replace(sample, weight=weight), objective.group)
+        if not rough.m:
+            return
+        start, before = objective.theta, (self.cost, self.gradient)
+        solver = NewtonSolver(rough, replace(self.options, tol=_ROUGH_TOL))
+        while not solver.stuck and solver._left > _ROUGH_TOL and solver.epochs < _ROUGH_EPOCHS:
+            solver.update(solver.optimizer, sample)
+        if self.evaluate() < before[0]:
+            self.forget_variables()
+        else:
+            objective.theta, (self.cost, self.gradient) = start, before
 
 
 class Whitened(FullBatch):
