@@ -1,5 +1,6 @@
 name: cnn
-channels: [24, 48, 96]  # for each, two convolutions and a pooling that halves the sides
+channels: [16, 48, 64]  # for each, two convolutions and a pooling that halves the sides
+fine: true              # the first pair pools after both convolutions, not between them
 dropout: 0.15           # after each convolution but the first two
 smoothing: 0.1          # the share of each label that is spread over all classes
 l2: 0.0

@@ -82,6 +82,18 @@ def test_a_rows_loss_is_its_own_and_the_smoothed_cross_entropy():
     torch.testing.assert_close(model.loss(x, y), by_hand)
 
 
+@pytest.mark.parametrize("share", [0.15, 0.9])
+def test_dropout_drops_its_share_of_units_independently_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    model = CNN(64, 2, channels=[2, 2], dropout=share, image_shape=(8, 8))
+    dropout = [layer for layer in model.layers if isinstance(layer, torch.nn.Dropout)][-1]
+    out = dropout(ones := torch.ones(20_001, 5, 1, 1)).flatten(1)
+    assert out.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+    np.testing.assert_allclose((out == 0).float().mean(0), share, atol=0.01)
+    np.testing.assert_allclose(out.T.corrcoef(), np.eye(5), atol=0.03)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (3, 200), (41, 41, 4), (128, 96, 3)])
 def test_pictures_of_any_shape_fit(shape):
     model = CNN(int(np.prod(shape)), 2, channels=[2, 2, 2], image_shape=shape)
@@ -122,6 +134,7 @@ def test_a_folder_of_pictures_is_learned_reported_and_predicted(cli):
         ("model.image_shape=[4,16]", "the pictures are [8, 8]"),
         ("features.pca=10", "the rows have 10"),
         ("model.channels=[8,0]", "channels must be whole numbers"),
+        ("model.fine=3", "true or false"),
         ("model.smoothing=1", "below 1"),
     ],
 )

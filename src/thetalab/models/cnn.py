@@ -34,7 +34,8 @@ Pair = int | tuple[int, int]
 class CNN(Network):
     """For each of `channels`, two convolutions with a pooling between them that halves the sides.
 
-    The last layer sees each channel's mean over the picture.
+    The first pair pools after both, so that it sees fine textures. The last layer sees each
+    channel's mean over the picture.
 
     Each picture is normalised by itself. Batch normalisation would make a row's loss depend on
     the other rows, and J would be no sum for the optimizers to divide as they like.
@@ -43,6 +44,7 @@ class CNN(Network):
         n_features: n = height · width · colours. A row of x, (m, n), is a flattened picture.
         n_classes: K.
         channels: The number of units at each place, in each block.
+        fine: False puts the first pooling between its pair too, which is cheaper.
         dropout: The share of units dropped after each convolution but the first two.
         smoothing: The share of each label that is spread over all classes.
         l2: λ.
@@ -68,7 +70,8 @@ class CNN(Network):
         n_features: int,
         n_classes: int,
         *,
-        channels: int | Sequence[int] = (24, 48, 96),
+        channels: int | Sequence[int] = (16, 48, 64),
+        fine: bool = True,
         dropout: float = 0.15,
         smoothing: float = 0.1,
         l2: float = 0.0,
@@ -80,6 +83,8 @@ class CNN(Network):
         for name, share in (("smoothing", smoothing), ("dropout", dropout)):
             if non_negative(name, share) >= 1:
                 raise UserError(f"{name} must be below 1, not {share!r}.")
+        if fine not in (True, False):
+            raise UserError(f"fine must be true or false, not {fine!r}.")
         height, width, colours = (*self.image_shape, 1)[:3]
         widths, step = _whole_numbers("channels", channels), math.ceil(max(height, width) / _SIDE)
         require_room(18 * sum(count**2 for count in widths), "Use fewer channels.")
@@ -90,14 +95,13 @@ class CNN(Network):
         with torch.device("meta"):  # torch would draw their weights from its global generator
             for before, after in pairwise([colours, *widths]):
                 reach, stride = (1, 1) if layers else (step, step)
-                convolution, *rest = conv_block(
-                    before, after, 2 * reach + 1, stride, reach, norm=_norm
-                )
-                first = [convolution, nn.MaxPool2d((min(height, 2), min(width, 2))), *rest]
+                first = conv_block(before, after, 2 * reach + 1, stride, reach, norm=_norm)
                 second = conv_block(after, after, 3, padding=1, norm=_norm)
+                pooling = nn.MaxPool2d((min(height, 2), min(width, 2)))
+                (second if fine and not layers else first).insert(1, pooling)
                 # The first block gets no dropout: it has few weights, and the costliest masks.
                 share = dropout if layers else 0.0
-                layers += [*first, nn.Dropout(share), *second, nn.Dropout(share)]
+                layers += [*first, _Dropout(share), *second, _Dropout(share)]
                 height, width = max(height // 2, 1), max(width // 2, 1)
             layers += [
                 nn.AvgPool2d((height, width)),
@@ -147,8 +151,8 @@ class CNN(Network):
         self.pixel_spread = spread.where(spread > 0, 1)[:, None, None]
 
     def epochs(self, m: int) -> int:
-        """9 for 45,000 pictures, and 31 for 1,000."""
-        return min(max(round(310 / m ** (1 / 3)), 2), 40)
+        """11 for 45,000 pictures, and 39 for 1,000."""
+        return min(max(round(390 / m ** (1 / 3)), 2), 40)
 
     def working_width(self, x: Matrix) -> int:
         return 2 * self._first_channels * self._places
@@ -168,6 +172,19 @@ class CNN(Network):
                 if isinstance(layer, nn.GroupNorm):  # or ReLU could zero all of so few channels
                     layer.bias.data.abs_()
             yield case
+
+
+class _Dropout(nn.Dropout):
+    """On a CPU, torch's draws its mask on one thread, a 64-bit number for each unit. 16 will do."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu) or is_transformed():
+            return super().forward(input)
+        m, channels, height, width = input.shape
+        bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: input.numel()].view(m, height, width, channels)
+        kept = draws.permute(0, 3, 1, 2) >= int(self.p * 2**16) - 2**15
+        return input * kept.to(input.dtype).div_(1 - self.p)
 
 
 def _norm(channels: int) -> nn.Module:

@@ -45,6 +45,7 @@ _COLUMNS_3: dict[str, Plain] = {
 }
 _LAYOUT_3: Plain = {"missing": None, "header_rows": [], "filled_down": [], "codebooks": {}}
 _ENCODERS_3: dict[str, Plain] = {"ratings": {"baskets": False}}
+_OPTIONS_3: dict[str, Plain] = {"cnn": {"fine": False}}
 _RENAMED_3 = {"marks_gaps": "marks_missing", "gap_name": "missing_name"}
 #: What tensorboard=true meant.
 _TENSORBOARD: Plain = {
@@ -74,6 +75,7 @@ def migrated_model(stored: Plain) -> Plain:
     if stored["format"] == 2:
         stored = deepcopy(stored) | {"format": 3}
         _add(stored, _MODEL_3)
+        _add(stored.get("options"), _OPTIONS_3.get(str(stored.get("model")), {}))
         _add(stored.get("features"), {"pretrained": None})
         _add(stored.get("encoder"), _ENCODERS_3.get(str(stored.get("task")), {}))
         if isinstance(errors := stored.get("held_out_errors"), dict) and "part" in errors:

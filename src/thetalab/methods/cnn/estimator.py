@@ -25,6 +25,7 @@ class CNNClassifier(Classifier):
 
     Args:
         channels: For each, two convolutions and a pooling that halves the sides.
+        fine: Whether the first pair pools after both convolutions, and not between them.
         dropout: The share of units dropped after each convolution but the first two.
         smoothing: The share of each label that is spread over all classes.
         l2: λ.
@@ -47,8 +48,9 @@ class CNNClassifier(Classifier):
 
     model_name, accept_sparse = "cnn", False
 
-    channels: int | Sequence[int] = (24, 48, 96)
+    channels: int | Sequence[int] = (16, 48, 64)
     _: KW_ONLY
+    fine: bool = True
     dropout: float = 0.15
     smoothing: float = 0.1
     l2: float = 0.0
