@@ -53,7 +53,7 @@ def small_logistic() -> Iterator[Row]:
         order = np.random.default_rng(0).permutation(len(y))  # a tenth must hold every class
         for tol in 1e-6, 1e-4:  # the peer's default stops short of the optimum
             work = f"Logistic, {name}, {len(y)} rows, peer's `tol` {tol:.0e}"
-            yield race_logistic(work, scale(x)[order], y[order], 21, solver="lbfgs", tol=tol)
+            yield race_logistic(work, scale(x)[order], y[order], 7, solver="lbfgs", tol=tol)
 
 
 @workload

@@ -91,7 +91,14 @@ def svm_linear() -> Iterator[Row]:
         },
         objective,
         lambda: SVM(device="cpu").fit(x[: len(y) // 10], y[: len(y) // 10]),
-        repeats=5,
+        repeats=9,
+    )
+    yield contest(
+        "The same, with our `tol` at the 2e-5 by which liblinear misses the optimum",
+        lambda: SVM(tol=2e-5, device="cpu").fit(x, y),
+        {"liblinear, to its tolerance": lambda: liblinear.fit(x, y)},
+        objective,
+        repeats=9,
     )
 
 

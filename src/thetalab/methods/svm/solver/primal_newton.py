@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from thetalab.errors import UserError
+from thetalab.linalg.products import squared_norm
 from thetalab.linalg.sparse import dense
 from thetalab.methods.svm.solver.designs import Design, SharedDesign, design_for
 from thetalab.methods.svm.solver.hinge import HingeSolver, Round
@@ -112,6 +113,7 @@ def _near_margin(violation: Tensor, width: Tensor, active: Tensor) -> Tensor:
 
 
 _BLOCK = 2**20  # values of X that are gathered at a time
+_CACHED = 2**17
 _DENSE_SPEED = 20  # multiplications in a factorisation that take as long as one in a product
 _OVERHEAD = 1e5  # multiplications that the small operations of one iteration are worth
 _FLOAT32_TRACE = 1e6
@@ -209,7 +211,9 @@ class FeatureSpace:
                 (rows, bend), (_, centre, hessian) = changes, self._formed
         hessian = torch.ones_like(right).diag_embed() if hessian is None else hessian
         self._formed = curvature, centre, hessian
-        for some in slices(rows.shape[1], batch * d, self.block):
+        # Blocks that stay in the cache, unless adding each to the Hessian would cost as much.
+        block = self.block if rows.is_cuda else min(self.block, max(_CACHED, 4 * hessian.numel()))
+        for some in slices(rows.shape[1], batch * d, block):
             x = dense(self.design.take(rows[:, some].flatten())).view(batch, -1, d)
             hessian += _moments(x.sub_(centre[:, None]), bend[:, some, None])
         drift = (mean - centre)[:, None] * curvature.sum(1).sqrt()[:, None, None]
@@ -256,8 +260,9 @@ class FeatureSpace:
 
 def _moments(x: Tensor, weight: Tensor) -> Tensor:
     """xᵀ diag(weight) x. A CPU takes float32 where its rounding is small beside the identity."""
-    if not x.is_cuda and x.numel() and weight.abs().max() * x.norm() ** 2 < _FLOAT32_TRACE * len(x):
-        x, weight = x.float(), weight.float()
+    if not x.is_cuda and x.numel():
+        trace = weight.abs().max() * squared_norm(x)
+        x, weight = (x.float(), weight.float()) if trace < _FLOAT32_TRACE * len(x) else (x, weight)
     return x.mT @ (x * weight)
 
 
