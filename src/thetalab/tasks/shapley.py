@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from math import comb
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from thetalab.data import Encoder
@@ -181,7 +182,7 @@ class Game:
                 rows, trial = own.repeat(len(some)), np.tile(some, len(own))
                 mixed = self.players.mixed(x[rows], background[donors[trial]], joined[trial])
                 found = self.outputs(mixed)[np.arange(len(rows)), which[rows]]
-                sums[own] += found.astype(np.float64).reshape(len(own), -1) @ their_weights
+                sums[own] += _product(found.reshape(len(own), -1), their_weights)
         return sums
 
     def _linked(self, link: Link, x: Matrix, which: np.ndarray, design: Design) -> np.ndarray:
@@ -203,12 +204,19 @@ class Game:
             rest = plain[donors] - np.einsum("td,dtk->tk", joined, lent[:, donors])
             weights = design.weights[some].T
             for own in _batches(len(which), 4 * len(some) * k + d * _width(background)):
-                scores = (joined @ terms(x[own]).reshape(d, -1)).reshape(len(some), -1, k)
+                scores = _product(joined, terms(x[own]).reshape(d, -1)).reshape(len(some), -1, k)
                 scores += rest[:, None]
                 found = link.outputs(scores.reshape(-1, k)).reshape(len(some), -1)
-                effects = (weights @ found).reshape(d, len(own), -1)
+                effects = _product(weights, found).reshape(d, len(own), -1)
                 sums[own] += effects[:, np.arange(len(own)), which[own]].T
         return sums
+
+
+def _product(a: Matrix, b: Matrix) -> np.ndarray:
+    """By torch, since NumPy's own threads would fight the model's for the cores."""
+    if sparse.issparse(a) or sparse.issparse(b):
+        return a @ b
+    return (torch.from_numpy(a).double() @ torch.from_numpy(b).double()).numpy()
 
 
 def _width(x: Matrix) -> float:
