@@ -216,3 +216,9 @@ def test_wide_rows_get_adam():
     x, y = sparse.random(40, 1500, 0.01, format="csr", random_state=0), np.arange(40) % 2
     found = fit(Ensemble(1500, 2), Rows.of(x, y), OptimizerOptions(max_iter=1))
     assert found.optimizer == "averaged_adam"
+
+
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_gradients_lie_as_their_weights_do_or_ddp_would_warn(n_classes):
+    (model := Ensemble(4, n_classes)).loss(torch.ones(6, 4), torch.zeros(6)).sum().backward()
+    assert all(weight.stride() == weight.grad.stride() for weight in model.parameters())

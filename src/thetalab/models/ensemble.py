@@ -138,7 +138,8 @@ class Ensemble(CrossFitted):
         for theta, bias in later_layers:
             is_output = bias is later_layers[-1][1] and not self.n_classes
             with full_precision(x.device, is_output):  # 16 bits would add to a small error
-                z = torch.baddbmm(bias.mT, g(z).to(x.dtype) if is_output else g(z), theta.mT)
+                a = g(z).to(x.dtype) if is_output else g(z)
+                z = torch.baddbmm(_turned(bias), a, _turned(theta))
         z = z.to(x.dtype)  # under mixed precision it is bfloat16
         return z if self.n_classes else self.target_mean + self.target_scale * z
 
@@ -233,6 +234,12 @@ def _share_of(module: M, members: slice) -> M:
         _modules={name: _share_of(child, members) for name, child in module.named_children()},
     )
     return share
+
+
+def _turned(stack: Tensor) -> Tensor:
+    """`mT`. A vector goes by a view, whose gradient has the strides that DDP expects."""
+    members, rows, columns = stack.shape
+    return stack.view(members, columns, rows) if 1 in (rows, columns) else stack.mT
 
 
 def _softly_clipped(x: Tensor) -> Tensor:
