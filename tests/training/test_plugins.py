@@ -4,7 +4,7 @@ import torch
 
 from thetalab.models import Linear
 from thetalab.optim import Rows
-from thetalab.training import plugins
+from thetalab.training import plan
 from thetalab.training.fit import fit
 
 PLUGIN = """
@@ -39,7 +39,7 @@ def test_a_plugin_installed_between_fits_makes_a_callback_for_each(tmp_path, mon
 def test_packages_are_searched_once_for_several_fits(tmp_path, monkeypatch):
     fit_a_line()  # for its imports
     searches = []
-    monkeypatch.setattr(plugins, "entry_points", lambda group: searches.append(group) or [])
+    monkeypatch.setattr(plan, "entry_points", lambda group: searches.append(group) or [])
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     fit_a_line()
     fit_a_line()

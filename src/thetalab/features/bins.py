@@ -65,7 +65,7 @@ class Bins(nn.Module):
 
     def positions(self, x: Matrix) -> Tensor:
         """The sum of each such column's ramps, from which `Ramps` makes them again."""
-        values, counts = _select(x, self.column.unique_consecutive()), self.counts()
+        values, counts = dense_columns(x, self.column.unique()), self.counts()
         bins = zip(values.T, self.low.split(counts), self.high.split(counts), strict=True)
         found = [
             np.interp(column, torch.cat([low, high[-1:]]), np.arange(len(low) + 1))

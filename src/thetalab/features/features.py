@@ -163,7 +163,7 @@ class Features(nn.Module):
             terms = self.scale(terms)
         if self.bins is not None:
             self.bins.fit(x, weight)
-            is_short = short and self.ramps_for(x) is not None
+            is_short = short and self._has_short_form(x)
             if len(x) * len(self.bins) > MAX_EXPANDED_VALUES and not is_short:
                 raise UserError(
                     f"{len(x):,} rows of {len(self.bins):,} ramps are past the limit of "
@@ -184,7 +184,7 @@ class Features(nn.Module):
 
     def ramps_for(self, x: Matrix) -> Ramps | None:
         """Ramps are many times the size of their columns, so they are best made for each batch."""
-        if not self.bins or self.pca is not None or not suits_ramps(x):
+        if self.bins is None or not self._has_short_form(x):
             return None
         return Ramps(len(self._scaled), self.bins.counts())
 
@@ -218,10 +218,13 @@ class Features(nn.Module):
                 weight, bias = step.undo(weight, bias)
         return torch.cat([weight, of_ramps], 1), bias
 
+    def _has_short_form(self, x: Matrix) -> bool:
+        return bool(self.bins) and self.pca is None and suits_ramps(x)
+
     def _with_ramps(self, terms: Matrix, x: Matrix, short: bool) -> Matrix:
         if self.bins is None:
             return terms
-        if short and self.ramps_for(x) is not None:
+        if short and self._has_short_form(x):
             return side_by_side(terms, self.bins.positions(x))
         return side_by_side(terms, self.bins(x))
 

@@ -23,7 +23,7 @@ class Ramps:
     """
 
     def __init__(self, n_plain: int, counts: list[int]) -> None:
-        self.n_plain, self.width = n_plain, n_plain + sum(counts)
+        self.width = n_plain + sum(counts)
         each = torch.tensor([1] * n_plain + counts)
         source = torch.repeat_interleave(each)
         shift = torch.arange(self.width) - (each.cumsum(0) - each)[source]

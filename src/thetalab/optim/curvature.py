@@ -115,8 +115,6 @@ class Curvature:
     def _penalty_hessian(self, objective: Objective, like: Tensor) -> Tensor:
         """Its diagonal, (k, n + 1), or all of it, (1, p, p), if there is more and room for it."""
         model = objective.model
-        if isinstance(model, AffineModel) and not overrides(model, AffineModel, ["penalty"]):
-            return F.pad(torch.full_like(like[:, 1:], model.l2 / objective.m), (0, 1))
         product = hessian_product(model.penalty() / objective.m, objective.parameters)
 
         def times(step: Tensor) -> Tensor:

@@ -3,13 +3,17 @@
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, cast
 
 import torch
+from lightning.fabric.utilities import registry
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.accelerators import CUDAAccelerator
 from lightning.pytorch.callbacks import (
@@ -31,7 +35,6 @@ from thetalab.training.callbacks import BestWeights, Convergence
 from thetalab.training.checkpoints import IN_MEMORY, InMemory, MetricsFile, State
 from thetalab.training.data import RowsDataModule
 from thetalab.training.learner import Learner
-from thetalab.training.plugins import remember_entry_points
 from thetalab.training.result import FitResult
 from thetalab.training.uploads import upload
 
@@ -43,8 +46,6 @@ _BANNERS = (
 )
 _FILTERS = threading.Lock()
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
-
-remember_entry_points()
 
 
 @dataclass(frozen=True)
@@ -259,3 +260,26 @@ def _torch_flags_kept(settings: dict[str, Any]) -> Iterator[None]:
         torch.backends.cudnn.benchmark = benchmark
         os.environ.pop(_WORKSPACE, None)
         os.environ.update({} if workspace is None else {_WORKSPACE: workspace})
+
+
+def _remember_entry_points() -> None:
+    """Each new Trainer would read a file of every installed package, for longer than a small fit.
+
+    That search has no public switch. Lightning still calls each plugin's factory for each Trainer.
+    """
+    vars(registry)["entry_points"] = lambda group: _entry_points(group, tuple(_installed()))
+
+
+@lru_cache(maxsize=4)
+def _entry_points(group: str, installed: object) -> EntryPoints:
+    return entry_points(group=group)
+
+
+def _installed() -> Iterator[tuple[str, int]]:
+    """These change when a package is installed or removed, as from a notebook."""
+    for folder in sys.path:
+        with suppress(OSError):
+            yield folder, os.stat(folder).st_mtime_ns  # noqa: PTH116
+
+
+_remember_entry_points()

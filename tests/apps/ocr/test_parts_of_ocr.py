@@ -28,7 +28,7 @@ from thetalab.apps.ocr.networks import (
     STRIP_CAP,
     ContextClassifier,
     Detector,
-    side_by_side,
+    packed_strips,
 )
 from thetalab.apps.ocr.recognition import Candidate, Word, without_overlaps
 from thetalab.apps.ocr.scoring import word_scores
@@ -237,7 +237,7 @@ def test_strips_side_by_side_give_what_each_does_alone():
     strips = [torch.rand(STRIP, width).double() for width in (32, 96, 2304, 16, 64)]
     together = [
         context.features(row, inside)[:, place.start // 2 : place.stop // 2]
-        for row, inside, places in side_by_side(strips)
+        for row, inside, places in packed_strips(strips)
         for place in places
     ]
     torch.testing.assert_close(together, [context.features(strip[None]) for strip in strips])

@@ -212,7 +212,7 @@ class ContextClassifier(Stage):
         ).mean(1)
 
 
-def side_by_side(strips: list[Tensor]) -> Iterator[tuple[Tensor, Tensor, list[slice]]]:
+def packed_strips(strips: list[Tensor]) -> Iterator[tuple[Tensor, Tensor, list[slice]]]:
     """Rows of strips (1, STRIP, w), each with its `inside` (w,) and its strips' columns.
 
     One strip is too little work for a call. Their widths are multiples of 8.

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from thetalab.apps.ocr.decoding import HOPELESS, Lattice, Reading, WordList, candidate_edges
 from thetalab.apps.ocr.language import ALPHABET, LETTERS_AND_DIGITS, MARKS, Spelling
 from thetalab.apps.ocr.lines import Line, between_cuts, in_boxes
-from thetalab.apps.ocr.networks import Classifier, ContextClassifier, side_by_side
+from thetalab.apps.ocr.networks import Classifier, ContextClassifier, packed_strips
 from thetalab.apps.ocr.segmentation import Span
 
 _BATCH, _SPANS_AT_ONCE = 128, 64
@@ -169,7 +169,7 @@ def _scores_in_context(
     strips = [*dict.fromkeys(span.strip for span in spans)]
     padded = [F.pad(strip, (0, -strip.shape[1] % 32), "replicate") for strip in strips]
     each = []
-    for row, inside, places in side_by_side(padded):
+    for row, inside, places in packed_strips(padded):
         whole = context.features(inside - row if negative else row, inside)
         each += [whole[:, place.start // 2 : place.stop // 2] for place in places]
     features = dict(zip(strips, each, strict=True))
