@@ -181,6 +181,7 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
 # The first process stands for one that waits inside NCCL, unless both are to end well.
 PEERS = """
 import os, signal, sys, time
+from pathlib import Path
 import torch.distributed as dist
 from thetalab.training.cluster import Heartbeat
 
@@ -188,6 +189,11 @@ rank, store, fate = int(sys.argv[1]), sys.argv[2], sys.argv[3]
 dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
 Heartbeat(interval=0.1, grace=2)
 dist.barrier()
+# As on a busy machine, gloo's workers run only while the rest of their process waits.
+for thread in Path("/proc/self/task").glob("*"):
+    os.sched_setaffinity(int(thread.name), {min(os.sched_getaffinity(0))})
+    if "runloop" in (thread / "comm").read_text():
+        os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
 time.sleep(3 if rank or fate == "ends" else 120)
 if fate == "is killed":
     os.kill(os.getpid(), signal.SIGKILL)

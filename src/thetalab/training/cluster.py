@@ -157,8 +157,13 @@ class Heartbeat:
         atexit.register(self.stop)
 
     def stop(self) -> None:
+        atexit.unregister(self.stop)
         self._leaving.set()
         self._thread.join()
+        # Freeing the group waits for gloo's workers. One that let go of its tensor while Python
+        # was shutting down would abort the process.
+        dist.destroy_process_group(self._group)
+        del self._group
 
     def _beat(self, interval: float, grace: float) -> None:
         leavers = torch.zeros(1)
