@@ -1,4 +1,4 @@
-"""The default network and model=auto on tables, against gradient boosting with its defaults.
+"""The default network, the trees and model=auto on tables, against CatBoost and LightGBM.
 
 Every fifth row is a test row. The error is log loss for classes, and RMSE for numbers. Each
 contestant is timed from reading the files to scoring the test rows.
@@ -128,6 +128,11 @@ def tables() -> Iterator[Row]:
 @workload
 def tables_auto() -> Iterator[Row]:
     return over_the_suite("auto", ("CatBoost",))
+
+
+@workload
+def tables_trees() -> Iterator[Row]:
+    return over_the_suite("trees", ("CatBoost",))
 
 
 def over_the_suite(model: str, libraries: Sequence[str]) -> Iterator[Row]:

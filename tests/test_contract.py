@@ -48,6 +48,7 @@ FORMS = {
         for form in ({}, POISSON)
     ],
     "svm": [{}, {"kernel": "gaussian"}],
+    "trees": [{"n_trees": 12, "depth": 2}],
     "auto": [{"candidates": "mlp"}],
     "collaborative": [{"n_factors": 2, "l2": 1}],
     "kmeans": [{"n_clusters": 3, "n_init": 1, "elbow": 0}],

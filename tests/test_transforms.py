@@ -28,6 +28,7 @@ MODELS = {
     "mlp": partial(models.MLP, n_classes=3, hidden_layer_sizes=(4,)),
     "regressor": partial(models.MLP, hidden_layer_sizes=(4, 3), activation="tanh"),
     "ensemble": partial(models.Ensemble, n_classes=3, members=2, hidden_layer_sizes=3, l2=1),
+    "trees": partial(models.Trees, n_classes=3, n_trees=3, depth=2),
     "cnn": lambda n: models.CNN(n, 3, channels=[2], l2=1, image_shape=(2, n // 2)),
     "custom": lambda n: models.Custom(nn.Linear(n, 1), lambda f, x, y: (f(x) - 1).pow(4).mean()),
     "svm": partial(models.SVM, n_classes=3, loss="squared_hinge"),

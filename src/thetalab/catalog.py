@@ -98,6 +98,11 @@ METHODS = {
         reports={"svm": "methods.svm.report"},
         remedies={"SVMTuning": "methods.svm.report"},
     ),
+    "trees": Method(
+        models={"trees": "models.trees"},
+        solvers={"boosting": "methods.trees.solver"},
+        remedies={"TreesTuning": "methods.trees.remedies"},
+    ),
     "auto": Method(
         models={"auto": "methods.auto.model"},
         estimators={

@@ -62,6 +62,7 @@ def stored(folder):
         "model=mlp model.distribution=poisson data=diabetes optimizer.max_iter=8",
         "data=breast_cancer model.l1=0.1 refit=true",
         "model=auto model.candidates=mlp data=diabetes optimizer.max_iter=8",
+        "model=trees model.n_trees=60 optimizer.lr=0.03 data=diabetes",
         "model=kmeans model.n_init=2 model.elbow=0 data=digits",
         "model=collaborative model.l2=0.1 data=five_films",
     ],

@@ -17,7 +17,7 @@ from thetalab.models import model_class, model_options
 from thetalab.tasks import Job, task_named
 from thetalab.tasks.classification import score_method
 from thetalab.tasks.measures import Measure
-from thetalab.tasks.members import settled
+from thetalab.tasks.members import has_members, settled
 from thetalab.tasks.supervised import Supervised
 from thetalab.tasks.task import target_kind_of
 
@@ -191,4 +191,4 @@ def refuse_impossible(
 
 
 def _has_members(job: Job, dataset: Dataset) -> bool:
-    return settled(job, dataset).options.get("members") not in (None, 1)
+    return has_members(settled(job, dataset))

@@ -18,6 +18,7 @@ from thetalab.models.pca import PCA
 from thetalab.models.ranking import Ranking
 from thetalab.models.registry import model_arguments, model_class, model_options, register
 from thetalab.models.svm import SVM
+from thetalab.models.trees import Trees
 
 __all__ = [
     "CNN",
@@ -37,6 +38,7 @@ __all__ = [
     "Model",
     "Network",
     "Ranking",
+    "Trees",
     "coefficients_of",
     "distribution_of",
     "is_affine",

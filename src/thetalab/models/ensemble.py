@@ -43,6 +43,18 @@ class CrossFitted(Network):
     members: int
     #: Whether it would rather divide all the rows than be given some to validate on.
     divides_rows = True
+    #: Whether it gains from the ramps of `features.bins`, and so gets them unasked.
+    takes_ramps: ClassVar[bool] = True
+
+    def learns(self, fold: Tensor) -> Tensor:
+        """Whether each member learns from each row, (members, m)."""
+        return fold != torch.arange(self.members, device=fold.device)[:, None]
+
+    def mean_over_members(self, losses: Tensor, fold: Tensor | None) -> Tensor:
+        """Each row's loss, from those of the members that learn from it."""
+        if fold is None:
+            return losses.mean(0)
+        return (losses * self.learns(fold)).sum(0) / (self.members - 1)
 
     def member(self, k: int) -> Self:
         """Member k alone, for prediction. It shares these weights."""
@@ -50,7 +62,6 @@ class CrossFitted(Network):
 
     def weigh_ramps(self, scale: Tensor) -> None:
         """Its last features are the ramps of `features.bins`, which should count for so much."""
-        raise NotImplementedError
 
 
 @register_variant("mlp", "members", lambda members: members not in (None, 1))
@@ -150,11 +161,7 @@ class Ensemble(CrossFitted):
         target, fold = without_folds(y)
         of_row = softmax_loss if self.n_classes else self.distribution.loss
         losses = of_row(self.outputs(x).flatten(0, 1), target.repeat(self.members))
-        losses = losses.view(self.members, -1)
-        if fold is None:
-            return losses.mean(0)
-        learns = fold != torch.arange(self.members, device=fold.device)[:, None]
-        return (losses * learns).sum(0) / (self.members - 1)
+        return self.mean_over_members(losses.view(self.members, -1), fold)
 
     def penalty(self) -> Tensor | float:
         if not self.l2:
@@ -173,7 +180,7 @@ class Ensemble(CrossFitted):
         return class_probabilities(self(x), softmax=True) if self.n_classes else None
 
     def member(self, k: int) -> Self:
-        alone = _share_of(self, slice(k, k + 1))
+        alone = share_of(self, slice(k, k + 1))
         alone.members = 1
         return alone
 
@@ -223,7 +230,7 @@ def without_folds(y: Tensor) -> tuple[Tensor, Tensor | None]:
     return (y[:, 0], y[:, 1]) if y.shape[1:] == (2,) else (y.flatten(), None)
 
 
-def _share_of(module: M, members: slice) -> M:
+def share_of(module: M, members: slice, buffers: Sequence[str] = ()) -> M:
     """A copy with views of these members' parameters. Building new modules would take longer."""
     share = copy(module)
     vars(share).update(
@@ -231,7 +238,8 @@ def _share_of(module: M, members: slice) -> M:
             name: nn.Parameter(parameter[members], requires_grad=False)
             for name, parameter in module.named_parameters(recurse=False)
         },
-        _modules={name: _share_of(child, members) for name, child in module.named_children()},
+        _buffers=module._buffers | {name: module.get_buffer(name)[members] for name in buffers},
+        _modules={name: share_of(child, members) for name, child in module.named_children()},
     )
     return share
 

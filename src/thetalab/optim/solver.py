@@ -122,6 +122,11 @@ class Solver:
     def epochs(self) -> int:
         return max(len(self.costs) - 1, 0)
 
+    @property
+    def patience(self) -> int:
+        """The epochs without a lower validation error after which to stop, unless one is given."""
+        return max(10, self.max_iter // 4)
+
     @cached_property
     def optimizer(self) -> Optimizer:
         """What `configure_optimizers` returns."""

@@ -51,7 +51,8 @@ def settled(job: Job, dataset: Dataset) -> Job:
     """The job with the `members` and `features.bins` that it leaves open."""
     if by_default(job, dataset.encoder):
         job = replace(job, options=job.options | {"members": MEMBERS})
-    if not has_members(job) or job.features.bins is not None:
+    cls = model_class(job.model, job.options)
+    if not (issubclass(cls, CrossFitted) and cls.takes_ramps) or job.features.bins is not None:
         return job
     count = sum(len(part.rows) for name, part in dataset.parts.items() if name != "test")
     bins = default_bins(

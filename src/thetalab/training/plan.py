@@ -121,10 +121,10 @@ class Plan:
 
 
 class _Patient(EarlyStopping):
-    """Unless it is given a patience, it waits for a quarter of the epochs that are planned."""
+    """Unless it is given a patience, it takes the solver's."""
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self.patience = self.patience or max(10, cast(Learner, module).solver.max_iter // 4)
+        self.patience = self.patience or cast(Learner, module).solver.patience
 
 
 class _CUDAAccelerator(CUDAAccelerator):

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from thetalab.linalg.precision import widest_float
 from thetalab.metrics import running_metrics
-from thetalab.models import Ensemble, Model, Network, distribution_of
-from thetalab.models.ensemble import without_folds
+from thetalab.models import Model, Network, distribution_of
+from thetalab.models.ensemble import CrossFitted, without_folds
 from thetalab.optim import Rows
 from thetalab.optim.distributed import ProcessGroup
 
@@ -27,7 +27,7 @@ class Scores:
     def add(self, rows: Rows) -> None:
         """A row with a fold is scored by the member that leaves it out."""
         model = self.model
-        if not isinstance(model, Ensemble) or rows.y is None:
+        if not isinstance(model, CrossFitted) or rows.y is None:
             with _one_forward_pass(model):
                 return self._add(model, rows)
         target, fold = without_folds(rows.y)

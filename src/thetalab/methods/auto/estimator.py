@@ -75,13 +75,13 @@ def _quantities(x: Matrix) -> list[bool]:
 
 
 class AutoClassifier(Classifier, Automatic):
-    """Tries logistic regression, Gaussian SVMs and networks on five folds, and blends the best.
+    """Tries logistic regression, SVMs, trees and networks on five folds, and blends the best.
 
     X needs no scaling.
     It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
 
     Args:
-        candidates: Some of "linear", "svm" and "mlp". None is all that suit the data.
+        candidates: Some of "linear", "svm", "trees" and "mlp". None is all that suit the data.
         budget_seconds: A limit on the search. Without one, a seed always gives the same result.
 
     Attributes:
@@ -102,13 +102,13 @@ class AutoClassifier(Classifier, Automatic):
 
 
 class AutoRegressor(Regressor, Automatic):
-    """Tries linear models and networks, of the target and of its logarithm, and blends the best.
+    """Tries linear models, trees and networks, of the target and its logarithm, and blends them.
 
     X needs no scaling.
     It also takes the [shared arguments][thetalab.estimators.base.Estimator], such as `optimizer`.
 
     Args:
-        candidates: Some of "linear" and "mlp". None is all that suit the data.
+        candidates: Some of "linear", "trees" and "mlp". None is all that suit the data.
         budget_seconds: A limit on the search. Without one, a seed always gives the same result.
 
     Attributes:

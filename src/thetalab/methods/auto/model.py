@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from thetalab.tasks import Job
 
 #: The values of `candidates`, from the simplest.
-FAMILIES = ("linear", "svm", "mlp", "cnn")
+FAMILIES = ("linear", "svm", "trees", "mlp", "cnn")
 _MODELS = ("logistic", *FAMILIES)
 _LEAST_LOG_PROBABILITY = -12.0  # so that no model alone can rule a class out
 

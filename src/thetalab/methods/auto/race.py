@@ -169,7 +169,10 @@ class Race:
         job = replace(self.job, loggers=())
         if not self._is_network(recipe):
             job = job.quiet(optimizer=OptimizerOptions())
-        elif (left := self._seconds_left()) < math.inf:  # a resumed search may take another course
+        if (left := self._seconds_left()) < math.inf and issubclass(
+            model_class(recipe.model), Network
+        ):
+            # A resumed search may take another course.
             limit = {"max_time": timedelta(seconds=max(left, 0.01))}
             job = replace(job, trainer=limit | job.trainer, checkpoints=None)
         if recipe.epochs and not job.optimizer.max_iter:
@@ -234,7 +237,7 @@ class Race:
 
     @staticmethod
     def _is_network(recipe: Recipe) -> bool:
-        return issubclass(model_class(recipe.model), Network)
+        return recipe.model in ("mlp", "cnn")
 
     @staticmethod
     def _positions(chosen: np.ndarray) -> Tensor:

@@ -22,6 +22,7 @@ from thetalab.training.result import FitResult
 from thetalab.training.uploads import uploading_once
 
 _WIDE = 10_000  # features, as of text, on which networks and kernels are slow and gain little
+_TREE_FEATURES, _TREE_CLASSES = 1000, 10  # past which trees are slow, and seldom help
 _MOST_VALUES = 2**25  # rows × ramps, which a linear model holds all at once
 _LEAST_SHARE = 0.04  # of the blend
 _EVENNESS = 30.0
@@ -79,11 +80,15 @@ class Search(Race):
         # A family that would cost much and seldom help is tried only if the user has named it.
         is_narrow = model.n_features <= _WIDE or bool(model.image_shape)
         has_networks = "mlp" in families and (model.are_named or is_narrow)
-        suits_a_kernel = is_narrow and len(self.rows) <= 4 * KERNEL_ROWS
+        is_small = is_narrow and len(self.rows) <= 4 * KERNEL_ROWS
         on_table = has_networks and not model.image_shape
         if has_networks:
             yield [network(logs[0]) if on_table else recipes.network_on_pixels()]
-        if "svm" in families and (model.are_named or suits_a_kernel):
+        has_few_terms = self.n_plain <= _TREE_FEATURES and (model.n_classes or 1) <= _TREE_CLASSES
+        suits_trees = is_small and has_few_terms and not model.image_shape
+        if "trees" in families and (model.are_named or suits_trees):
+            yield [Recipe("trees", log=logs[0])]
+        if "svm" in families and (model.are_named or is_small):
             yield recipes.machines(plain)
         if "linear" in families and not model.image_shape:
             yield recipes.lassos(plain, model.n_classes, logs[0])
