@@ -95,3 +95,12 @@ def seeded_torch():
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         yield
+
+
+@pytest.fixture
+def two_threads():
+    """The suite runs on one, and some of torch's kernels take another route on several."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

@@ -57,6 +57,11 @@ class Factors(nn.Module):
         self.order, self.others = order.int(), other.index_select(0, order).int()
         self.starts = F.pad(torch.bincount(own, minlength=size).cumsum(0), (1, 0)).int()
 
+    def is_linked(self, other: Tensor, size: int) -> bool:
+        """Whether `order` still takes this column of the training rows to `others`."""
+        has_shape = (len(self.order), len(self.starts)) == (len(other), size + 1)
+        return has_shape and torch.equal(other.index_select(0, self.order), self.others)
+
     def unlink(self) -> None:
         """Keep the counts only."""
         self.order, self.others = self.order.new_empty(0), self.others.new_empty(0)
@@ -83,6 +88,8 @@ class Factors(nn.Module):
 
     def total(self, table: Tensor, weights: Tensor | None = None) -> Tensor:
         """For each row, the sum of `table` over the other side's rows that it is linked to."""
+        if not table.shape[1]:  # for which embedding_bag fails on several threads
+            return table.new_zeros(len(self.counts), 0)
         if is_transformed():
             values = table.new_ones(len(self.others)) if weights is None else weights
             return SparseRows(self.starts.long(), self.others, values, len(table)) @ table
@@ -205,11 +212,19 @@ class Factorisation(Model):
         user, item = x.int().T.contiguous()
         n_users = max(self._sizes[0], len(self.users.factors), int(user.max()) + 1)
         n_items = max(self._sizes[1], len(self.items.factors), int(item.max()) + 1)
+        sides = (self.users, item, n_users), (self.items, user, n_items)
+        if all(side.is_linked(other, size) for side, other, size in sides):
+            return
         fits = n_users * n_items < 2**31  # in 32-bit keys, which sort twice as fast
         order = ((user if fits else user.long()) * n_items).add_(item).argsort(stable=True).int()
         self.users.link(user, item, order, n_users)
         order = order.index_select(0, self.users.others.argsort(stable=True))
         self.items.link(item, user, order, n_items)
+
+    def link_like(self, model: "Factorisation") -> None:
+        """Take the links of a model of the same rows, which need not be sorted again."""
+        for side, known in ((self.users, model.users), (self.items, model.items)):
+            side.starts, side.others, side.order = known.starts, known.others, known.order
 
     def check_room(self, copies: int) -> None:
         """Refuse factors of which memory cannot hold this many copies."""

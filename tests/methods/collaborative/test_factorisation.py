@@ -65,6 +65,19 @@ def test_als_ends_where_autograd_finds_no_slope(pairs, form, implicit, content, 
     assert (np.diff(result.costs) < 1e-9).all()
 
 
+def test_links_are_kept_for_the_same_pairs_only(pairs):
+    x, model = torch.tensor(pairs[0]), Collaborative()
+    model.link(x)
+    order = model.users.order
+    model.link(x.clone())
+    assert model.users.order is order
+    for column in (0, 1):
+        x[:, column] = x[:, column].roll(1)
+        model.link(x)
+        (fresh := Collaborative()).link(x)
+        assert all(map(torch.equal, model.buffers(), fresh.buffers()))
+
+
 def test_blocks_of_ratings_change_nothing(pairs, monkeypatch):
     whole = CollaborativeFilter(3, l2=1).fit(*pairs).result_.costs
     monkeypatch.setattr("thetalab.methods.collaborative.regressions._BLOCK_PAIRS", 70)
@@ -93,6 +106,14 @@ def test_a_full_matrix_gives_the_soft_thresholded_svd(device):
     fit(model, Rows(x, torch.tensor(full).flatten()), options, device=device)
     product = values(model.users.factors @ model.items.factors.T)
     np.testing.assert_allclose(product, u * (s - 3).clip(0) @ vh, atol=1e-3)
+
+
+def test_content_based_biases_are_the_same_on_several_threads(pairs, request):
+    features = np.random.default_rng(1).normal(size=(31, 3))
+    alone = CollaborativeFilter(l2=0.5).fit(*pairs, item_features=features).predict(pairs[0])
+    request.getfixturevalue("two_threads")
+    model = CollaborativeFilter(l2=0.5).fit(*pairs, item_features=features)
+    np.testing.assert_allclose(model.predict(pairs[0]), alone, atol=1e-4)
 
 
 def test_content_based_is_ridge_for_each_user(pairs, device):

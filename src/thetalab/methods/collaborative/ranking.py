@@ -171,7 +171,7 @@ class RankingFitter:
             options = self.options_at(part, scale, confidence)
             # Trials use half the factors, since the weakest ones hardly change the best λ.
             options["n_factors"] = self.given.get("n_factors") or USUAL_FACTORS
-            model = self._trial(options, rows, shape)
+            model = self._trial(options, rows, shape, best[0][1] if best else None)
             by_user = relevance.ndcg(relevance.best(Lists(model)))
             best[:] = [max([*best, (by_user, model)], key=lambda entry: entry[0].mean())]
             ndcg = float(by_user.mean())
@@ -190,8 +190,16 @@ class RankingFitter:
         gains = own - relevance.ndcg(relevance.best(Lists(model), model.items.counts))
         return (scale, confidence), _is_positive(gains, _CLEAR_GAIN)
 
-    def _trial(self, options: Options, rows: Rows, shape: Shape | None = None) -> Ranking:
+    def _trial(
+        self,
+        options: Options,
+        rows: Rows,
+        shape: Shape | None = None,
+        earlier: Ranking | None = None,
+    ) -> Ranking:
         model = self.new_model(options, shape)
+        if earlier is not None:
+            model.link_like(earlier)
         search.fit(search.briefly(self.job, _TRIAL_EPOCHS), model, self._weighted(rows))
         return model
 

@@ -124,6 +124,8 @@ class RatingFitter:
             if went_on := bool(best) and best[0].leads_to(l2, implicit):
                 model.users, model.items = deepcopy((best[0].model.users, best[0].model.items))
                 epochs //= 2
+            elif best:
+                model.link_like(best[0].model)
             search.fit(search.briefly(self.job, epochs), model, train)
             rmse = _rmse(model, validation)
             trials.append({name: options.get(name) for name in SEARCHED} | {"rmse": rmse})
@@ -140,6 +142,7 @@ class RatingFitter:
         if self.job.options.get("implicit") is not None:
             walk(l2, 0.0)
         else:
+            # A slight gain may be the biases' alone, and factors that have died do not revive.
             is_clear = error(l2, 1.0) < (1 - _CLEAR_GAIN) * error(l2, 0.0)
             first, second = (1.0, 0.0) if is_clear else (0.0, 1.0)
             l2 = walk(l2, first)

@@ -129,9 +129,8 @@ def hold_out(rows: Rows, places: np.ndarray) -> tuple[Rows, Rows]:
 
 
 def hold_out_at_random(rows: Rows, seed: int) -> tuple[Rows, Rows]:
-    places = torch.from_numpy(np.random.default_rng(seed).permutation(len(rows)))
-    count = int(HELD_SHARE * len(rows))
-    return rows[places[count:]], rows[places[:count]]
+    places = np.random.default_rng(seed).permutation(len(rows))
+    return hold_out(rows, places[: int(HELD_SHARE * len(rows))])
 
 
 def joined(first: Rows, second: Rows | None) -> Rows:

@@ -75,7 +75,8 @@ class ALS(Solver):
 
     @torch.no_grad()
     def finish(self) -> float:
-        return self._cost()
+        was_put_back = float(self._model.users.factors.norm()) != self._sizes[-1]
+        return self._cost() if was_put_back or not self._sizes[-1] else self.costs[-1]
 
     def _cost(self) -> float:
         """J, from the errors that the users' next turn needs anyway."""
