@@ -16,7 +16,7 @@ class SparseRows:
     """Compressed sparse rows: row i holds `values[starts[i]:starts[i + 1]]`.
 
     torch's own CSR tensors cannot be indexed by row, and transpose themselves anew in every
-    backward pass.
+    backward pass. `columns` has 32 or 64 bits, so that SciPy's indices need no copy.
     """
 
     def __init__(self, starts: Tensor, columns: Tensor, values: Tensor, width: int) -> None:
@@ -48,7 +48,7 @@ class SparseRows:
     def only(self, columns: Tensor) -> "SparseRows":
         """These columns, which are given in rising order."""
         place = self.columns.new_full((self.shape[1],), -1)
-        place[columns] = torch.arange(len(columns), device=self.device)
+        place[columns] = torch.arange(len(columns), dtype=place.dtype, device=self.device)
         moved = place.index_select(0, self.columns)
         (kept,) = torch.where(moved >= 0)
         starts, values = torch.searchsorted(kept, self.starts), self.values.index_select(0, kept)
@@ -82,8 +82,8 @@ class SparseRows:
         starts = torch.arange(len(self) + 1) * len(columns)
         given = SparseRows(starts, columns.repeat(len(self)), block.flatten(), self.shape[1])
         both = as_array(others) + as_array(given)
-        starts, places = (torch.from_numpy(index).long() for index in (both.indptr, both.indices))
-        return SparseRows(starts, places, torch.from_numpy(both.data), self.shape[1])
+        starts, places, values = map(torch.from_numpy, (both.indptr, both.indices, both.data))
+        return SparseRows(starts.long(), places, values, self.shape[1])
 
     def square(self) -> "SparseRows":
         return self.with_values(self.values.square())

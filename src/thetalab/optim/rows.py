@@ -160,8 +160,8 @@ def as_matrix(x: MatrixLike) -> Matrix:
     if not x.has_canonical_format:
         x = x.copy()
         x.sum_duplicates()
-    starts, columns = (as_tensor(index).long() for index in (x.indptr, x.indices))
-    return SparseRows(starts, columns, as_tensor(x.data), x.shape[1])
+    starts, columns, values = map(as_tensor, (x.indptr, x.indices, x.data))
+    return SparseRows(starts.long(), columns, values, x.shape[1])
 
 
 def as_tensor(values: ArrayLike) -> Tensor:

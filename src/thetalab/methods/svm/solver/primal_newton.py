@@ -30,7 +30,7 @@ from thetalab.optim.solver import register
 
 _FEW_ROWS, _ROWS_PER_FEATURE = 2000, 30
 _REACH = 2  # widths of the band by which an output may move in a round
-_WIDTH_AFTER_SAMPLE = 0.3
+_WIDTH_ON_SAMPLE, _WIDTH_AFTER_SAMPLE = 0.7, 0.3
 
 
 @register("primal_newton")
@@ -68,15 +68,21 @@ class PrimalNewton(HingeSolver):
         space = FeatureSpace(self.design, problems.rows, self._budget)
         a = torch.zeros_like(problems.cost)
         point = Point(a.new_zeros(len(a), self.design.width), a.new_zeros(len(a)), a)
-        width = a.new_full((len(a),), FIRST_WIDTH)
         held, group = _sample(problems, self.design.width), self.objective.group
-        is_sample = held.shape != a.shape
+        is_sample, image = held.shape != a.shape, torch.zeros_like(point.theta)
+        width = a.new_full((len(a),), _WIDTH_ON_SAMPLE if is_sample else FIRST_WIDTH)
         while True:
             start, centre = replace(point, h=point.h.gather(1, held)), a.gather(1, held)
             # Inference mode speeds up small operations, but gloo cannot write to its tensors.
             with torch.inference_mode(group.size == 1):
                 point, centre, arrived = proximal_step(
-                    space.part(held, a), problems.part(held), start, centre, width, active, group
+                    space.part(held, a, image),
+                    problems.part(held),
+                    start,
+                    centre,
+                    width,
+                    active,
+                    group,
                 )
             a = a.scatter(1, held, centre)
             # Afresh, so that the gap is that of the stored weights and not of a running sum.
@@ -84,10 +90,12 @@ class PrimalNewton(HingeSolver):
             image, norm = space.sums(a), dot(point.theta, point.theta)
             uncentred = Point(point.theta, point.bias - point.theta @ self.design.centre, point.h)
             yield Round(uncentred, norm, a, dot(image, image))
+            if is_sample:  # its θ is a good start, but its a would favour its own rows
+                a, image = torch.zeros_like(a), torch.zeros_like(image)
             violation = problems.pull(a, point.h)[0]
             width = next_width(problems, a, violation, width, arrived)
-            if is_sample:  # the other rows are far from optimal only because their a is still 0
-                width, is_sample = width.clamp(max=_WIDTH_AFTER_SAMPLE), False
+            if is_sample:
+                width, is_sample = torch.full_like(width, _WIDTH_AFTER_SAMPLE), False
             held = _near_margin(group.agree(violation), width, active)
 
     def weights(self, problems: Problems, theta: Tensor) -> Tensor:
@@ -106,7 +114,7 @@ def _near_margin(violation: Tensor, width: Tensor, active: Tensor) -> Tensor:
     batch, count = violation.shape
     near = (violation > -_REACH * width[:, None]) & active[:, None]
     wanted = max(int(near.sum(1).max()), _FEW_ROWS)
-    if 2 * wanted > count:
+    if 3 * wanted > 2 * count:
         return torch.arange(count, device=violation.device).expand(batch, -1)
     nearest = violation.topk(wanted, sorted=False).indices
     return packed(torch.zeros_like(near).scatter_(1, nearest, True))[0]
@@ -128,23 +136,23 @@ class FeatureSpace:
     `settled` is Σ aᵢxᵢ over any other rows, whose a stays as it is.
     """
 
-    def __init__(
-        self, design: Design, rows: Tensor, budget: int, settled: Tensor | float = 0.0
-    ) -> None:
-        self.design, self.rows, self.budget, self.settled = design, rows, budget, settled
+    def __init__(self, design: Design, rows: Tensor, budget: int) -> None:
+        self.design, self.rows, self.budget = design, rows, budget
+        self.settled: Tensor | float = 0.0
         self.largest_side = (budget / (4 * 8 * len(rows))) ** 0.5
         self.block = min(_BLOCK * (64 if rows.is_cuda else 1), budget // 32)
         self.all_rows = rows.shape == (1, design.count)
         # The last Hessian that was formed: its rows' curvatures, their centre, and I + XᵀSX.
         self._formed: tuple[Tensor, Tensor, Tensor] | None = None
 
-    def part(self, held: Tensor, a: Tensor) -> "FeatureSpace":
-        """Some of each problem's rows, in their order, with the others settled at `a`."""
+    def part(self, held: Tensor, a: Tensor, image: Tensor) -> "FeatureSpace":
+        """Some of each problem's rows, with the others settled at `a`. `image` is Σ aᵢxᵢ."""
         if held.shape == a.shape:
             return self
         distinct, place = _distinct(self.rows.gather(1, held))
-        settled = self.sums(a.scatter(1, held, 0))
-        return FeatureSpace(self.design.part(distinct), place, self.budget, settled)
+        part = FeatureSpace(self.design.part(distinct), place, self.budget)
+        part.settled = image - part.sums(a.gather(1, held))
+        return part
 
     def outputs(self, theta: Tensor) -> Tensor:
         h = self.design.outputs(theta)
@@ -215,7 +223,7 @@ class FeatureSpace:
         block = self.block if rows.is_cuda else min(self.block, max(_CACHED, 4 * hessian.numel()))
         for some in slices(rows.shape[1], batch * d, block):
             x = dense(self.design.take(rows[:, some].flatten())).view(batch, -1, d)
-            hessian += _moments(x.sub_(centre[:, None]), bend[:, some, None])
+            hessian += _moments(x, centre[:, None], bend[:, some, None])
         drift = (mean - centre)[:, None] * curvature.sum(1).sqrt()[:, None, None]
         return solve_positive(hessian.addcmul(drift.mT, drift, value=-1), right[..., None])[..., 0]
 
@@ -258,12 +266,16 @@ class FeatureSpace:
         return step, False
 
 
-def _moments(x: Tensor, weight: Tensor) -> Tensor:
-    """xᵀ diag(weight) x. A CPU takes float32 where its rounding is small beside the identity."""
+def _moments(x: Tensor, centre: Tensor, weight: Tensor) -> Tensor:
+    """Σ weight (x − centre)(x − centre)ᵀ, which overwrites x.
+
+    A CPU takes float32 where its rounding is small beside the identity.
+    """
     if not x.is_cuda and x.numel():
         trace = weight.abs().max() * squared_norm(x)
-        x, weight = (x.float(), weight.float()) if trace < _FLOAT32_TRACE * len(x) else (x, weight)
-    return x.mT @ (x * weight)
+        x = x.float() if trace < _FLOAT32_TRACE * len(x) else x
+    x.sub_(centre.to(x.dtype))
+    return x.mT @ (x * weight.to(x.dtype))
 
 
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
