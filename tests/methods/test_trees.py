@@ -9,7 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
 import thetalab
-from thetalab.errors import UserError
+from thetalab.errors import DivergenceError, UserError
 from thetalab.models import Trees
 from thetalab.models.ensemble import with_folds
 from thetalab.optim import OptimizerOptions, Rows
@@ -72,6 +72,11 @@ def test_units_and_sparse_rows_change_nothing(unit):
 def test_with_nothing_to_ask_it_predicts_the_mean():
     model = fitted(np.ones((9, 2)), np.arange(9.0), n_trees=3)
     assert model.predict(torch.tensor([[0.0, 5]]).double()).item() == pytest.approx(4)
+
+
+def test_too_long_a_step_is_blamed_on_the_rate():
+    with pytest.raises(DivergenceError, match=r"lr=0\.1"):
+        fitted(*rules(80, 0), 3, lr=50, n_trees=20)
 
 
 def test_auto_takes_trees_for_a_rule():

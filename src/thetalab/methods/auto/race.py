@@ -169,10 +169,8 @@ class Race:
         job = replace(self.job, loggers=())
         if not self._is_network(recipe):
             job = job.quiet(optimizer=OptimizerOptions())
-        if (left := self._seconds_left()) < math.inf and issubclass(
-            model_class(recipe.model), Network
-        ):
-            # A resumed search may take another course.
+        left, can_stop = self._seconds_left(), issubclass(model_class(recipe.model), Network)
+        if can_stop and left < math.inf:  # a resumed search may take another course
             limit = {"max_time": timedelta(seconds=max(left, 0.01))}
             job = replace(job, trainer=limit | job.trainer, checkpoints=None)
         if recipe.epochs and not job.optimizer.max_iter:

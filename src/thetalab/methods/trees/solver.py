@@ -78,6 +78,9 @@ class Boosting(Solver):
             self._grow(tree)
         return self._cost()
 
+    def working_rate(self) -> float:
+        return _usual_rate(len(self.target))
+
     def details(self) -> dict[str, Any]:
         return {"lr": self.rate, "trees": self.model.grown}
 

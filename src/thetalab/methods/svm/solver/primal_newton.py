@@ -73,17 +73,11 @@ class PrimalNewton(HingeSolver):
         width = a.new_full((len(a),), _WIDTH_ON_SAMPLE if is_sample else FIRST_WIDTH)
         while True:
             start, centre = replace(point, h=point.h.gather(1, held)), a.gather(1, held)
+            near = space.part(held, a, image), problems.part(held)
             # Inference mode speeds up small operations, but gloo cannot write to its tensors.
             with torch.inference_mode(group.size == 1):
-                point, centre, arrived = proximal_step(
-                    space.part(held, a, image),
-                    problems.part(held),
-                    start,
-                    centre,
-                    width,
-                    active,
-                    group,
-                )
+                point, centre, arrived = proximal_step(*near, start, centre, width, active, group)
+            del near  # which may hold a copy of most rows
             a = a.scatter(1, held, centre)
             # Afresh, so that the gap is that of the stored weights and not of a running sum.
             point.h = space.outputs(point.theta) + point.bias[:, None]
