@@ -14,7 +14,7 @@ drop: []                # do not learn from these
 types: null             # +data.types.zip=category; number, boolean, date, time, duration, label, tags, text, identifier
 derived: null           # +data.derived.area=length*width
 missing: null           # your own marks for a gap, such as [unknown,-1]; [] keeps -999 a number
-max_terms: null         # the most features of a text column; null is fewer for very many classes
+max_terms: null         # the most terms of a text column; with null, very many classes make them share features
 ids: []                 # columns that are copied into predictions, and not learned from
 
 weight: null            # a column of row weights

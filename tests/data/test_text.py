@@ -8,6 +8,7 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
+from thetalab.data import as_table
 from thetalab.data.columns import text
 from thetalab.data.columns.tokens import Tokens
 
@@ -35,6 +36,20 @@ def test_features_are_scikit_learns(fitted):
     parts = TfidfVectorizer(analyzer=runs, **options)
     blocks = terms.fit_transform(TEXTS).toarray(), parts.fit_transform(TEXTS).toarray() / 2
     np.testing.assert_allclose(fitted(TEXTS)[1], 2 * normalize(np.hstack(blocks)))
+
+
+@pytest.mark.parametrize("width", [1, 8, 25])
+def test_a_shared_feature_is_the_sum_of_the_terms_that_it_names(fitted, width):
+    encoder, x = fitted(TEXTS)
+    terms = [name.removeprefix("x: ") for name in encoder.feature_names]
+    shared = replace(encoder.columns[0], width=width)
+    sharers = [name.removeprefix("x: ").split(" | ") for name in shared.feature_names()]
+    assert sorted(term for some in sharers for term in some) == sorted(terms)
+    sums = [x[:, [terms.index(term) for term in some]].sum(1) for some in sharers]
+    np.testing.assert_allclose(shared.encode(as_table({"x": TEXTS})).toarray().T, sums)
+    rows_with = dict(zip(terms, (x > 0).sum(0), strict=True))
+    alone = [rows_with[term] for (term,) in sharers[: width // 2]]
+    assert alone == sorted(rows_with.values(), reverse=True)[: width // 2]
 
 
 def test_words_only_are_plain_tf_idf(fitted, later):

@@ -45,10 +45,14 @@ def session_of(build, kind, rank):
     return lambda texts: session.run(None, {text: np.array(texts, dtype=object)})[0]
 
 
-@pytest.mark.parametrize("words_only", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_features_are_those_of_the_column(words_only):
+@pytest.mark.parametrize(
+    "form", ["plain", *(pytest.param(f, marks=pytest.mark.slow) for f in ("shared", "words_only"))]
+)
+def test_features_are_those_of_the_column(form):
     column = Text.fit(as_table({"t": KNOWN * 2}), "t", np.arange(6))
-    if words_only:
+    if form == "shared":
+        column.width = 9
+    if form == "words_only":
         words = sorted(set(WORD.findall(fold(" ".join(KNOWN)))))
         idf = {word: 1.0 + place for place, word in enumerate(words)}
         column = Text("t", idf, {}, 1.0, words_only=True, merges_missing=False)

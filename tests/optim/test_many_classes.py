@@ -1,5 +1,7 @@
 """Many outputs change the weights' layout, the blocks and the history, but never the optimum."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,15 +72,26 @@ def texts(path):
     return path
 
 
-def test_very_many_classes_keep_the_commonest_words_unless_told(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "TEXT_WEIGHTS", 5 * K)
-    path = texts(tmp_path / "texts.csv")
-    dataset = load_dataset(DataOptions(path=path, target="y"), "class", 0)
+def test_very_many_classes_keep_their_rare_words(tmp_path, monkeypatch):
+    """One word tells the class, and a footer has more terms than there are features."""
+    monkeypatch.setattr(fitting, "TEXT_WEIGHTS", 60 * K)
+    random = np.random.default_rng(0)
+    words = np.array(["".join(word) for word in random.choice([*"abcdefghij"], (K + 40, 6))])
+    y = np.arange(25 * K) % K
+    text = [" ".join([words[k], *words[K:]]) for k in y]
+    frame = pd.DataFrame({"text": text, "y": words[y]})
+    run = thetalab.train(frame[:400], target="y", out=tmp_path / "run")
+    assert len(run.pipeline.encoder.feature_names) == 60
+    assert thetalab.load(tmp_path / "run").evaluate(frame[400:])["accuracy"] > 0.8
+
+
+def test_max_terms_keeps_the_commonest_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "TEXT_WEIGHTS", 3 * K)
+    options = DataOptions(path=texts(tmp_path / "texts.csv"), target="y")
+    assert any("data.max_terms" in note for note in load_dataset(options, "class", 0).notes)
+    encoder = load_dataset(replace(options, max_terms=5), "class", 0).encoder
     words = "all", "all the", "the", "the time", "time"
-    assert dataset.encoder.feature_names == [f"text: {word}" for word in words]
-    assert any("data.max_terms" in note for note in dataset.notes)
-    told = load_dataset(DataOptions(path=path, target="y", max_terms=40), "class", 0)
-    assert told.parts["train"].x.shape[1] == 40
+    assert encoder.feature_names == [f"text: {word}" for word in words]
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ COLUMNS = {
     "category": "name values pooled fill exact merges_missing missing_name rare shares "
     "ignores_zeros",
     "tags": "name separators tags n_rare",
-    "text": "name idf runs length words_only merges_missing",
+    "text": "name idf runs length words_only width merges_missing",
     "substrings": "name vocabulary merges_missing",
     "image": "name shape white",
     "pretrained": "name network size width pixels",

@@ -169,13 +169,14 @@ def _with_affordable_texts(
     def affordable(column: Column) -> Column:
         if not isinstance(column, Text) or (count := len(column.idf) + len(column.runs)) <= most:
             return column
-        if options.max_terms is None:
-            table.note(
-                f"{quoted(column.name)} keeps the commonest {most:,} of its {count:,} terms, as "
-                f"each has a weight for {n_classes:,} classes. A higher data.max_terms may score "
-                "better, and takes more memory."
-            )
-        return column.narrowed(most)
+        if options.max_terms:
+            return column.narrowed(most)
+        table.note(
+            f"The {count:,} terms of {quoted(column.name)} share {most:,} features, as each has a "
+            f"weight for {n_classes:,} classes. data.max_terms={count} gives every term its own, "
+            "and takes more memory."
+        )
+        return replace(column, width=most)
 
     return [*map(affordable, columns)]
 

@@ -56,7 +56,7 @@ class DataOptions:
         messages: Reads mail or text as "ngrams" or "words".
         stem: The language by which words are stemmed, or False.
         fold_case: Whether capitals count as small letters.
-        max_terms: The most features of a text column. By default, fewer for very many classes.
+        max_terms: The most terms of a text column. Without it, they may share features.
 
     Examples:
         >>> DataOptions(path="houses.csv", target="price", drop="street").drop

@@ -26,7 +26,8 @@ SPACE = ord(" ")
 def tf_idf(graph: Graph, column: Text, text: Value) -> Value:
     """What `Text.encode` gives, (m, features)."""
     rows, terms, runs = graph("Shape", text), sorted(column.idf), sorted(column.runs)
-    zeros = graph("Expand", 0.0, graph("Concat", rows, [len(terms) + len(runs)], axis=0))
+    width = column.width or len(terms) + len(runs)
+    zeros = graph("Expand", 0.0, graph("Concat", rows, [width], axis=0))
     if not terms:
         return zeros
     if column.merges_missing:
@@ -41,17 +42,18 @@ def tf_idf(graph: Graph, column: Text, text: Value) -> Value:
 
     # Nearly all counts are 0, so the arithmetic is on the others alone.
     found = graph("NonZero", counts)
-    row, feature = (graph("Gather", found, axis) for axis in (0, 1))
-    found = graph("Transpose", found)
-    tf = graph.doubles(graph("GatherND", counts, found))
+    row, term = (graph("Gather", found, axis) for axis in (0, 1))
+    tf = graph.doubles(graph("GatherND", counts, graph("Transpose", found)))
     tf = tf if column.words_only else graph("Add", graph("Log", tf), 1.0)
-    weights = np.array([*map(column.idf.get, terms), *map(column.runs.get, runs)], float)
-    x = graph("Mul", tf, graph("Gather", weights, feature))
+    x = graph("Mul", tf, graph("Gather", column.weights(), term))
     squares = graph(
         "ScatterElements", graph("Expand", 0.0, rows), row, graph("Mul", x, x), reduction="add"
     )
     x = graph("Div", x, graph("Gather", graph("Sqrt", squares), row))
-    return graph("ScatterND", zeros, found, graph("Mul", x, float(column.length)))
+    x = graph("Mul", x, float(column.length))
+    place = graph("Add", graph("Mul", row, width), graph("Gather", column.places(), term))
+    x = graph("ScatterElements", graph.flat(zeros), place, x, reduction="add")
+    return graph("Reshape", x, graph("Shape", zeros), allowzero=1)
 
 
 def _trimmed(graph: Graph, points: Value) -> Value:

@@ -41,7 +41,7 @@ _COLUMNS_3: dict[str, Plain] = {
     "date": {"year_harmonics": 1},
     "number": _NO_NOTATION,
     "category": {"ignores_zeros": False},
-    "text": {"runs": {}, "length": 1.0, "words_only": True},
+    "text": {"runs": {}, "length": 1.0, "words_only": True, "width": None},
 }
 _LAYOUT_3: Plain = {"missing": None, "header_rows": [], "filled_down": [], "codebooks": {}}
 _ENCODERS_3: dict[str, Plain] = {"ratings": {"baskets": False}}

@@ -105,6 +105,8 @@ class Text(Column):
     #: Plain counts of `WORD`, without punctuation, pairs or runs.
     words_only: bool = False
     merges_missing: bool = True
+    #: The number of features, where it is below that of the terms, and the rarer terms share them.
+    width: int | None = None
 
     @classmethod
     def fit(cls, table: Table, name: str, rows: np.ndarray, is_brief: bool = False) -> "Text":
@@ -142,10 +144,26 @@ class Text(Column):
         idf = kept(self.idf, most)
         return replace(self, idf=idf, runs=kept(self.runs, most - len(idf)))
 
+    def weights(self) -> np.ndarray:
+        """Of the tokens and pairs, and then of the runs, each in alphabetical order."""
+        return np.array([own[term] for own in (self.idf, self.runs) for term in sorted(own)], float)
+
+    def places(self) -> np.ndarray:
+        """The feature that each term adds to.
+
+        The commonest terms have half of `width` to themselves, as they would drown any other. The
+        rest are dealt out in turn. One of very many classes goes by few terms, which seldom meet.
+        """
+        if self.width is None:
+            return np.arange(len(self.idf) + len(self.runs))
+        rarity = self.weights()
+        rarity[len(self.idf) :] /= RUN_WEIGHT
+        rank, alone = rarity.argsort(kind="stable").argsort(), self.width // 2
+        return np.where(rank < alone, rank, alone + (rank - alone) % (self.width - alone))
+
     def encode(self, table: Table) -> sparse.csr_matrix:
         texts, codes = read_values(table, self.name, self.merges_missing)
-        terms, runs = sorted(self.idf), sorted(self.runs)
-        weights = np.array([*map(self.idf.get, terms), *map(self.runs.get, runs)])
+        terms, runs, weights = sorted(self.idf), sorted(self.runs), self.weights()
         if self.words_only:
             found = occurrences((WORD.findall(fold(text)) for text in texts), terms)
             return tf_idf(found, weights)[codes]
@@ -157,6 +175,11 @@ class Text(Column):
             return tf_idf(x, weights, x.data) * self.length
 
         x = sparse.vstack([*map(features, _pieces(texts))], format="csr")
+        if self.width is not None:
+            x = sparse.csr_matrix(
+                (x.data, self.places()[x.indices], x.indptr), (len(texts), self.width)
+            )
+            x.sum_duplicates()
         return x if len(texts) == len(codes) and (np.diff(codes) == 1).all() else x[codes]
 
     def unusual_cells(self, table: Table) -> dict[Unusual, int]:
@@ -166,11 +189,16 @@ class Text(Column):
         pairs = sum(" " in term for term in self.idf)
         more = {"pair": pairs, "word part": len(self.runs)}
         kinds = [counted(len(self.idf) - pairs, "word")]
-        return "tf-idf over " + ", ".join(kinds + [counted(n, k) for k, n in more.items() if n])
+        kinds += [counted(n, kind) for kind, n in more.items() if n]
+        shared = f", in {counted(self.width, 'feature')}" if self.width else ""
+        return f"tf-idf over {', '.join(kinds)}{shared}"
 
     def feature_names(self) -> list[str]:
         parts = [f"{_with_ellipses(run)} (part of a word)" for run in sorted(self.runs)]
-        return [f"{self.name}: {term}" for term in sorted(self.idf) + parts]
+        sharers = defaultdict[int, list[str]](list)
+        for place, term in zip(self.places().tolist(), sorted(self.idf) + parts, strict=True):
+            sharers[place].append(term)
+        return [f"{self.name}: {' | '.join(sharers[place])}" for place in sorted(sharers)]
 
 
 def _pieces(texts: list[str]) -> Iterator[list[str]]:
