@@ -35,7 +35,7 @@ CLASSES = np.digitize(Y, np.quantile(Y, [0.3, 0.7]))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("outputs", [(), (1,), (3,)])
+@pytest.mark.parametrize("outputs", [(), (1,), (3,), (300,)])
 @pytest.mark.parametrize("rows", [slice(60), slice(5, 9), slice(0)])
 def test_a_product_and_its_gradient_are_the_dense_ones(monkeypatch, dtype, outputs, rows):
     x = as_matrix(X).to(dtype=dtype)[rows]
