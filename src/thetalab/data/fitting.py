@@ -44,7 +44,7 @@ NOT_LEARNED = {"identifier": "an identifier", "empty": "no value in the training
 # Features are kept sparse past this many indicators × rows. A tenth as many suffice where there
 # are so many indicators for each column that sparse rows are also the quicker.
 DENSE_VALUES, MANY_PER_COLUMN = 50_000_000, 12
-TEXT_WEIGHTS = 12_500_000  # terms × classes, which train in under 2 GB
+TEXT_WEIGHTS = 10_000_000  # terms × classes, which train in under 2 GB
 FEWEST_MOMENTS, SAMPLE = 10, 2000
 MOST_YEAR_HARMONICS = 6  # enough for any twelve months
 TIME_NAME = re.compile(r".*(time|date|epoch|stamp).*|(.*[\W_])?(ts|at|t)")
