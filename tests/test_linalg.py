@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from thetalab.linalg.products import affine, gram
+from thetalab.linalg.products import affine, gram, linear
 from thetalab.optim.rows import as_matrix
 
 
@@ -23,6 +23,18 @@ def test_the_fast_routes_give_the_plain_product(dtype):
         assert (ours - plain).norm() <= 100 * torch.finfo(dtype).eps * plain.norm()
         assert (gradient - expected).norm() <= 1000 * torch.finfo(dtype).eps * expected.norm()
     assert (gram(x) - x.T @ x).norm() <= 100 * torch.finfo(dtype).eps * (x.T @ x).norm()
+
+
+@pytest.mark.parametrize("m", [64, 301])
+def test_a_thin_product_shared_among_threads_is_the_plain_one(m, two_threads):
+    rng = np.random.default_rng(0)
+    x, weight, upstream = (rng.normal(size=shape) for shape in ((m, 12), (300, 12), (m, 300)))
+    operands = [torch.tensor(part, requires_grad=True) for part in (x, weight)]
+    product = linear(*operands)
+    of_x, of_weight = torch.autograd.grad(product, operands, torch.tensor(upstream))
+    assert_allclose(product.detach(), x @ weight.T, atol=1e-12)
+    assert_allclose(of_x, upstream @ weight, atol=1e-12)
+    assert_allclose(of_weight, upstream.T @ x, atol=1e-12)
 
 
 def test_sparse_rows_slice_as_scipys_do():

@@ -30,6 +30,9 @@ def affine(x: Matrix, weight: Tensor, bias: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x weightᵀ + bias for dense rows, by oneDNN if they are many, in float32 and on the CPU."""
+    is_thin = x.shape[1] <= 128 and len(x) >= 64 and len(weight) >= 256
+    if is_thin and x.device.type == "cpu" and x.dtype == torch.float64 and bias is None:
+        return _rows_by_thread(x, weight)
     suits = x.device.type == "cpu" and x.dtype == torch.float32 and x.shape[1] >= 32
     if not suits or len(x) < 256 or is_transformed() or not torch.backends.mkldnn.is_available():
         return F.linear(x, weight, bias)
@@ -38,6 +41,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     image = x.contiguous()[None, :, None].permute(0, 3, 1, 2)  # (1, n, m, 1)
     image = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)
     return image.permute(0, 2, 3, 1).flatten(0, 2)  # indexing would copy the gradient
+
+
+def _rows_by_thread(x: Tensor, weight: Tensor) -> Tensor:
+    """x weightᵀ. BLAS's own threads take up to 7 times as long over a thin float64 product."""
+    threads = torch.get_num_threads()
+    shares = F.pad(x, (0, 0, 0, -len(x) % threads)).unflatten(0, (threads, -1))
+    return torch.bmm(shares, weight.T.expand(threads, -1, -1)).flatten(0, 1)[: len(x)]
 
 
 def squared_norm(weight: Tensor) -> Tensor:
