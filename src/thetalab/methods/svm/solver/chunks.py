@@ -132,12 +132,12 @@ def _descend(gram: Tensor, problem: Problems, point: Point, enough: float) -> Po
     return Point(a, bias, products + bias)
 
 
-def _product(move: Tensor, gram: Tensor) -> Tensor:
-    """move · gram, reading only the rows that moved, where they lie."""
+def _product(move: Tensor, matrix: Tensor) -> Tensor:
+    """move · matrix, reading only the rows that moved, where they lie."""
     (moved,) = torch.where(move[0] != 0)
     starts = torch.arange(0, len(moved) + 1, _RUN, device=move.device)
-    weights = move[0, moved].to(gram.dtype)
-    sums = F.embedding_bag(moved, gram, starts, mode="sum", per_sample_weights=weights)
+    weights = move[0, moved].to(matrix.dtype)
+    sums = F.embedding_bag(moved, matrix, starts, mode="sum", per_sample_weights=weights)
     return sums.sum(0, keepdim=True).double()
 
 
@@ -164,7 +164,8 @@ class LowRankMetric:
         rank = min(int(_RANK * len(gram) ** 0.5), len(gram) // 4)
         factor, rest = _partial_cholesky(gram, rank, band.mean())
         constant = (gram.diagonal().mean() + 1).sqrt().expand(1, len(gram))  # as large as a row
-        self.u = torch.cat([factor, constant]).T.contiguous()
+        self._columns = torch.cat([factor, constant])
+        self.u = self._columns.T.contiguous()
         self.diagonal = rest + rest.mean() / 2 + band + torch.finfo(torch.float32).tiny
         is_mild = self.diagonal.reciprocal().sum() * torch.finfo(gram.dtype).eps < 1
         self.precision = gram.dtype if is_mild else torch.float64
@@ -230,10 +231,17 @@ class LowRankMetric:
         return solve_factored(self._factor, right[None, :, None])[0, :, 0]
 
     def _sums(self, a: Tensor) -> Tensor:
-        return (a[0].to(self.u.dtype) @ self.u).double()
+        return _times_factor(a, self.u)[0]
 
     def _outputs(self, w: Tensor) -> Tensor:
-        return (self.u @ w.to(self.u.dtype)).double()[None]
+        return _times_factor(w[None], self._columns)
+
+
+def _times_factor(vector: Tensor, factor: Tensor) -> Tensor:
+    """In float32 `_product` uses all of a CPU's threads, where BLAS may use one."""
+    if factor.is_cuda or factor.dtype == torch.float64:
+        return (vector.to(factor.dtype) @ factor).double()
+    return _product(vector, factor)
 
 
 _PIVOTS = 64  # at a time
