@@ -180,20 +180,28 @@ def test_processes_agree_on_the_svms_step_though_their_running_sums_differ(monke
 
 # The first process stands for one that waits inside NCCL, unless both are to end well.
 PEERS = """
-import os, signal, sys, time
+import atexit, os, signal, sys, time
 from pathlib import Path
 import torch.distributed as dist
 from thetalab.training.cluster import Heartbeat
 
+def threads():
+    return set(Path("/proc/self/task").glob("*"))
+
+@atexit.register  # before the heartbeat's own handler, so it runs after it
+def fail_if_threads_remain():
+    # A gloo worker that lives into Python's shutdown aborts the process, but only now and then.
+    for _ in range(100):  # a joined thread stays listed for a moment
+        if threads() <= threads_before:
+            return
+        time.sleep(0.1)
+    os._exit(4)
+
 rank, store, fate = int(sys.argv[1]), sys.argv[2], sys.argv[3]
 dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+threads_before = threads()
 Heartbeat(interval=0.1, grace=2)
 dist.barrier()
-# As on a busy machine, gloo's workers run only while the rest of their process waits.
-for thread in Path("/proc/self/task").glob("*"):
-    os.sched_setaffinity(int(thread.name), {min(os.sched_getaffinity(0))})
-    if "runloop" in (thread / "comm").read_text():
-        os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
 time.sleep(3 if rank or fate == "ends" else 120)
 if fate == "is killed":
     os.kill(os.getpid(), signal.SIGKILL)
