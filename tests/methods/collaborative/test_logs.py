@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import thetalab
-from thetalab.data import DataOptions
+from thetalab.data import DataOptions, Part, as_table
 from thetalab.errors import UserError
 from thetalab.methods.collaborative.data.dataset import load_ratings
+from thetalab.methods.collaborative.data.encoder import earliest, last_of_each_pair, merged
 
 SHOP = "Customer,SKU,Quantity,Country\na,x,2,FR\na,x,3,FR\n,x,1,FR\nb,x,-1,DE\nb,y,4,DE\nb,z,0,DE\n"
 
@@ -80,6 +81,18 @@ def test_time_holds_out_the_latest_and_nothing_leaks_back(load):
     dataset = load("user,item,day\n" + text, time="day", split=[0.75, 0, 0.25])
     assert amounts(dataset) == {"ax": 1, "ay": 1, "bx": 2, "cy": 1, "cz": 1}
     assert amounts(dataset, "test") == {"bz": 1}
+
+
+@pytest.mark.parametrize("ids", [1, 12, 10**6], ids=["one pair", "many repeats", "none"])
+def test_repeated_pairs_are_grouped_as_pandas_does(ids):
+    random, rows = np.random.default_rng(0), np.arange(3000)
+    x, values = random.integers(ids, size=(3000, 2), dtype=np.int32), random.integers(1, 99, 3000)
+    groups = pd.Series(values).groupby([*x.T], sort=False)
+    log = merged(Part(x, values.astype(np.float32), None, rows))
+    assert log.rows.tolist() == groups.head(1).index.tolist()
+    assert log.y.tolist() == groups.sum().tolist()
+    assert earliest(x, values).tolist() == groups.transform("min").tolist()
+    assert last_of_each_pair(as_table(x), *x.T, rows).tolist() == groups.tail(1).index.tolist()
 
 
 def test_from_a_log_to_recommendations(cli, clicks, device):

@@ -167,14 +167,9 @@ def last_of_each_pair(
     table: Table, users: np.ndarray, items: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """`rows`, ascending, without those whose pair comes again later among them."""
-    keys = pair_keys(users[rows], items[rows])
-    keys.sort()
-    if not (keys[1:] == keys[:-1]).any():
+    if not (runs := _repeated_pairs(users[rows], items[rows])):
         return np.sort(rows)
-    keys = pair_keys(users[rows], items[rows])
-    order = keys.argsort(stable=True)
-    keys.sort()
-    kept = rows[order[np.append(keys[1:] != keys[:-1], True)]]
+    kept = rows[np.maximum.reduceat(*runs)]
     table.note(
         f"Left out {counted(len(rows) - len(kept), 'row')} of {table.source} whose user rated the "
         "same item again. The last rating counts."
@@ -214,15 +209,11 @@ def read_log(
 
 def merged(log: Part) -> Part:
     """One row for each pair, in the place of its first."""
-    keys = pair_keys(*log.x.T)
-    order = keys.argsort(stable=True)
-    keys.sort()
-    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-    if len(starts) == len(order):
+    if not (runs := _repeated_pairs(*log.x.T)):
         return log
-    del keys
-    sums = np.zeros(len(order), dtype=np.float32)
-    sums[order[starts]] = np.add.reduceat(np.asarray(log.y)[order], starts, dtype=np.float64)
+    order, starts = runs
+    sums, firsts = np.zeros(len(order), dtype=np.float32), np.minimum.reduceat(order, starts)
+    sums[firsts] = np.add.reduceat(np.asarray(log.y)[order], starts, dtype=np.float64)
     return take(Part(log.x, sums, None, log.rows), np.flatnonzero(sums))
 
 
@@ -245,8 +236,21 @@ def without_repeats(parts: dict[str, Part], table: Table) -> tuple[dict[str, Par
 
 def earliest(x: np.ndarray, times: np.ndarray) -> np.ndarray:
     """For each row, the time at which its pair first occurs."""
-    order = times.argsort(stable=True)
-    _, first, pairs = np.unique(pair_keys(*x[order].T), return_index=True, return_inverse=True)
-    found = np.empty_like(times)
-    found[order] = times[order[first]][pairs]
+    if not (runs := _repeated_pairs(*x.T)):
+        return times
+    order, starts = runs
+    found, counts = np.empty_like(times), np.diff(starts, append=len(order))
+    found[order] = np.minimum.reduceat(times[order], starts).repeat(counts)
     return found
+
+
+def _repeated_pairs(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """An order that brings equal pairs together, and where each starts in it. None if all differ.
+
+    The order is not stable, as that sort takes several times as long.
+    """
+    keys = pair_keys(users, items)
+    keys.sort()
+    is_new = np.append(True, keys[1:] != keys[:-1])
+    del keys
+    return None if is_new.all() else (pair_keys(users, items).argsort(), np.flatnonzero(is_new))
