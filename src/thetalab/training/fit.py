@@ -32,7 +32,7 @@ from thetalab.training.plan import Plan, new_learner, run_trainer
 from thetalab.training.result import FitResult
 from thetalab.training.uploads import upload
 
-_MANY_WEIGHTS = 2**21
+_LARGE_STATE = 2**27  # bytes, which are worth the fifth of a second that a collection takes
 
 
 def fit(
@@ -118,7 +118,7 @@ def fit(
             )
             result = cluster.run(plan) if cluster else plan.run(place)
             model.place(train.x[:0].to(home))
-        if sum(parameter.numel() for parameter in model.parameters()) > _MANY_WEIGHTS:
+        if solver.state_bytes(sum(p.numel() for p in model.parameters())) > _LARGE_STATE:
             gc.collect()  # Lightning's objects refer to each other, and keep the optimizer's state
         return replace(result, seconds=time.perf_counter() - started, device_reason=reason)
 
