@@ -20,7 +20,7 @@ from torch.nn import functional as F
 
 from thetalab.errors import UserError
 from thetalab.models.base import Example, non_negative
-from thetalab.models.factors import Factorisation, Habits, factor_count
+from thetalab.models.factors import Factorisation, Factors, Habits, factor_count
 from thetalab.models.registry import register
 from thetalab.randomness import drawing_from, generator
 
@@ -91,13 +91,15 @@ class Ranking(Factorisation):
     def loss(self, x: Tensor, y: Tensor) -> Tensor:  # type: ignore[override]
         return self.confidences(y.reshape(-1)) * (1 - self(x)).square() / 2
 
-    def penalty(self, of_items: Tensor | None = None) -> Tensor:
-        """`of_items` is XᵀX, where the caller has it."""
-        theta, items = self.users.factors, self.items.factors
-        of_items = items.T @ items if of_items is None else of_items
-        all_pairs = ((theta.T @ theta) * of_items).sum()
-        sizes = self._activity(self.users.counts)[:, 0] @ theta.square().sum(1) + of_items.trace()
-        return (all_pairs + self.l2 * sizes) / 2
+    def penalty(self, of_longer: Tensor | None = None) -> Tensor:
+        """`of_longer` is ΘᵀΘ or XᵀX, whichever has more rows, where the caller has it."""
+        known = {self.by_length()[1]: of_longer}
+        of_users, of_items = (
+            side.factors.T @ side.factors if (gram := known.get(side)) is None else gram
+            for side in (self.users, self.items)
+        )
+        lengths = self._activity(self.users.counts)[:, 0] @ self.users.factors.square().sum(1)
+        return ((of_users * of_items).sum() + self.l2 * (lengths + of_items.trace())) / 2
 
     def hand_gradient(self, x: Tensor, y: Tensor, row_weight: Tensor) -> dict[str, Tensor]:
         (user, item), theta, items = x.long().T, self.users.factors, self.items.factors
@@ -111,9 +113,13 @@ class Ranking(Factorisation):
         return {name: slope / row_weight.sum() for name, slope in gradient.items()}
 
     def ridges(self) -> tuple[Tensor, Tensor]:
-        """λ for each user and for each item, as columns."""
+        """λ for each user, as a column, and one for all the items."""
         of_users = self.l2 * self._activity(self.users.counts)
-        return of_users, of_users.new_full((len(self.items.factors), 1), self.l2)
+        return of_users, of_users.new_full((1, 1), self.l2)
+
+    def by_length(self) -> list[Factors]:
+        """The side with fewer rows, and then the other."""
+        return sorted([self.users, self.items], key=lambda side: len(side.starts))
 
     def _activity(self, counts: Tensor) -> Tensor:
         mean = len(self.users.counts) and self.users.starts[-1] / self.users.counts.count_nonzero()
@@ -181,26 +187,21 @@ class Ranking(Factorisation):
             self._start(self.confidences(y) if weight is None else self.confidences(y) * weight)
 
     def _start(self, c: Tensor) -> None:
-        """X starts near the leading singular vectors of the observed pairs, and Θ at 0."""
-        users, items = self.users, self.items
+        """The longer side starts near the pairs' leading singular vectors, and the other at 0."""
+        shorter, longer = self.by_length()
         self.check_room(copies=3)
         c = c / c.mean()
-        by_user, by_item = c.index_select(0, users.order), c.index_select(0, items.order)
-        fewer = min(len(users.counts), len(items.counts))
-        k = min(self.n_factors, fewer)
-
-        def apart(vectors: Tensor) -> Tensor:
-            """Orthogonal columns on one side are enough, and the shorter side costs less."""
-            return torch.linalg.qr(vectors)[0].contiguous() if len(vectors) == fewer else vectors
-
-        theta = torch.randn(len(users.counts), k, generator=generator()).to(c)
+        of_shorter, of_longer = c.index_select(0, shorter.order), c.index_select(0, longer.order)
+        n = len(shorter.counts)
+        basis = torch.randn(n, k := min(self.n_factors, n), generator=generator()).to(c)
         for _ in range(2):
-            theta = apart(users.total(apart(items.total(theta, by_item)), by_user))
-        vectors = items.total(F.normalize(theta, dim=0), by_item)  # σ times a unit vector
+            basis = shorter.total(longer.total(basis, of_longer), of_shorter)
+            basis = torch.linalg.qr(basis)[0].contiguous()
+        vectors = longer.total(basis, of_longer)  # σ times a unit vector
         squares = vectors.square().sum(0)
         vectors *= math.sqrt(0.5) / squares.clamp(min=1e-6 * squares.max()) ** 0.25
-        items.factors = nn.Parameter(F.pad(vectors, (0, self.n_factors - k)))
-        users.factors = nn.Parameter(c.new_zeros(len(users.counts), self.n_factors))
+        longer.factors = nn.Parameter(F.pad(vectors, (0, self.n_factors - k)))
+        shorter.factors = nn.Parameter(c.new_zeros(n, self.n_factors))
 
     def parameter_scales(self, x: Tensor) -> dict[str, Tensor]:  # type: ignore[override]
         """√(m / curvature): a step of 1 in these units suits rare and busy rows alike."""

@@ -65,6 +65,15 @@ def test_als_ends_where_autograd_finds_no_slope(pairs, form, implicit, content, 
     assert (np.diff(result.costs) < 1e-9).all()
 
 
+@pytest.mark.parametrize(("l2", "bias_l2"), [(8, 0), (0, 8), (0, 0), (1e6, 1e-6)])
+def test_implicit_factors_descend_whichever_penalty_is_missing(pairs, l2, bias_l2):
+    rows = Rows(*map(torch.tensor, pairs))
+    model = Collaborative(n_factors=2, l2=l2, bias_l2=bias_l2, implicit=1)
+    result = fit(model, rows, OptimizerOptions(tol=1e-10, max_iter=300), device="cpu")
+    assert (np.diff(result.costs) < 1e-9).all()
+    assert Objective(model, rows).cost_and_gradient()[1].abs().max() < 1e-4
+
+
 def test_links_are_kept_for_the_same_pairs_only(pairs):
     x, model = torch.tensor(pairs[0]), Collaborative()
     model.link(x)

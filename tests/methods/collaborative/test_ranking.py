@@ -19,6 +19,7 @@ from thetalab.optim import Objective, OptimizerOptions, Rows
 from thetalab.training.fit import fit
 
 SMALL = {"n_factors": 3, "l2": 1.0, "confidence": 4.0}
+FAINT = {"l2": 1.8, "confidence": 0.15}  # which leaves the factors little but popularity
 
 
 def values(tensor):
@@ -64,10 +65,11 @@ def test_all_pairs_are_never_formed():
 
 
 @pytest.mark.parametrize("rated", [False, True])
-def test_als_ends_where_autograd_finds_no_slope(pairs, rated, device):
+@pytest.mark.parametrize("n_items", [31, 50], ids=["more users", "more items"])
+def test_als_ends_where_autograd_finds_no_slope(pairs, rated, n_items, device):
     rows = Rows(*map(torch.tensor, pairs), torch.linspace(0.5, 1.5, 600).double())
     model = Ranking(n_factors=2, l2=8.0, rated=rated)
-    model.describe(42, 31)
+    model.describe(42, n_items)
     result = fit(model, rows, OptimizerOptions(tol=1e-12, max_iter=1000), device=device)
     cost, gradient = Objective(model, rows.to(model.centre.device)).cost_and_gradient()
     assert result.status == "converged" and result.objective == pytest.approx(float(cost))
@@ -124,20 +126,20 @@ def test_similar_items_are_those_of_the_same_users(model):
 
 
 @pytest.mark.filterwarnings("ignore:The ranking model did not beat")
-@pytest.mark.parametrize("ranking", [{"n_factors": 16}, {"n_factors": 16, "l2": 1e6}])
+@pytest.mark.parametrize("ranking", [{}, FAINT, {"l2": 1e6}])
 def test_items_bought_together_are_found_where_popularity_explains_the_rest(ranking):
     """Half of those who buy an item from 10 to 19 also buy the one 30 further on."""
     random = np.random.default_rng(0)
     has = random.random((1000, 60)) < 0.8 / (np.arange(60) + 3)
     has[:, 40:50] |= has[:, 10:20] & (random.random((1000, 10)) < 0.5)
-    model = CollaborativeFilter(ranking=ranking).fit(np.argwhere(has))
+    model = CollaborativeFilter(ranking={"n_factors": 16} | ranking).fit(np.argwhere(has))
     has = has[has.any(1)]
     expected = cosine_distances((has - np.outer(has.sum(1), has.sum(0)) / has.sum()).T)
     by_factors = cosine_distances(values(model.module_.items.factors)[model.items_.argsort()])
     for item in range(10, 20):
         near = model.similar_items(item)
         assert near["item"][0] == item + 30 and near["distance"].nunique() > 7
-        if "l2" not in ranking:
+        if ranking is FAINT:
             both = (expected + by_factors)[item, near["item"]] / 2
             np.testing.assert_allclose(near["distance"], both, atol=1e-4)
 
@@ -194,8 +196,13 @@ def test_ratings_steer_the_lists_and_leave_the_predictions_alone():
 def test_the_search_ends_near_the_best_trial_and_refits_on_all(clicks, monkeypatch, most_rows):
     monkeypatch.setattr("thetalab.methods.collaborative.ranking.MOST_SEARCHED_ROWS", most_rows)
     model = CollaborativeFilter(ranking={"n_factors": 8}).fit(clicks[200:])
-    chosen, best = model.ranking_, max(model.ranking_["search"], key=lambda t: t["ndcg_at_10"])
-    assert (chosen["serves"], chosen["confidence"]) == ("model", best["confidence"])
+    chosen, trials = (
+        model.ranking_,
+        sorted(model.ranking_["search"], key=lambda t: -t["ndcg_at_10"]),
+    )
+    best = next(trial for trial in trials if trial["confidence"] == chosen["confidence"])
+    # Another confidence is taken only if it gains more than the 1% by which trials vary.
+    assert chosen["serves"] == "model" and best["ndcg_at_10"] >= 0.99 * trials[0]["ndcg_at_10"]
     # It may be half a step of 1.5 away, and more rows call for a little more.
     assert 1 / 1.5**0.5 < chosen["l2"] / best["l2"] < 1.5 * 1.5**0.5
     assert model.module_.users.counts.sum() == len(clicks) - 200

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from thetalab.methods.collaborative.coupled import CoupledRegressions
 from thetalab.methods.collaborative.regressions import RankingRegressions, RatingRegressions
 from thetalab.models import Model, same_objective
 from thetalab.models.base import OBJECTIVE
@@ -23,11 +24,12 @@ _LARGEST_REUSED_BLOCK = 31 * 2**20
 
 @register("als")
 class ALS(Solver):
-    """An epoch improves all the users at once, and then all the items."""
+    """An epoch improves all the users at once, and all the items. A ranking's fewer go first."""
 
     default_max_iter = 200
     distributes = True
     checkpointed = ("_sizes",)
+    weight_copies = 3
 
     @torch.no_grad()
     def __init__(self, objective: Objective, options: OptimizerOptions) -> None:
@@ -37,8 +39,10 @@ class ALS(Solver):
         # glibc unmaps freed blocks until it has seen a larger one freed. Without this one, which is
         # never touched, every temporary would be paged in afresh.
         torch.empty(_LARGEST_REUSED_BLOCK, dtype=torch.uint8, device="cpu")
-        kind = RankingRegressions if isinstance(self._model, Ranking) else RatingRegressions
-        self._users, self._items = kind(objective, 0), kind(objective, 1)
+        kind = _regressions_for(self._model)
+        self._first, self._second = kind(objective, 0), kind(objective, 1)
+        if isinstance(self._second, RankingRegressions) and not self._second.is_diagonal:
+            self._first, self._second = self._second, self._first
         self._sizes = [0.0]
         self.costs.append(self._cost())
 
@@ -54,11 +58,11 @@ class ALS(Solver):
         # Each side goes past its own minimum, to where the other's reply will draw it. Along a
         # parabola, J still falls for any factor below 2.
         relaxation = _OVER_RELAXATION if alternates and self.epochs else 1
-        self._users.improve(relaxation)
+        self._first.improve(relaxation)
         if alternates:
             self._change_basis()
         if alternates or self._model.items.bias is not None:
-            self._items.improve(relaxation)
+            self._second.improve(relaxation)
         self._sizes.append(float(self._model.users.factors.norm()))
         return self._cost()
 
@@ -79,21 +83,27 @@ class ALS(Solver):
         return self._cost() if was_put_back or not self._sizes[-1] else self.costs[-1]
 
     def _cost(self) -> float:
-        """J, from the errors that the users' next turn needs anyway."""
-        losses = self.objective.group.total(self._users.measure())
-        return float(losses + self._users.penalty()) / self.objective.m
+        """J, from the errors that the next turn needs anyway."""
+        losses = self.objective.group.total(self._first.measure())
+        return float(losses + self._first.penalty()) / self.objective.m
 
     def _change_basis(self) -> None:
         """Move to ΘM, XM⁻ᵀ, which leaves every θ·x as it is."""
-        users, items = self._model.users, self._model.items
-        of_users, of_items = _balanced(torch.stack(self._users.grams()).double())
+        first, second = self._first.side, self._second.side
+        of_first, of_second = _balanced(torch.stack(self._first.grams()).double())
         if isinstance(self._model, Ranking):
-            # A rotation changes no penalty, and this one makes ΘᵀΘ diagonal for the items' turn.
-            gram = of_users.T @ (users.factors.T @ users.factors).double() @ of_users
+            # A rotation changes no penalty, and this one makes the first's Gram matrix diagonal.
+            gram = of_first.T @ (first.factors.T @ first.factors).double() @ of_first
             rotation = torch.linalg.eigh(gram.nan_to_num())[1]
-            of_users, of_items = of_users @ rotation, of_items @ rotation
-        users.transform(of_users)
-        items.transform(of_items)
+            of_first, of_second = of_first @ rotation, of_second @ rotation
+        first.transform(of_first)
+        second.transform(of_second)
+
+
+def _regressions_for(model: Factorisation) -> type[RankingRegressions | RatingRegressions]:
+    if isinstance(model, Ranking):
+        return RankingRegressions
+    return RatingRegressions if model.users.implicit_factors is None else CoupledRegressions
 
 
 def _balanced(grams: Tensor) -> tuple[Tensor, Tensor]:
