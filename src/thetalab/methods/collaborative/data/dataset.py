@@ -30,7 +30,12 @@ from thetalab.methods.collaborative.data.encoder import (
     without_repeats,
 )
 from thetalab.methods.collaborative.data.history import History
-from thetalab.methods.collaborative.data.ids import enrol, find_columns, pair_keys, read_ids
+from thetalab.methods.collaborative.data.ids import (
+    are_among,
+    enrol,
+    find_columns,
+    read_ids,
+)
 from thetalab.methods.collaborative.data.items import (
     ItemFeatures,
     read_item_features,
@@ -241,7 +246,7 @@ def _narrow(table: Table, names: list[str]) -> None:
 
 def _without(whole: Part, test: Part, table: Table) -> tuple[Part, Part]:
     """The rows whose pair the test rows lack, and the others."""
-    shared = np.isin(pair_keys(*whole.x.T), pair_keys(*test.x.T))
+    shared = are_among(whole.x, test.x)
     if shared.all():
         raise UserError(f"Every pair in {table.source} is also in data.test_path. Use two files.")
     if shared.any():

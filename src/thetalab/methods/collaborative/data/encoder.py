@@ -20,6 +20,7 @@ from thetalab.data.target import read_weights
 from thetalab.errors import UserError, counted, quoted
 from thetalab.methods.collaborative.data.ids import (
     USUAL_NAMES,
+    are_among,
     find_columns,
     look_up,
     pair_keys,
@@ -219,10 +220,9 @@ def merged(log: Part) -> Part:
 
 def without_repeats(parts: dict[str, Part], table: Table) -> tuple[dict[str, Part], list[Part]]:
     """A pair belongs to the first part that has it. What later parts add to it comes apart."""
-    kept, earlier, repeats = {}, np.empty(0, dtype=np.int64), []
+    kept, earlier, repeats = {}, np.empty((0, 2), dtype=np.int32), []
     for name, part in parts.items():
-        keys = pair_keys(*part.x.T)
-        is_repeat, earlier = np.isin(keys, earlier), np.append(earlier, keys)
+        is_repeat, earlier = are_among(part.x, earlier), np.vstack([earlier, part.x])
         repeats.append(take(part, np.flatnonzero(is_repeat)))
         if not is_repeat.all():
             kept[name] = take(part, np.flatnonzero(~is_repeat))

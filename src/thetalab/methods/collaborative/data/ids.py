@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thetalab.data.columns.categories import spelling_key
-from thetalab.data.columns.cells import ALWAYS_MISSING, as_text
+from thetalab.data.columns.cells import ALWAYS_MISSING, as_text, mask
 from thetalab.data.table import Table, fold
 from thetalab.errors import UserError, listing
 
@@ -62,6 +63,12 @@ def look_up(table: Table, name: str, index: dict[str, int]) -> np.ndarray:
 
 def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
     return users * np.int64(2**32) + items
+
+
+def are_among(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each (user, item), whether the others have it. `np.isin` would sort them all."""
+    keys, known = (pa.array(pair_keys(*x.T)) for x in (pairs, others))
+    return mask(pc.is_in(keys, known))
 
 
 def recognised(
