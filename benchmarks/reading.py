@@ -16,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.harness import Row, contest, workload
-from thetalab.data import DataOptions, load_dataset
+from thetalab.data import DataOptions, as_table, load_dataset
+from thetalab.data.columns.calendars import read_dates
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -73,4 +74,28 @@ def read_csv() -> Iterator[Row]:
             {"scikit-learn with pandas": partial(prepare_with_peer, full)},
             lambda shape: f"{shape[1]} columns",
             partial(prepare, tenth),
+        )
+
+
+@workload
+def read_times() -> Iterator[Row]:
+    """The peer is told the format."""
+    seconds = np.random.default_rng(0).integers(10**8, size=1_000_000)
+    moments = pd.Timestamp("2020") + pd.to_timedelta(seconds, "s")
+
+    def ours(cells: pd.DataFrame) -> np.ndarray:
+        return read_dates(as_table(cells), "time")[0] * 86400
+
+    def peer(cells: pd.DataFrame, form: str) -> np.ndarray:
+        times = pd.to_datetime(cells["time"], format=form, utc=True)
+        return (times - pd.Timestamp("1970", tz="UTC")).dt.total_seconds().to_numpy()
+
+    for written, form in (("%Y-%m-%dT%H:%M:%SZ", "ISO8601"), ("%m/%d/%Y %I:%M:%S %p",) * 2):
+        cells = pd.DataFrame({"time": moments.strftime(written)})
+        yield contest(
+            f"Read a million times like `{cells['time'][0]}`",
+            partial(ours, cells),
+            {"pandas' `to_datetime`": partial(peer, cells, form)},
+            lambda found: f"mean {found.mean():,.0f} s",
+            partial(ours, cells[:100_000]),
         )

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from thetalab.data import Encoder, Table, as_table, read_numbers
+from thetalab.data.columns.calendars import read_dates
 from thetalab.data.columns.cells import null_where_missing
 from thetalab.errors import UserError
 
@@ -73,6 +74,36 @@ def test_a_month_is_a_date_also_to_split_by(column, form):
 )
 def test_moments(column, cell, moment):
     assert first_feature(column([cell, cell])) == [days(*moment)] * 2
+
+
+@pytest.mark.parametrize(
+    ("form", "zone", "unit"),
+    [
+        ("%Y-%m-%dT%H:%M:%S.%fZ", "UTC", "ms"),
+        ("%Y-%m-%d %H:%M:%S%z", "Asia/Kathmandu", "s"),
+        ("%m/%d/%Y %I:%M:%S %p", "UTC", "s"),
+        ("%d.%m.%Y, %H:%M", "UTC", "min"),
+        ("%d/%m/%Y %H:%M:%S.%f", "UTC", "ms"),
+        ("%a %b %d %H:%M:%S %Z %Y", "America/New_York", "s"),
+        ("%d/%m/%Y %H:%M Pacific/Chatham", "Pacific/Chatham", "min"),
+        ("%d%b%y:%H:%M", "UTC", "min"),
+    ],
+)
+def test_any_moment_is_read_back_as_pandas_wrote_it(form, zone, unit):
+    """The last few lie round 2:45, when Chatham's clocks go forward."""
+    offsets = np.random.default_rng(0).uniform(0, 2e7, 300)
+    offsets = np.append(offsets, 14_824_800 + np.arange(-1500, 1500, 300))
+    moments = pd.Timestamp("2024-04-10", tz="UTC") + pd.to_timedelta(offsets, "s").round(unit)
+    cells = [*moments.tz_convert(zone).strftime(form), ""]
+    found, _ = read_dates(as_table(pd.DataFrame({"x": cells})), "x")
+    expected = [*(moment.timestamp() for moment in moments), np.nan]
+    np.testing.assert_allclose(found * 86400, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["Jan 5 10:30 pm", "Jan 5 20:13:55"])
+def test_an_hour_is_not_taken_for_a_missing_year(cell):
+    with pytest.raises(UserError, match="is not a date"):
+        read_dates(as_table(pd.DataFrame({"x": [cell]})), "x")
 
 
 @pytest.mark.parametrize(

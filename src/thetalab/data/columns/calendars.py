@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from thetalab.data.columns.cells import distinct, null_where_missing
 from thetalab.data.columns.clocks import CLOCK, DAY, ZONE, clock_seconds, plain, zone_of
-from thetalab.data.table import Table
+from thetalab.data.table import Cells, Table
 from thetalab.errors import listing, quoted
 
 Fields = dict[str, str]
@@ -59,6 +61,11 @@ NUMERIC_FORMS = [
     re.compile(form, re.ASCII)
     for form in (rf"(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_TIME}", DOTTED_MONTH)
 ]
+#: A named place is left out, as a few change their clocks within an hour.
+_WITHIN_HOUR = (
+    r"^(?P<before>[^:]*\d,?[ tT](?:[01]?\d|2[0-3])):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d(?:\.\d+)?))?(?P<after>(?:[^\d:.,/][^/]*)?)$"
+)
 _ABSENT = dict.fromkeys(["day", "hour", "minute", "second", "half", "offset", "zone"], "")
 
 
@@ -86,7 +93,7 @@ def looks_like_date(text: str) -> bool:
 
 
 def is_date(text: str) -> bool:
-    return not np.isnan([_days(_fields(text), first, 1969) for first in (True, False)]).all()
+    return not np.isnan([_seconds(_fields(text), first, 1969) for first in (True, False)]).all()
 
 
 def may_lack_year(text: str) -> bool:
@@ -138,8 +145,8 @@ def _first_year(years: set[str]) -> int | None:
     return LATEST_MIDDLE - (LATEST_MIDDLE - middle) % 100 - 49
 
 
-def _days(fields: Fields | None, day_first: bool, first_year: int) -> float:
-    """Days since 1970 in UTC, or NaN if there is no such date."""
+def _seconds(fields: Fields | None, day_first: bool, first_year: int) -> float:
+    """Since 1970 in UTC, or NaN if there is no such date."""
     if fields is None:
         return np.nan
     year = int(fields["year"])
@@ -156,7 +163,7 @@ def _days(fields: Fields | None, day_first: bool, first_year: int) -> float:
             date = datetime.fromisocalendar(year, int(fields["week"]), 1)
         date += timedelta(seconds=clock_seconds(fields))
         zone = zone_of(fields["offset"] or None, fields["zone"] or None)
-        return date.replace(tzinfo=zone or UTC).timestamp() / DAY
+        return date.replace(tzinfo=zone or UTC).timestamp()
     except (ValueError, OverflowError):
         return np.nan
 
@@ -170,13 +177,38 @@ def read_dates(
         if table.day_first is not None:
             usual = Convention(table.day_first, usual.first_year)
         text = null_where_missing(table[name])
-        try:
-            moments = text.cast(pa.timestamp("us")).cast(pa.int64())
-            result = moments.cast(pa.float64(), safe=False).to_numpy() / 1e6 / DAY, usual
-        except pa.ArrowInvalid:
-            result = _parse(table, name, *distinct(text), usual)
-        table.cache["dates", name] = result
+        if (seconds := _iso_seconds(text)) is None:
+            hours, early = _ends_of_hours(text)
+            seconds, usual = _parse(table, name, *distinct(hours), usual)
+            seconds -= early
+        table.cache["dates", name] = seconds / DAY, usual
     return table.cache["dates", name]
+
+
+def _iso_seconds(text: Cells) -> np.ndarray | None:
+    """Arrow reads a column of ISO 8601 if every cell has an offset, or if none has."""
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        with suppress(pa.ArrowInvalid):
+            text.slice(0, 100).cast(kind)  # fails sooner
+            moments = text.cast(kind).cast(pa.int64())
+            return moments.cast(pa.float64(), safe=False).to_numpy() / 1e6
+    return None
+
+
+def _ends_of_hours(text: Cells) -> tuple[Cells, np.ndarray]:
+    """Each time moved to its hour's last second, and by how many seconds.
+
+    Few different cells are then left to parse. No hour is 59, so a cell whose first colon was not
+    the clock's is refused, and not misread.
+    """
+    parts = pc.extract_regex(text, _WITHIN_HOUR)
+    before, minute, second, after = (pc.struct_field(parts, place) for place in range(4))
+    ends = pc.binary_join_element_wise(before, after, pa.scalar(":59:59", text.type))
+    minutes, seconds = (
+        pc.utf8_lpad(figures, 1, "0").cast(pa.float64()).fill_null(59).to_numpy()
+        for figures in (minute, second)
+    )
+    return pc.coalesce(ends, text), 60 * (59 - minutes) + (59 - seconds)
 
 
 def _doubt_about_year(labels: list[str], found: list[Fields], usual: Convention) -> str | None:
@@ -203,8 +235,9 @@ def _parse(
 
     either = usual.day_first is None and any("first" in fields for fields in found)
     orders = [True, False] if either else [usual.day_first]
-    days = np.array([[_days(f, bool(first), first_year or 0) for first in orders] for f in parsed])
-    strays = np.isnan(days) & np.array([label != "" for label in labels])[:, None]
+    year = first_year or 0
+    times = np.array([[_seconds(f, bool(first), year) for first in orders] for f in parsed])
+    strays = np.isnan(times) & np.array([label != "" for label in labels])[:, None]
     best = int(strays.sum(axis=0).argmin())
     if strays[:, best].any():
         row = int(strays[codes, best].argmax())
@@ -215,8 +248,8 @@ def _parse(
             problem += "column to data.drop, or set its type to category in data.types."
         raise table.fault(name, row, problem)
     if either and not strays.any():
-        if (differs := np.abs(days[:, 0] - days[:, 1]) > 0).any():
+        if (differs := np.abs(times[:, 0] - times[:, 1]) > 0).any():
             problem = "could be day/month or month/day. Set data.day_first=true or false."
             raise table.fault(name, int(differs[codes].argmax()), problem)
-        return days[codes, 0], Convention(None, first_year)
-    return days[codes, best], Convention(orders[best], first_year)
+        return times[codes, 0], Convention(None, first_year)
+    return times[codes, best], Convention(orders[best], first_year)

@@ -1,6 +1,7 @@
 """Deciding what a column means, from its name and its training rows."""
 
 import re
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,6 @@ from thetalab.data.columns.calendars import (
 )
 from thetalab.data.columns.categories import FEW_VALUES, POSTAL_NAME
 from thetalab.data.columns.cells import (
-    MISSING_MARKS,
     as_text,
     is_text,
     mask,
@@ -55,6 +55,7 @@ TIME_SHAPE = (
     r"-?\d{1,4}(?:(?::\d\d?){2,3}|:\d\d)(?:[.,:]\d+)? ?\pL{0,4}"
     r"|\d\d?[时時]\d\d?分(?:\d\d?秒)?"
 )
+_IN_NO_NUMBER = "(?i)[:/@_a-dghj-mo-su-xz]"  # the other letters spell 1e5 and infinity
 TIMES = ("date", "time", "duration")
 SAMPLE = 2000
 
@@ -84,17 +85,19 @@ def infer(table: Table, name: str, rows: np.ndarray, keep: bool = False) -> str:
 
     labels, codes = read_labels(table, name)
     counts = np.bincount(codes[rows], minlength=len(labels))
-    seen = [i for i in np.flatnonzero(counts).tolist() if labels[i].casefold() not in MISSING_MARKS]
+    text = null_where_missing(pa.chunked_array([labels], pa.string()))
+    is_seen = mask(text.is_valid()) & (counts > 0)
+    seen, counts = list(compress(labels, is_seen.tolist())), counts[is_seen]
     if not seen:
         return "empty"
-    if holds_tags(name, [labels[i] for i in seen[:SAMPLE]]):
+    if holds_tags(name, seen[:SAMPLE]):
         return "tags"
-    kind = _judge(table, name, [labels[i] for i in seen], counts[seen])
+    kind = _judge(table, name, seen, counts)
     if keep or kind in ("boolean", *TIMES):
         return kind
-    all_differ = len(seen) > 0.95 * counts[seen].sum()
+    all_differ = len(seen) > 0.95 * counts.sum()
     if named_as_id(name):
-        if kind == "number" and not all(re.fullmatch(r"\d+(\.0)?", labels[i]) for i in seen):
+        if kind == "number" and not all(re.fullmatch(r"\d+(\.0)?", label) for label in seen):
             return kind  # a measurement, such as a refractive index
         return "identifier" if all_differ else "label"
     names_rows = PERSON_NAME.fullmatch(fold(name)) or (kind != "text" and len(seen) > FEW_VALUES)
@@ -134,7 +137,8 @@ def _judge(table: Table, name: str, labels: list[str], counts: np.ndarray) -> st
     if looks_boolean(labels):
         return "boolean"
     text = pa.chunked_array([labels], pa.string())
-    numeric = matches(tidy(text), NUMBER)
+    numeric = ~mask(pc.match_substring_regex(text, _IN_NO_NUMBER))  # as tidying is slow
+    numeric[numeric] = matches(tidy(text.filter(numeric)), NUMBER)
     coded = matches(text, DIGIT_CODE)
     if coded.any() and not matches(text, r"-?[0-9]*[.,][0-9]*[1-9]0*").any():
         if not named_as_id(name):

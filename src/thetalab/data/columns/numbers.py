@@ -147,9 +147,9 @@ class Number(Quantity):
 
 def looks_boolean(labels: list[str]) -> bool:
     """Whether these are the words for yes and no. NO alone is Norway, and F alone is female."""
-    words = {label.casefold() for label in labels} - MISSING_MARKS
-    if not words or not words <= TRUTH.keys():
+    if any(word not in TRUTH and word not in MISSING_MARKS for word in map(str.casefold, labels)):
         return False
+    words = {label.casefold() for label in labels}
     return any(words >= set(pair) for pair in BOOLEAN_WORDS) or bool(
         words & {"true", "false", "yes"}
     )
