@@ -165,29 +165,32 @@ def recommendation_speed() -> Iterator[Row]:
 
 @workload
 def ranking_quality() -> Iterator[Row]:
-    """Our defaults, searches included. The peer's tuned settings were picked on the test rows."""
+    """Our defaults, searches included. The peer's settings were picked on the test rows.
+
+    Its best are those of the highest NDCG among 64, 128 and 256 factors, four values each of λ and
+    alpha, and for ratings two kinds of confidence.
+    """
     (x, y), (held, truth) = split(movielens())
     items, places = np.unique(x[:, 1], return_inverse=True)  # or the peer would fit unused ids
-    compact, tuned = np.column_stack([x[:, 0], places]), {"regularization": 30, "alpha": 3}
+    compact, liked = np.column_stack([x[:, 0], places]), held[truth > y.mean()]
 
-    def peer(confidence: np.ndarray, **options: float) -> Callable[[], Any]:
+    def peer(confidence: np.ndarray, *settings: float) -> Callable[[], Any]:
+        options = dict(zip(("factors", "regularization", "alpha"), settings, strict=False))
         fit = implicit_als(compact, confidence, **options)
         return lambda: partial(lambda lists, users: items[lists(users)], fit())
 
     ones, liking = np.ones(len(y)), np.where(y > y.mean(), 1.4, 0.4)
-    for source, train, liked, confidence in (
-        ("ratings", (x, y), held[truth > y.mean()], liking),
-        ("the pairs alone", (x,), held[truth > y.mean()], ones),
+    graded = 1 + np.tanh((y - y.mean()) / y.std())
+    for source, train, tuned, best in (
+        ("ratings", (x, y), peer(liking, 64, 30, 3), peer(graded, 256, 30, 5)),
+        ("the pairs alone", (x,), peer(ones, 64, 30, 3), peer(ones, 256, 20, 3)),
     ):
-        for name, fit in (
-            ("defaults", peer(ones)),
-            ("tuned", peer(confidence, factors=64, **tuned)),
-        ):
+        for name, fit in (("defaults", peer(ones)), ("tuned", tuned), ("at its best", best)):
             yield contest(
                 f"Lists from {source}, MovieLens small, with the searches",
                 partial(fitted, train, ranking=None),
                 {f"implicit ALS, {name}": fit},
-                lambda model, liked=liked: f"NDCG@10 {ndcg(model, liked):.3f}",
+                lambda model: f"NDCG@10 {ndcg(model, liked):.3f}",
             )
 
 

@@ -87,6 +87,7 @@ def test_moments(column, cell, moment):
         ("%a %b %d %H:%M:%S %Z %Y", "America/New_York", "s"),
         ("%d/%m/%Y %H:%M Pacific/Chatham", "Pacific/Chatham", "min"),
         ("%d%b%y:%H:%M", "UTC", "min"),
+        ("%d/%b/%Y:%H:%M:%S %z", "Europe/Paris", "s"),
     ],
 )
 def test_any_moment_is_read_back_as_pandas_wrote_it(form, zone, unit):

@@ -78,7 +78,7 @@ def plain(text: str) -> str:
 def clock_seconds(fields: dict[str, str]) -> float:
     """Seconds since midnight for the groups of CLOCK, or NaN if no day has such a time."""
     hour = int(fields["hour"] or 0)
-    if fields["half"] and hour < 24:
+    if fields["half"] and hour <= 24:
         hour = hour % 12 + 12 * (fields["half"] == "p")
     second = float((fields["second"] or "0").replace(",", "."))
     total = 3600 * hour + 60 * int(fields["minute"] or 0) + second
