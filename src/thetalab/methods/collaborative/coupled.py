@@ -36,9 +36,11 @@ class CoupledRegressions(RatingRegressions):
         self.squares = (scale * self.stiff).square(), self._suggested(scale * self.stiff).square()
 
     def _move(self, errors: Tensor, partners: Tensor, relaxation: float) -> None:
+        if self.side.bias is not None:
+            partners = F.pad(partners, (0, 1), value=1.0)
         n, (forth, back, ridge) = len(self.reach), self._basis(partners)
         partners = linear(partners, back.T)
-        inverse = self._inverse_diagonal(partners, ridge)
+        inverse = reciprocal(self._total(partners.square(), self.weight).add_(ridge))
         follows = ridge * inverse
 
         def slope(pulls: Tensor, shrunk: Tensor) -> Tensor:

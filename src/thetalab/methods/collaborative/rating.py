@@ -145,7 +145,9 @@ class RatingFitter:
             # A slight gain may be the biases' alone, and factors that have died do not revive.
             is_clear = error(l2, 1.0) < (1 - _CLEAR_GAIN) * error(l2, 0.0)
             first, second = (1.0, 0.0) if is_clear else (0.0, 1.0)
-            l2 = walk(l2, first)
+            # Near the first λ, the first two trials have compared the kinds already.
+            if not 1 / 1.5 < (found := walk(l2, first)) / l2 < 1.5:
+                l2 = found
             if error(l2, second) < error(l2, first):
                 walk(l2, second)
         return trials, best[0].options, best[0].model

@@ -162,6 +162,7 @@ class RatingRegressions(_Regressions):
         centred = rows.y - model.item_means.index_select(0, self.pairs[:, 1])
         self.centred = centred.index_select(0, self.links.order)
         self.weight = None if rows.weight is None else rows.weight[self.links.order]
+        self.row_weight = self._sums(self._weighted(torch.ones_like(self.centred)))
         #: They last from `measure` to `improve`.
         self.errors: Tensor | None = None
 
@@ -180,8 +181,6 @@ class RatingRegressions(_Regressions):
         assert self.errors is not None
         errors, self.errors = self._weighted(self.errors), None
         partners = self.other.vectors[:, : self.side.factors.shape[1]].detach()
-        if self.side.bias is not None:
-            partners = F.pad(partners, (0, 1), value=1.0)
         self._move(errors, partners, relaxation)
 
     def penalty(self) -> Tensor | float:
@@ -194,20 +193,27 @@ class RatingRegressions(_Regressions):
         return own.T @ own, others.T @ others
 
     def _move(self, errors: Tensor, partners: Tensor, relaxation: float) -> None:
+        side, k = self.side, partners.shape[1]
+        downhill = self._total(partners, errors)
+        diagonal = self._total(partners.square(), self.weight)
+        # The bias is kept out of the sparse products, which take two thirds longer for 33 columns
+        # than for 32.
+        if side.bias is not None:
+            crossed = self._total(partners, self.weight)
+            downhill = torch.cat([downhill, self._sums(errors)], dim=1)
+            diagonal = torch.cat([diagonal, self.row_weight], dim=1)
+
         def bend(direction: Tensor) -> Bend:
-            scores, shrunk = self._products(direction, partners), self.ridge * direction
-            pulls = self._weighted(scores)
-            curvature = self._sums(pulls * scores) + _row_dots(direction, shrunk)
-            return curvature, lambda: shrunk.add_(self._total(partners, pulls))
+            factors, bias = direction[:, :k].contiguous(), direction[:, k:]
+            bent = self._total(partners, self._weighted(self._products(factors, partners)))
+            if side.bias is not None:
+                of_bias = _row_dots(factors, crossed).addcmul_(bias, self.row_weight)
+                bent = torch.cat([bent.addcmul_(bias, crossed), of_bias], dim=1)
+            return _row_dots(direction, bent.addcmul_(self.ridge, direction)), lambda: bent
 
-        downhill = self._total(partners, errors).addcmul_(self.ridge, self.side.learned(), value=-1)
-        inverse = self._inverse_diagonal(partners, self.ridge)
-        change = conjugate_gradient(bend, downhill, inverse.mul, _STEPS, _row_dots)
-        self.side.move(change, relaxation)
-
-    def _inverse_diagonal(self, partners: Tensor, ridge: Tensor) -> Tensor:
-        """Of each row's Hessian."""
-        return reciprocal(self._total(partners.square(), self.weight).add_(ridge))
+        downhill.addcmul_(self.ridge, side.learned(), value=-1)
+        inverse = reciprocal(diagonal.add_(self.ridge))
+        side.move(conjugate_gradient(bend, downhill, inverse.mul, _STEPS, _row_dots), relaxation)
 
     def _weighted(self, values: Tensor) -> Tensor:
         return values if self.weight is None else values * self.weight

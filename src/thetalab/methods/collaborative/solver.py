@@ -24,7 +24,7 @@ _LARGEST_REUSED_BLOCK = 31 * 2**20
 
 @register("als")
 class ALS(Solver):
-    """An epoch improves all the users at once, and all the items. A ranking's fewer go first."""
+    """An epoch improves all users at once, and all items: in a ranking, the shorter side first."""
 
     default_max_iter = 200
     distributes = True
