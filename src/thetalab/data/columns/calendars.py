@@ -63,7 +63,7 @@ NUMERIC_FORMS = [
 ]
 #: A named place is left out, as a few change their clocks within an hour.
 _WITHIN_HOUR = (
-    r"^(?P<before>(?:[^:]*\d,?[ tT]|\d\d?/?\pL{3}/?\d{2,4}:)(?:[01]?\d|2[0-3]))"
+    r"^(?P<before>(?:[^:]*\d,?[ tT]|\d\d?/?[A-Za-z]{3}/?\d{2,4}:)(?:[01]?\d|2[0-3]))"
     r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?(?P<after>(?:[^\d:.,/][^/]*)?)$"
 )
 _ABSENT = dict.fromkeys(["day", "hour", "minute", "second", "half", "offset", "zone"], "")
