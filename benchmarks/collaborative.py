@@ -174,17 +174,17 @@ def ranking_quality() -> Iterator[Row]:
     items, places = np.unique(x[:, 1], return_inverse=True)  # or the peer would fit unused ids
     compact, liked = np.column_stack([x[:, 0], places]), held[truth > y.mean()]
 
-    def peer(confidence: np.ndarray, *settings: float) -> Callable[[], Any]:
-        options = dict(zip(("factors", "regularization", "alpha"), settings, strict=False))
+    def peer(confidence: np.ndarray, **options: float) -> Callable[[], Any]:
         fit = implicit_als(compact, confidence, **options)
         return lambda: partial(lambda lists, users: items[lists(users)], fit())
 
     ones, liking = np.ones(len(y)), np.where(y > y.mean(), 1.4, 0.4)
     graded = 1 + np.tanh((y - y.mean()) / y.std())
-    for source, train, tuned, best in (
-        ("ratings", (x, y), peer(liking, 64, 30, 3), peer(graded, 256, 30, 5)),
-        ("the pairs alone", (x,), peer(ones, 64, 30, 3), peer(ones, 256, 20, 3)),
+    for source, train, confidence, best in (
+        ("ratings", (x, y), liking, peer(graded, factors=256, regularization=30, alpha=5)),
+        ("the pairs alone", (x,), ones, peer(ones, factors=256, regularization=20, alpha=3)),
     ):
+        tuned = peer(confidence, factors=64, regularization=30, alpha=3)
         for name, fit in (("defaults", peer(ones)), ("tuned", tuned), ("at its best", best)):
             yield contest(
                 f"Lists from {source}, MovieLens small, with the searches",

@@ -196,10 +196,8 @@ def test_ratings_steer_the_lists_and_leave_the_predictions_alone():
 def test_the_search_ends_near_the_best_trial_and_refits_on_all(clicks, monkeypatch, most_rows):
     monkeypatch.setattr("thetalab.methods.collaborative.ranking.MOST_SEARCHED_ROWS", most_rows)
     model = CollaborativeFilter(ranking={"n_factors": 8}).fit(clicks[200:])
-    chosen, trials = (
-        model.ranking_,
-        sorted(model.ranking_["search"], key=lambda t: -t["ndcg_at_10"]),
-    )
+    chosen = model.ranking_
+    trials = sorted(chosen["search"], key=lambda trial: -trial["ndcg_at_10"])
     best = next(trial for trial in trials if trial["confidence"] == chosen["confidence"])
     # Another confidence is taken only if it gains more than the 1% by which trials vary.
     assert chosen["serves"] == "model" and best["ndcg_at_10"] >= 0.99 * trials[0]["ndcg_at_10"]

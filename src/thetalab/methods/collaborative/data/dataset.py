@@ -30,12 +30,7 @@ from thetalab.methods.collaborative.data.encoder import (
     without_repeats,
 )
 from thetalab.methods.collaborative.data.history import History
-from thetalab.methods.collaborative.data.ids import (
-    are_among,
-    enrol,
-    find_columns,
-    read_ids,
-)
+from thetalab.methods.collaborative.data.ids import are_among, enrol, find_columns, read_ids
 from thetalab.methods.collaborative.data.items import (
     ItemFeatures,
     read_item_features,
